@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.25...4.0)
+
+if(DEFINED ENV{CONDA_PREFIX})
+  list(APPEND CMAKE_PREFIX_PATH "$ENV{CONDA_PREFIX}")
+endif()
+project(Trainyard VERSION 0.1.0 LANGUAGES CXX)
+
+option(TRAINYARD_ALL_PLUGINS "Fail if a plugin's library is missing, instead of leaving it out" OFF)
+
+include(cmake/Toolchain.cmake)
+
+add_subdirectory(sdk)
+add_subdirectory(core)
+add_subdirectory(plugins)
+
+find_package(GTest CONFIG QUIET)
+if(GTest_FOUND)
+  add_subdirectory(tests EXCLUDE_FROM_ALL)
+endif()
+
+install(DIRECTORY configs pipelines DESTINATION share/trainyard)

@@ -1,0 +1,35 @@
+#include <cstring>
+
+#include "cli/commands.hpp"
+#include "trainyard/error.hpp"
+
+namespace trainyard::cli {
+
+std::optional<RunAddress> Arguments::run() const {
+  return inputs.empty() ? std::nullopt : RunAddress::parse(inputs.front());
+}
+
+RunAddress Arguments::need_run() const {
+  if (const auto address = run()) return *address;
+  Names runs;
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator("runs", ignored)) runs.push_back(entry.path());
+  std::ranges::sort(runs);
+  throw UsageError(fmt::format(
+      "{} is no run folder, which would hold pipeline.toml and manifest.json; {}", inputs.front(),
+      runs.empty() ? "`trainyard run` makes one" : suggest(inputs.front(), runs)));
+}
+
+Sources Arguments::sources() const {
+  Sources sources{{inputs.begin(), inputs.end()}, set, unset};
+  if (const auto address = run()) sources.files.front() = address->folder / "pipeline.toml";
+  return sources;
+}
+
+void print(const std::string& text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw Error("cannot write to stdout: ", std::strerror(errno));
+  }
+}
+
+}  // namespace trainyard::cli

@@ -1,0 +1,51 @@
+// The subcommands. Each returns the exit status, and prints its result on stdout.
+#pragma once
+
+#include "config/document.hpp"
+#include "store/checkpoints.hpp"
+#include "trainyard/communicator.hpp"
+
+namespace trainyard::cli {
+
+using namespace host;
+
+struct Arguments {
+  /// Pipeline files; for some commands the first is a run.
+  Names inputs;
+  Names set;
+  Names unset;
+  bool allow_changed_data = false;
+  bool step = false;
+  std::string dataset;
+  Names outputs;
+  std::string out;
+  std::string weights;
+  Names only;
+  std::string name;
+  Placement placement;
+
+  /// The run that the first input names, if it does.
+  std::optional<RunAddress> run() const;
+  /// The same, throwing UsageError if it does not.
+  RunAddress need_run() const;
+  /// With a run's pipeline.toml in place of the run.
+  Sources sources() const;
+};
+
+int run(const Arguments& arguments);
+int resume(const Arguments& arguments);
+
+int eval(const Arguments& arguments);
+int predict(const Arguments& arguments);
+int export_weights(const Arguments& arguments);
+
+int check(const Arguments& arguments);
+int show(const Arguments& arguments);
+int graph(const Arguments& arguments);
+
+int plugins(const Arguments& arguments);
+
+/// Throws if stdout cannot take it.
+void print(const std::string& text);
+
+}  // namespace trainyard::cli

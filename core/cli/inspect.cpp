@@ -1,0 +1,131 @@
+// The commands that look at a pipeline without training it.
+#include <torch/csrc/autograd/autograd.h>
+
+#include "cli/commands.hpp"
+#include "config/reader.hpp"
+#include "config/render.hpp"
+#include "train/trainer.hpp"
+
+namespace trainyard::cli {
+namespace {
+
+std::string size_text(std::int64_t bytes) {
+  return fmt::format("{:.1f} MB", static_cast<double>(bytes) / 1e6);
+}
+
+std::int64_t bytes_in(const Pieces& pieces) {
+  std::int64_t bytes = 0;
+  for (const Piece& piece : pieces) bytes += static_cast<std::int64_t>(piece.local.nbytes());
+  return bytes;
+}
+
+int check_step(const Sources& sources) {
+  Experiment experiment(sources, Purpose::train);
+  const std::int64_t steps = experiment.planned_steps();
+  pin_schedules(experiment.pipeline, steps, experiment.training_plan().steps_per_epoch());
+  experiment.build_graph();
+  experiment.load_initial_weights();
+  const Trainer trainer(experiment, steps);  // For the faults that only parameters' names reveal.
+  for (const std::string& name : experiment.pipeline.validate) experiment.datasets.open(name);
+
+  Loader::Stream stream = experiment.training_stream(0, 1);
+  stream.plan.batch_size = stream.plan.micro_batch_size;
+  Loader loader(experiment.datasets.open(experiment.pipeline.run.train), stream, experiment.workers,
+                experiment.machine.device);
+  const MicroBatch batch = loader.next().front();
+  if (batch.samples() == 0)
+    throw Error("the first micro-batch has only bad samples: ", batch.bad.front());
+  print(fmt::format("batch\n  out {}\n", batch.fields.summary()));
+  const std::vector<Score> scores = experiment.graph->forward(
+      kTraining, batch, [](const Node& node, const Fields& in, const Fields& out) {
+        print(fmt::format("{}\n  in  {}\n", node.plan.key(), in.summary()));
+        if (node.model) print(fmt::format("  out {}\n", out.summary()));
+      });
+
+  Tensors losses;
+  for (const auto& [node, terms] : scores) {
+    if (node->loss && terms.sum.requires_grad()) losses.push_back(terms.sum);
+  }
+  const std::vector<Parameter*> trainable = experiment.weights.trainable();
+  Tensors tensors;
+  for (const Parameter* parameter : trainable) tensors.push_back(parameter->tensor);
+  const Tensors gradients =
+      losses.empty() ? Tensors(tensors.size()) : guarded("the backward pass", [&] {
+        return torch::autograd::grad(losses, tensors, {}, false, false, /*allow_unused=*/true);
+      });
+  Names idle;
+  std::int64_t gradient_bytes = 0;
+  for (std::size_t i = 0; i < trainable.size(); ++i) {
+    if (!gradients[i].defined()) idle.push_back(trainable[i]->name);
+    gradient_bytes += static_cast<std::int64_t>(tensors[i].nbytes());
+  }
+
+  Tally tally(experiment.machine.device);
+  tally.add(scores, false);
+  std::vector<double> nothing_else;
+  Value figures = Value::table();
+  add_figures(figures, "train", tally.reduce(experiment.group, nothing_else), *experiment.graph);
+  print("\n");
+  for (const auto& [name, figure] : figures.entries())
+    print(fmt::format("{} = {:.5g}\n", name, figure.as_number()));
+  for (const std::string& line : parameter_counts(experiment)) print(line + "\n");
+  if (!idle.empty()) print("no gradient reached " + some_of(idle) + "\n");
+  print(fmt::format(
+      "memory: weights {}, gradients {}, optimizer state {}; the process peaked at {}\n",
+      size_text(bytes_in(experiment.weights.pieces())), size_text(gradient_bytes),
+      size_text(bytes_in(trainer.optimizers().state())), size_text(peak_memory())));
+  experiment.group.close();
+  return 0;
+}
+
+std::string use_of(const Value& stage) {
+  return stage["use"].is_text() ? stage["use"].as_text() : "?";
+}
+
+}  // namespace
+
+int check(const Arguments& arguments) {
+  if (arguments.step) return check_step(arguments.sources());
+  const Pipeline pipeline = PipelineSource(arguments.sources(), Purpose::train).resolve();
+  print(fmt::format("{}: no faults\n", join(arguments.inputs)));
+  for (const std::string& name : pipeline.waiting) {
+    inform(fmt::format("what depends on the facts of dataset.{} is not checked; --step opens it",
+                       name));
+  }
+  return 0;
+}
+
+int show(const Arguments& arguments) {
+  PipelineSource source(arguments.sources(), Purpose::evaluate);
+  Pipeline pipeline = source.resolve();
+  Stages stages(source.registry());
+  stages.services().seed = pipeline.run.seed;
+  try {
+    Datasets(pipeline, stages).complete(source);
+  } catch (const std::exception& error) {
+    warn("datasets' facts are left unexpanded:\n" + message_of(error));
+  }
+  print(render_toml(pipeline.tree));
+  return 0;
+}
+
+int graph(const Arguments& arguments) {
+  const Pipeline pipeline = PipelineSource(arguments.sources(), Purpose::evaluate).resolve();
+  for (const auto& [name, table] : pipeline.stages(Kind::dataset)) {
+    Names chain{use_of(table)};
+    for (const std::string& transform : names_in(table["transforms"])) chain.push_back(transform);
+    print(fmt::format("dataset.{}: {} -> batch\n", name, join(chain, " -> ")));
+  }
+  for (const NodePlan& node : pipeline.nodes) {
+    print(fmt::format("{}: {}{}\n", node.key(),
+                      node.owner != node.name ? "same as " + node.owner : use_of(node.table),
+                      node.on == NodeKeys().on ? "" : ", on [" + join(node.on) + "]"));
+    for (const Wire& wire : node.in)
+      print(fmt::format("  {} <- {}.{}\n", wire.port, wire.node, wire.field));
+    for (const std::string& port : names_in(node.schema["outputs"]))
+      print(fmt::format("  -> {}.{}\n", node.name, port));
+  }
+  return 0;
+}
+
+}  // namespace trainyard::cli

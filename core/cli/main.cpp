@@ -1,0 +1,169 @@
+#include <CLI/CLI.hpp>
+
+#include "cli/commands.hpp"
+#include "config/pipeline.hpp"
+#include "dist/launch.hpp"
+
+namespace trainyard::cli {
+namespace {
+
+constexpr const char* kExamples = R"(Examples:
+  trainyard run pipelines/quickstart.toml
+  trainyard run pipelines/quickstart.toml --set optimizer.main.lr=1e-3 --set run.epochs=2
+  trainyard run base.toml overlay.toml --ranks 2
+  trainyard check mine.toml --step
+  trainyard resume runs/quickstart --set run.epochs=10
+  trainyard eval runs/quickstart@best
+  trainyard predict runs/quickstart --dataset val --output net.logits
+  trainyard export runs/quickstart@best net.safetensors --only net
+  trainyard plugins adamw
+
+RUN is a run folder, optionally with @last, @best or @STEP.
+Exit status: 0 done, 1 failed while running, 2 bad pipeline or usage,
+128+N after saving on signal N.)";
+
+// Keeps the layout of the examples, which CLI11 would flow into one paragraph.
+struct Help : CLI::Formatter {
+  std::string make_help(const CLI::App* app, std::string name,
+                        CLI::AppFormatMode mode) const override {
+    const std::string text = CLI::Formatter::make_help(app, std::move(name), mode);
+    return app->get_parent() == nullptr ? text + "\n" + kExamples + "\n" : text;
+  }
+};
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.formatter(std::make_shared<Help>());
+    app_.set_version_flag("--version", "trainyard " TRAINYARD_VERSION ", LibTorch " TORCH_VERSION);
+    app_.require_subcommand(0, 1);
+
+    for (CLI::App* command :
+         {add("run", "Train, or go on where the same command stopped.", run, kFiles),
+          add("resume", "Go on with a run; from an older checkpoint, in a new folder.", resume,
+              kRun)}) {
+      add_ranks(command);
+      command->add_flag("--allow-changed-data", arguments_.allow_changed_data,
+                        "Go on although the data has changed.");
+    }
+    add_ranks(
+        add("eval", "Validate a run or a pipeline, and print one JSON object.", eval, "RUN|FILE"));
+
+    CLI::App* command = add("predict", "Print a JSON line for each sample.", predict, kRun);
+    command->add_option("--dataset", arguments_.dataset, "The dataset to read.")
+        ->required()
+        ->type_name("NAME");
+    add_list(command, "--output", arguments_.outputs, "NODE.PORT", "What to print.")->required();
+
+    command = add("export", "Write a run's weights to one file.", export_weights, nullptr);
+    command->add_option("RUN", run_, "A run folder.")->required();
+    command->add_option("OUT", arguments_.out, "The file to write.")->required();
+    command->add_option("--weights", arguments_.weights, "A weight set, such as ema.")
+        ->type_name("NAME");
+    add_list(command, "--only", arguments_.only, "NODE",
+             "Only this model; if just one, without its name in front.");
+
+    add("check", "Report every fault of a pipeline, opening no data.", check, kFiles)
+        ->add_flag("--step", arguments_.step,
+                   "Also run one micro-batch, and print shapes and memory.");
+    add("show", "Print the resolved pipeline.", show, kFiles);
+    add("graph", "Print the graph.", graph, kFiles);
+
+    command = app_.add_subcommand("plugins", "List the components, or describe one.");
+    command->add_option("NAME", arguments_.name,
+                        "A component, a kind, or `run` for the keys of [run].");
+    command->callback([this] { chosen_ = plugins; });
+  }
+
+  int execute(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      if (app_.get_subcommands().empty() && argc > 1 && argv[1][0] != '-') {
+        throw UsageError(
+            fmt::format("unknown command '{}'; {}", argv[1], suggest(argv[1], names_)));
+      }
+      return app_.exit(error) == 0 ? 0 : 2;
+    }
+    if (chosen_ == nullptr) throw UsageError(app_.help());
+    if (!run_.empty()) arguments_.inputs = {run_};
+
+    const Placement& placement = arguments_.placement = find_placement();
+    if (placement.size > 1) {
+      adopt_terminal();
+      set_log_rank(placement.rank);
+      if (ranks_ > 0 && ranks_ != placement.size) {
+        throw UsageError(fmt::format("--ranks is {}, but {} started {}; leave it out", ranks_,
+                                     placement.launcher, placement.size));
+      }
+    } else if (ranks_ > 1) {
+      // Faults are reported here, once, and not by every rank.
+      if (chosen_ == resume) arguments_.need_run();
+      PipelineSource(arguments_.sources(), chosen_ == eval ? Purpose::evaluate : Purpose::train)
+          .resolve();
+      return launch_ranks(ranks_, {argv + 1, argv + argc});
+    }
+    return chosen_(arguments_);
+  }
+
+ private:
+  using Command = int (*)(const Arguments&);
+  static constexpr const char* kFiles = "FILE";
+  static constexpr const char* kRun = "RUN";
+
+  static CLI::Option* add_list(CLI::App* command, const char* flag, Names& into, const char* type,
+                               const char* help) {
+    return command
+        ->add_option_function<std::string>(
+            flag, [&into](const std::string& text) { into.push_back(text); }, help)
+        ->trigger_on_parse()
+        ->type_name(type);
+  }
+
+  CLI::App* add(const char* name, const char* help, Command function, const char* inputs) {
+    names_.emplace_back(name);
+    CLI::App* command = app_.add_subcommand(name, help);
+    command->callback([this, function] { chosen_ = function; });
+    if (inputs != nullptr)
+      command->add_option(inputs, arguments_.inputs, "Files after the first overlay it.")
+          ->required()
+          ->type_name("");
+    add_list(command, "--set", arguments_.set, "KEY=VALUE", "Set a dotted key; may be repeated.");
+    add_list(command, "--unset", arguments_.unset, "KEY", "Delete a dotted key, before any --set.");
+    return command;
+  }
+
+  void add_ranks(CLI::App* command) {
+    command->add_option("--ranks", ranks_, "Start so many processes on this host.")
+        ->check(CLI::Range(1, 1024))
+        ->type_name("N");
+  }
+
+  CLI::App app_{"Trains neural networks from a TOML graph of plugins.", "trainyard"};
+  Arguments arguments_;
+  Names names_{"plugins"};
+  std::string run_;
+  int ranks_ = 0;
+  Command chosen_ = nullptr;
+};
+
+// Without destructors: those of a communicator's library could wait for ranks that never come.
+[[noreturn]] void fail(int status, const std::string& message) {
+  report_error(message);
+  std::fflush(nullptr);
+  std::_Exit(status);
+}
+
+}  // namespace
+}  // namespace trainyard::cli
+
+int main(int argc, char** argv) {
+  using namespace trainyard::cli;
+  try {
+    return CommandLine().execute(argc, argv);
+  } catch (const UsageError& error) {
+    fail(2, error.what());
+  } catch (const std::exception& error) {
+    fail(1, "error: " + message_of(error));
+  }
+}

@@ -1,0 +1,104 @@
+// The reference to the components, made from what they declare.
+#include "cli/commands.hpp"
+#include "config/checker.hpp"
+#include "config/host_keys.hpp"
+
+namespace trainyard::cli {
+namespace {
+
+std::string description_of(const Value& schema) {
+  return schema["description"].is_text() ? schema["description"].as_text() : "";
+}
+
+std::string limits_of(const Value& option) {
+  const Value& element = option.find("items") != nullptr ? option["items"] : option;
+  std::string text;
+  for (const auto& [key, words] : {std::pair("minimum", "at least"),
+                                   {"exclusiveMinimum", "above"},
+                                   {"maximum", "at most"},
+                                   {"exclusiveMaximum", "below"}}) {
+    // Limits that only the C++ type sets are of no interest.
+    if (element[key].type() == Value::Type::number)
+      text += fmt::format(", {} {}", words, element[key].as_number());
+  }
+  return text;
+}
+
+void print_options(const char* title, const Value& options) {
+  if (!options.entries().empty()) print(fmt::format("\n{}:\n", title));
+  for (const auto& [name, option] : options.entries()) {
+    std::string fallback = option["needed"] == true ? " (required)" : "";
+    if (option.find("default") != nullptr) fallback = " = " + option["default"].str();
+    if (option.find("fact") != nullptr)
+      fallback = fmt::format(" = the training set's `{}`", option["fact"].as_text());
+    print(fmt::format("  {}{}\n      {} Takes {}{}.\n", name, fallback, description_of(option),
+                      type_text(option), limits_of(option)));
+  }
+}
+
+void print_component(const Component& component) {
+  print(fmt::format("{} {}, from {}\n  {}\n", kind_name(component.kind), component.name,
+                    shown(component.file), description_of(component.schema)));
+  for (const auto& [key, title] :
+       {std::pair("inputs", "Inputs"), {"outputs", "Outputs"}, {"methods", "Methods"}}) {
+    if (!component.schema[key].is_none()) print(fmt::format("\n{}:\n", title));
+    for (const auto& [name, port] : component.schema[key].entries()) {
+      print(fmt::format("  {:<12} {}{}\n", name, description_of(port),
+                        port["optional"] == true ? " (optional)" : ""));
+    }
+  }
+  print_options("Options", component.schema["properties"]);
+  Value host_keys = host_schema(component.kind)["properties"];
+  for (const char* everywhere : {"use", "enabled"}) host_keys.erase(everywhere);
+  print_options("The host's keys", host_keys);
+}
+
+void list_components(Registry& registry) {
+  for (const Kind kind : all_kinds()) {
+    const Names names = registry.offered(kind);
+    if (!names.empty()) print(fmt::format("{}\n", kind_name(kind)));
+    for (const std::string& name : names) {
+      try {
+        print(fmt::format("  {:<16} {}\n", name, description_of(registry.get(kind, name).schema)));
+      } catch (const UsageError& error) {
+        warn(error.what());
+      }
+    }
+  }
+  for (const PluginFile& file : registry.files()) {
+    if (!file.refusal.empty())
+      warn(fmt::format("{} is refused: {}", shown(file.path), file.refusal));
+  }
+}
+
+}  // namespace
+
+int plugins(const Arguments& arguments) {
+  Registry registry({});
+  if (arguments.name.empty()) {
+    list_components(registry);
+    return 0;
+  }
+  if (arguments.name == "run") {
+    print_options("The keys of [run]", OptionType<RunKeys>::schema()["properties"]);
+    return 0;
+  }
+  Names known{"run"};
+  bool found = false;
+  for (const Kind kind : all_kinds()) {
+    for (const std::string& name : registry.offered(kind)) {
+      known.push_back(name);
+      if (name != arguments.name && !name.ends_with(":" + arguments.name) &&
+          arguments.name != kind_name(kind))
+        continue;
+      if (std::exchange(found, true)) print("\n");
+      print_component(registry.get(kind, name));
+    }
+  }
+  if (!found)
+    throw UsageError(fmt::format("there is no component '{}'; {}", arguments.name,
+                                 suggest(arguments.name, known)));
+  return 0;
+}
+
+}  // namespace trainyard::cli

@@ -1,0 +1,182 @@
+// The commands that use trained weights.
+#include "cli/commands.hpp"
+#include "config/reader.hpp"
+#include "store/run_folder.hpp"
+#include "train/provenance.hpp"
+#include "train/validation.hpp"
+
+namespace trainyard::cli {
+namespace {
+
+// Builds the graph with the run's weights, and returns their step.
+std::int64_t load_run(Experiment& experiment, const RunAddress& run,
+                      const std::string& weight_set) {
+  const Value manifest = read_manifest(run.folder);
+  const Checkpoint checkpoint = Checkpoints(run.folder).find(run.which);
+  experiment.build_graph();
+  report_changes(
+      manifest,
+      Value::table({{"initial_weights", experiment.load_weights(checkpoint, weight_set)}}));
+  return checkpoint.step();
+}
+
+Value nested(const at::Tensor& tensor) {
+  if (tensor.dim() > 0) {
+    Value::List items;
+    for (const at::Tensor& part : tensor.unbind()) items.push_back(nested(part));
+    return Value::list(std::move(items));
+  }
+  if (tensor.scalar_type() == at::kBool) return tensor.item<bool>();
+  if (!tensor.is_floating_point()) return tensor.item<std::int64_t>();
+  if (tensor.scalar_type() == at::kDouble) return tensor.item<double>();
+  return std::strtod(fmt::format("{}", tensor.item<float>()).c_str(),
+                     nullptr);  // No more digits than it has.
+}
+
+Value value_of(const Field& field) {
+  if (field.is_text()) return field.text();
+  if (!field.is_list()) return nested(field.tensor().cpu());
+  Value::List items;
+  for (const Field& item : field.list()) items.push_back(value_of(item));
+  return Value::list(std::move(items));
+}
+
+std::vector<Wire> parse_ports(const Names& outputs, const Pipeline& pipeline) {
+  Names known;
+  std::vector<Wire> ports;
+  for (const NodePlan& node : pipeline.nodes) {
+    for (const std::string& port : names_in(node.schema["outputs"]))
+      known.push_back(node.name + "." + port);
+  }
+  for (const std::string& output : outputs) {
+    const std::size_t dot = output.find('.');
+    const Wire port{output, output.substr(0, dot), output.substr(dot + 1)};
+    const auto node = std::ranges::find(pipeline.nodes, port.node, &NodePlan::name);
+    const bool is_open =
+        port.node == kBatch || (node != pipeline.nodes.end() && node->schema["anyOutput"] == true);
+    if (dot == std::string::npos || (!is_open && std::ranges::count(known, output) == 0)) {
+      throw UsageError(fmt::format("--output {}: there is no such NODE.PORT; {}", output,
+                                   suggest(output, known)));
+    }
+    ports.push_back(port);
+  }
+  return ports;
+}
+
+std::string prediction_lines(const Fields& outputs, const MicroBatch& batch) {
+  std::vector<Value> lines;
+  for (const std::int64_t index : batch.indices) lines.push_back(Value::table({{"index", index}}));
+  for (const auto& [port, field] : outputs) {
+    const Value rows = value_of(field);
+    if (!rows.is_list() || rows.items().size() != lines.size()) {
+      throw Error(port, " is ", field.summary(), ", not one row for each of ", lines.size(),
+                  " samples");
+    }
+    for (std::size_t i = 0; i < lines.size(); ++i) lines[i].set(port, rows.items()[i]);
+  }
+  std::string text;
+  for (const Value& line : lines) text += to_json(line) + "\n";
+  return text;
+}
+
+}  // namespace
+
+int eval(const Arguments& arguments) {
+  const std::optional<RunAddress> run = arguments.run();
+  if (!run && !fs::is_regular_file(arguments.inputs.front())) arguments.need_run();
+  Experiment experiment(arguments.sources(), Purpose::evaluate, arguments.placement);
+  if (experiment.pipeline.validate.empty()) {
+    throw UsageError(
+        "there is nothing to validate on: add [dataset.val], or name datasets in run.validate");
+  }
+  Value result = Value::table();
+  if (run) {
+    result.set("step",
+               load_run(experiment, *run, experiment.pipeline.run.eval_weights.value_or("")));
+  } else {
+    experiment.build_graph();
+    experiment.load_initial_weights();
+    if (std::ranges::all_of(experiment.pipeline.stages(Kind::model), [](const auto& entry) {
+          return entry.second["weights"].items().empty();
+        })) {
+      warn(
+          "no model has `weights`, so these are the figures of untrained ones; name a run folder "
+          "for trained ones");
+    }
+  }
+  const Value figures = validate(experiment, "");
+  for (const auto& [name, figure] : figures.entries()) result.set(name, figure);
+  experiment.group.close();
+  if (experiment.group.is_first()) print(to_json(result) + "\n");
+  return 0;
+}
+
+int predict(const Arguments& arguments) {
+  const RunAddress run = arguments.need_run();
+  Experiment experiment(arguments.sources(), Purpose::evaluate);
+  const Pipeline& pipeline = experiment.pipeline;
+  if (pipeline.tree["dataset"].find(arguments.dataset) == nullptr) {
+    throw UsageError(fmt::format("--dataset {}: there is no such dataset; {}", arguments.dataset,
+                                 suggest(arguments.dataset, names_in(pipeline.tree["dataset"]))));
+  }
+  const std::vector<Wire> ports = parse_ports(arguments.outputs, pipeline);
+  load_run(experiment, run, pipeline.run.eval_weights.value_or(""));
+
+  const at::NoGradGuard no_gradients;
+  const DatasetView& dataset = experiment.datasets.open(arguments.dataset);
+  const Loader::Stream stream = experiment.evaluation_stream(dataset);
+  Loader loader(dataset, stream, experiment.workers, experiment.machine.device);
+  std::int64_t bad = 0;
+  for (std::int64_t step = 0; step < stream.end_step; ++step) {
+    const std::vector<MicroBatch> batches = loader.next();
+    for (const MicroBatch& batch : batches) {
+      bad += std::ssize(batch.bad);
+      if (batch.samples() > 0)
+        print(prediction_lines(experiment.graph->outputs(ports, batch), batch));
+    }
+    check_bad_samples(dataset, bad, batches);
+  }
+  experiment.group.close();
+  return 0;
+}
+
+int export_weights(const Arguments& arguments) {
+  const RunAddress run = arguments.need_run();
+  Experiment experiment(arguments.sources(), Purpose::evaluate);
+  const Value& models = experiment.pipeline.tree["model"];
+  for (const std::string& node : arguments.only) {
+    if (models[node].find("use") != nullptr) continue;
+    throw UsageError(fmt::format("--only {}: no model of that name has weights; {}", node,
+                                 suggest(node, names_in(models))));
+  }
+  if (experiment.files.own() == nullptr)
+    throw UsageError("the run's checkpointer, which would write the file, is switched off");
+  const std::int64_t step = load_run(experiment, run, arguments.weights);
+
+  Pieces pieces;
+  for (Piece piece : experiment.weights.pieces()) {
+    const std::string node = piece.name.substr(0, piece.name.find('.'));
+    if (!arguments.only.empty() && std::ranges::count(arguments.only, node) == 0) continue;
+    if (arguments.only.size() == 1) piece.name.erase(0, node.size() + 1);
+    pieces.push_back(piece);
+  }
+  const fs::path out = absolute_path(arguments.out);
+  if (fs::is_directory(out)) throw UsageError(shown(out) + " is a folder; name the file to write");
+  const fs::path partial = out.string() + ".partial";
+  make_folder(out.parent_path());
+  try {
+    write_pieces(*experiment.files.own(), partial, pieces,
+                 std::bind_front(&Weights::whole, &experiment.weights), true);
+    sync_path(partial);
+  } catch (const Error&) {
+    std::error_code ignored;
+    fs::remove(partial, ignored);
+    throw;
+  }
+  fs::rename(partial, out);
+  experiment.group.close();
+  inform(fmt::format("wrote {} tensors of step {} to {}", pieces.size(), step, shown(out)));
+  return 0;
+}
+
+}  // namespace trainyard::cli

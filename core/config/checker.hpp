@@ -1,0 +1,60 @@
+// Checks values against the schemas that Spec builds, and fills in defaults.
+#pragma once
+
+#include <functional>
+#include <set>
+
+#include "config/faults.hpp"
+#include "registry/registry.hpp"
+
+namespace trainyard::host {
+
+/// An option that names another stage or a logged figure.
+struct Reference {
+  std::string key;
+  std::string what;  // A kind, or "figure".
+  Value name;
+};
+
+/// Each function returns the value in its regular form; what is at fault becomes none.
+class Checker {
+ public:
+  /// Gives a fact of the training dataset, or none.
+  using Facts = std::function<Value(const std::string& name, const Value& place)>;
+
+  /// `document` holds the [KIND.NAME] tables that an option may name in place of an inline stage.
+  Checker(const Value& document, Registry* registry, Facts facts, Faults& faults)
+      : document_(document), registry_(registry), facts_(std::move(facts)), faults_(faults) {}
+
+  Value check(const Value& value, const Value& schema, const std::string& key);
+  /// A stage that is switched off gives false.
+  Value check_stage(Kind kind, const Value& value, const std::string& key);
+
+  const std::vector<Reference>& references() const { return references_; }
+  /// The [KIND.NAME] tables that options took in.
+  const std::set<std::string>& inlined() const { return inlined_; }
+
+ private:
+  Value check_list(const Value& value, const Value& schema, const std::string& key);
+  Value check_table(const Value& value, const Value& options, const std::string& key,
+                    const std::string& owner, bool fill);
+  Value check_scalar(const Value& value, const Value& schema, const std::string& key);
+  Value check_span(const Value& value, const std::string& format, const std::string& key);
+  void check_limits(const Value& value, const Value& schema, const std::string& key);
+  void check_groups(Value& optimizer, const Component& component, const std::string& key);
+  void check_rules(const Value& stage, const Component& component, const std::string& key);
+  Value stage_table(Kind kind, const Value& value);
+  Value mismatch(const Value& value, const Value& schema, const std::string& key);
+
+  const Value& document_;
+  Registry* registry_;
+  Facts facts_;
+  Faults& faults_;
+  std::vector<Reference> references_;
+  std::set<std::string> inlined_;
+};
+
+/// "a list of integers", for messages and `trainyard plugins`.
+std::string type_text(const Value& schema);
+
+}  // namespace trainyard::host

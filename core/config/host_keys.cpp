@@ -1,0 +1,246 @@
+#include "config/host_keys.hpp"
+
+#include <algorithm>
+
+namespace trainyard {
+
+Value OptionType<host::Automatic>::schema() {
+  const Value word = Value::table({{"type", "string"}, {"enum", Value::list({"auto"})}});
+  return Value::table({{"anyOf", Value::list({OptionType<std::int64_t>::schema(), word})}});
+}
+
+host::Automatic OptionType<host::Automatic>::read(const Value& value) {
+  return value.is_text() ? host::Automatic() : host::Automatic{value.as_integer()};
+}
+
+Value OptionType<host::Automatic>::write(const host::Automatic& value) {
+  return value.number ? Value(*value.number) : Value("auto");
+}
+
+namespace host {
+namespace {
+
+constexpr double kMostSamples = 1e9;
+constexpr double kMostThreads = 1024;
+
+struct StageKeys {
+  std::optional<std::string> use;
+  std::optional<bool> enabled;
+  static void describe(Spec<StageKeys>& spec) {
+    spec.option("use", &StageKeys::use, "The component, or plugin:component.");
+    spec.option("enabled", &StageKeys::enabled, "False leaves the stage out.");
+  }
+};
+
+Value schema_for(Kind kind) {
+  switch (kind) {
+    case Kind::dataset:
+      return OptionType<DatasetKeys>::schema();
+    case Kind::transform:
+      return OptionType<TransformKeys>::schema();
+    case Kind::model:
+      return OptionType<ModelKeys>::schema();
+    case Kind::loss:
+      return OptionType<LossKeys>::schema();
+    case Kind::metric:
+      return OptionType<NodeKeys>::schema();
+    case Kind::optimizer:
+      return OptionType<OptimizerKeys>::schema();
+    case Kind::schedule:
+      return OptionType<ScheduleKeys>::schema();
+    case Kind::checkpointer:
+      return OptionType<CheckpointerKeys>::schema();
+    default:
+      return {};
+  }
+}
+
+}  // namespace
+
+double RunKeys::timeout_seconds() const {
+  return timeout.index() == 0 ? std::get<double>(timeout) : std::get<Span>(timeout).amount;
+}
+
+void RunKeys::describe(Spec<RunKeys>& spec) {
+  using K = RunKeys;
+  spec.option("name", &K::name, "Names the run folder. By default the first file's name.");
+  spec.option("seed", &K::seed, "Keys every random draw.");
+  spec.option("epochs", &K::epochs, "The run's length in epochs.").at_least(1).at_most(1e9);
+  spec.option("steps", &K::steps, "The run's length in updates.").at_least(1).at_most(1e12);
+  spec.option("batch_size", &K::batch_size, "Samples per update, summed over all ranks.")
+      .required()
+      .at_least(1)
+      .at_most(kMostSamples);
+  spec.option("micro_batch_size", &K::micro_batch_size, "Samples per forward pass.").at_least(1);
+  spec.option("train", &K::train, "The dataset to train on.");
+  spec.option("validate", &K::validate, "The datasets to validate on. By default val, if any.")
+      .names(Kind::dataset);
+  spec.option("eval_every", &K::eval_every, "When to validate, besides at the end.").cadence();
+  spec.option("eval_weights", &K::eval_weights, "A weight set to validate, such as ema.");
+  spec.option("log_every", &K::log_every, "When to log, besides with each validation.").cadence();
+  spec.option("clip_grad_norm", &K::clip_grad_norm, "The largest norm of a gradient.").above(0);
+  spec.option("max_skipped_updates", &K::max_skipped_updates,
+              "So many non-finite updates in a row end the run.")
+      .at_least(1);
+  spec.option("device", &K::device, "auto, cpu, cuda or cuda:N.");
+  spec.option("precision", &K::precision, "What forward passes compute in.")
+      .one_of({"auto", "fp32", "bf16", "fp16"});
+  spec.option("cast_frozen", &K::cast_frozen, "Store frozen matrices in the low precision.");
+  spec.option("deterministic", &K::deterministic, "Reproducible kernels only; auto: on CPUs.")
+      .or_word({"auto"});
+  spec.option("workers", &K::workers, "Loader threads per rank; 0 loads on the training thread.")
+      .at_least(0)
+      .at_most(kMostThreads);
+  spec.option("threads", &K::threads, "Compute threads per rank.")
+      .at_least(1)
+      .at_most(kMostThreads);
+  spec.option("shard", &K::shard, "What the ranks split among them (ZeRO 1 to 3).")
+      .one_of({"none", "optimizer", "gradients", "parameters"});
+  spec.option("timeout", &K::timeout,
+              "How long a rank waits for the others: seconds, or \"5 min\".")
+      .above(0)
+      .or_time();
+  spec.option("dir", &K::dir, "The run folder. By default runs/NAME-HASH.");
+}
+
+void PluginKeys::describe(Spec<PluginKeys>& spec) {
+  spec.option("paths", &PluginKeys::paths, "Plugins, or folders of them, to search first.");
+}
+
+void DatasetKeys::describe(Spec<DatasetKeys>& spec) {
+  using K = DatasetKeys;
+  spec.option("transforms", &K::transforms, "Applied to each sample, in order.")
+      .stage(Kind::transform);
+  spec.option("collator", &K::collator, "Joins samples into micro-batches.").stage(Kind::collator);
+  spec.option("limit", &K::limit, "Use only the first so many samples.").at_least(1);
+  spec.option("split", &K::split,
+              "A seeded share of the samples, or a range [from, to] of shares.");
+  spec.option("shuffle", &K::shuffle, "The order of training samples.").or_word({"blocks"});
+  spec.option("epoch_size", &K::epoch_size, "Samples per epoch. By default all.").at_least(1);
+  spec.option("max_bad_samples", &K::max_bad_samples, "Unreadable samples allowed per pass.")
+      .at_least(0);
+}
+
+void TransformKeys::describe(Spec<TransformKeys>& spec) {
+  spec.option("name", &TransformKeys::name, "Unique in its list. By default `use`.");
+  spec.option("in", &TransformKeys::in, "The fields to read. By default the ports' names.");
+  spec.option("out", &TransformKeys::out, "The fields to write. By default those that it read.");
+}
+
+void WeightSource::describe(Spec<WeightSource>& spec) {
+  using K = WeightSource;
+  spec.option("path", &K::path, "A file of tensors, or RUN, RUN@best or RUN@STEP.").required();
+  spec.option("rename", &K::rename,
+              "From the file's names to the model's: a table of prefixes, or a list of "
+              "[regular expression, replacement].");
+  spec.option("only", &K::only, "Globs: load only these of the model's tensors.");
+  spec.option("skip", &K::skip, "Globs: do not load these.");
+  spec.option("grow", &K::grow, "Globs: these may have more rows than in the file.");
+}
+
+void ModelKeys::describe(Spec<ModelKeys>& spec) {
+  NodeKeys::describe(spec);
+  spec.option("same_as", &ModelKeys::same_as, "Run that model's weights on other inputs.")
+      .names(Kind::model);
+  spec.option("freeze", &ModelKeys::freeze, "True, or globs of parameters that do not train.");
+  spec.option("recompute", &ModelKeys::recompute, "Rerun blocks in the backward pass, for memory.");
+  spec.option("weights", &ModelKeys::weights, "Initial weights; later sources win.");
+}
+
+void LossKeys::describe(Spec<LossKeys>& spec) {
+  NodeKeys::describe(spec);
+  spec.option("weight", &LossKeys::weight, "Its factor in the total.");
+  spec.option("count", &LossKeys::count, "A batch field whose sum is the divisor.");
+}
+
+void RateScale::describe(Spec<RateScale>& spec) {
+  spec.option("rule", &RateScale::rule, "How the rate grows.").one_of({"linear", "sqrt"});
+  spec.option("batch_size", &RateScale::batch_size, "The batch size that `lr` is meant for.")
+      .required()
+      .at_least(1);
+}
+
+void GroupKeys::describe(Spec<GroupKeys>& spec) {
+  spec.option("params", &GroupKeys::params, "Globs over NODE.PARAMETER, or @1d.")
+      .required()
+      .min_length(1);
+  spec.option("lr", &GroupKeys::lr, "The group's own rate.").at_least(0);
+}
+
+void OptimizerKeys::describe(Spec<OptimizerKeys>& spec) {
+  using K = OptimizerKeys;
+  spec.option("lr", &K::lr, "The learning rate.").at_least(0);
+  spec.option("lr_scale", &K::lr_scale, "Scale the rate with run.batch_size.");
+  spec.option("schedule", &K::schedule, "How the rate changes.").stage(Kind::schedule);
+  spec.option("params", &K::params, "Globs over NODE.PARAMETER. By default all that are left.")
+      .min_length(1);
+  spec.option("groups", &K::groups, "Tables of `params` and other options; the first match wins.");
+  spec.option("offload", &K::offload, "Keep the state, and step, on the CPU.");
+}
+
+void ScheduleKeys::describe(Spec<ScheduleKeys>& spec) {
+  spec.option("length", &ScheduleKeys::length, "By default the run's length at its first start.");
+  spec.option("every", &ScheduleKeys::every, "How often the rate changes.");
+}
+
+void BestKeys::describe(Spec<BestKeys>& spec) {
+  spec.option("metric", &BestKeys::metric, "A logged figure.").required().names_figure();
+  spec.option("mode", &BestKeys::mode, "Which way is better.").required().one_of({"min", "max"});
+}
+
+void CheckpointerKeys::describe(Spec<CheckpointerKeys>& spec) {
+  using K = CheckpointerKeys;
+  spec.option("every", &K::every, "When to save, besides at the end.").cadence();
+  spec.option("keep", &K::keep, "How many of the newest to keep.").at_least(1);
+  spec.option("best", &K::best, "Also save, and keep, the best step so far.");
+  spec.option("only", &K::only, "Nodes or globs to save; they must cover all that trains.");
+}
+
+const std::vector<Kind>& all_kinds() {
+  static const std::vector<Kind> kinds = [] {
+    std::vector<Kind> all;
+    for (int i = 0; i <= static_cast<int>(Kind::communicator); ++i) all.push_back(Kind(i));
+    return all;
+  }();
+  return kinds;
+}
+
+std::optional<Kind> kind_named(const std::string& name) {
+  const auto found = std::ranges::find(all_kinds(), name, kind_name);
+  return found == all_kinds().end() ? std::nullopt : std::optional(*found);
+}
+
+const Value& host_schema(Kind kind) {
+  static const std::map<Kind, Value> schemas = [] {
+    std::map<Kind, Value> all;
+    for (const Kind each : all_kinds()) {
+      Value& schema = all[each] = OptionType<StageKeys>::schema();
+      const Value own = schema_for(each);
+      for (const auto& [key, option] : own["properties"].entries()) {
+        schema.find("properties")->set(key, option);
+      }
+    }
+    return all;
+  }();
+  return schemas.at(kind);
+}
+
+bool has_gaps(const Value& value) {
+  if (value.is_list()) return std::ranges::any_of(value.items(), has_gaps);
+  if (!value.is_table()) return value.is_none();
+  return std::ranges::any_of(value.entries(), has_gaps, &Value::Table::value_type::second);
+}
+
+Value without_gaps(Value value) {
+  if (value.is_list()) {
+    std::erase_if(value.edit_items(), [](const Value& item) { return item.is_none(); });
+    for (Value& item : value.edit_items()) item = without_gaps(std::move(item));
+  } else if (value.is_table()) {
+    std::erase_if(value.edit_entries(), [](const auto& entry) { return entry.second.is_none(); });
+    for (auto& entry : value.edit_entries()) entry.second = without_gaps(std::move(entry.second));
+  }
+  return value;
+}
+
+}  // namespace host
+}  // namespace trainyard

@@ -1,0 +1,171 @@
+// The keys that belong to the host, declared as a plugin declares its options.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <variant>
+
+#include "config/faults.hpp"
+#include "trainyard/spec.hpp"
+
+namespace trainyard::host {
+
+/// A number, or "auto".
+struct Automatic {
+  std::optional<std::int64_t> number;
+};
+
+struct RunKeys {
+  std::string name = "run";
+  std::int64_t seed = 0;
+  std::optional<std::int64_t> epochs;
+  std::optional<std::int64_t> steps;
+  std::int64_t batch_size = 1;
+  Automatic micro_batch_size;
+  std::string train = "train";
+  std::optional<Names> validate;
+  std::vector<Span> eval_every{{1, Span::Unit::epochs}};
+  std::optional<std::string> eval_weights;
+  std::vector<Span> log_every{{50, Span::Unit::steps}};
+  std::optional<double> clip_grad_norm;
+  std::int64_t max_skipped_updates = 25;
+  std::string device = "auto";
+  std::string precision = "fp32";
+  bool cast_frozen = false;
+  std::variant<bool, std::string> deterministic = "auto";
+  Automatic workers;
+  Automatic threads;
+  std::string shard = "none";
+  std::variant<double, Span> timeout = Span{1800, Span::Unit::seconds};
+  std::optional<fs::path> dir;
+
+  double timeout_seconds() const;
+  static void describe(Spec<RunKeys>& spec);
+};
+
+struct PluginKeys {
+  std::vector<fs::path> paths;
+  static void describe(Spec<PluginKeys>& spec);
+};
+
+struct DatasetKeys {
+  std::vector<Value> transforms;
+  Value collator = Value::table({{"use", "default"}});
+  std::optional<std::int64_t> limit;
+  std::optional<std::variant<double, std::vector<double>>> split;
+  std::variant<bool, std::string> shuffle = true;
+  std::optional<std::int64_t> epoch_size;
+  std::int64_t max_bad_samples = 0;
+  static void describe(Spec<DatasetKeys>& spec);
+};
+
+/// A field for the first port, or fields by port.
+using FieldNames = std::variant<std::string, std::map<std::string, std::string>>;
+
+struct TransformKeys {
+  std::optional<std::string> name;
+  std::optional<FieldNames> in;
+  std::optional<FieldNames> out;
+  static void describe(Spec<TransformKeys>& spec);
+};
+
+struct NodeKeys {
+  std::map<std::string, std::string> in;
+  Names on{"train", "val"};
+  template <class Keys>
+  static void describe(Spec<Keys>& spec) {
+    spec.option("in", &NodeKeys::in, "For each input port, batch.FIELD or NODE.PORT.");
+    spec.option("on", &NodeKeys::on, "When it runs: train, val or a validation set's name.");
+  }
+};
+
+struct WeightSource {
+  fs::path path;
+  std::variant<std::map<std::string, std::string>, std::vector<Names>> rename;
+  Names only;
+  Names skip;
+  Names grow;
+  static void describe(Spec<WeightSource>& spec);
+};
+
+struct ModelKeys : NodeKeys {
+  std::optional<std::string> same_as;
+  std::variant<bool, Names> freeze = false;
+  bool recompute = false;
+  std::vector<std::variant<fs::path, WeightSource>> weights;
+  static void describe(Spec<ModelKeys>& spec);
+};
+
+struct LossKeys : NodeKeys {
+  double weight = 1;
+  std::optional<std::string> count;
+  static void describe(Spec<LossKeys>& spec);
+};
+
+struct RateScale {
+  std::string rule = "linear";
+  std::int64_t batch_size = 1;
+  static void describe(Spec<RateScale>& spec);
+};
+
+/// Stands beside any of the optimizer's own options.
+struct GroupKeys {
+  Names params;
+  std::optional<double> lr;
+  static void describe(Spec<GroupKeys>& spec);
+};
+
+struct OptimizerKeys {
+  double lr = 1e-3;
+  std::optional<RateScale> lr_scale;
+  Value schedule;
+  std::optional<Names> params;
+  std::vector<Value> groups;
+  bool offload = false;
+  static void describe(Spec<OptimizerKeys>& spec);
+};
+
+struct ScheduleKeys {
+  std::optional<Span> length;
+  Span every{1, Span::Unit::steps};
+  static void describe(Spec<ScheduleKeys>& spec);
+};
+
+struct BestKeys {
+  std::string metric;
+  std::string mode;
+  static void describe(Spec<BestKeys>& spec);
+};
+
+struct CheckpointerKeys {
+  std::vector<Span> every{{1, Span::Unit::epochs}};
+  std::int64_t keep = 3;
+  std::optional<BestKeys> best;
+  std::optional<Names> only;
+  static void describe(Spec<CheckpointerKeys>& spec);
+};
+
+const std::vector<Kind>& all_kinds();
+std::optional<Kind> kind_named(const std::string& name);
+
+/// The schema of the host's keys on a stage of this kind, `use` and `enabled` included.
+const Value& host_schema(Kind kind);
+
+/// Whether any part of the value is none: it waits for a dataset's facts, or was at fault.
+bool has_gaps(const Value& value);
+Value without_gaps(Value value);
+
+/// From a checked table. Gaps take their defaults.
+template <class Keys>
+Keys read_keys(const Value& table) {
+  return OptionType<Keys>::read(without_gaps(table));
+}
+
+}  // namespace trainyard::host
+
+template <>
+struct trainyard::OptionType<trainyard::host::Automatic> {
+  static Value schema();
+  static host::Automatic read(const Value& value);
+  static Value write(const host::Automatic& value);
+};

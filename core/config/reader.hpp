@@ -1,0 +1,28 @@
+// Text to values that remember their place.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "config/faults.hpp"
+
+namespace trainyard::host {
+
+/// Reads UTF-8, or UTF-16 with a byte-order mark. `named_by` is blamed if there is no such file.
+/// None after a fault.
+Value read_toml(const fs::path& file, const Value& named_by, Faults& faults);
+
+/// The TOML value that `text` spells, or else the text itself.
+Value guess_value(const std::string& text, const Origin& origin);
+
+/// The parts of a dotted key, which may be quoted. Empty if it is malformed.
+Names split_key(const std::string& key);
+
+/// The index of the element that `name` means: its `name`, its `use`, or its position from 0.
+std::optional<std::size_t> find_element(const Value& list, const std::string& name);
+/// The names by which `find_element` knows the elements, or a table's keys.
+Names names_in(const Value& container);
+/// An entry of a table, or an element of a list. Null if there is none.
+const Value* find_child(const Value& container, const std::string& name);
+
+}  // namespace trainyard::host

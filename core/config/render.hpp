@@ -1,0 +1,32 @@
+// A resolved pipeline as it is shown, stored and compared.
+#pragma once
+
+#include "config/faults.hpp"
+
+namespace trainyard::host {
+
+/// As TOML, with ${env.*} unexpanded and without secrets. Reading it gives the same pipeline.
+std::string render_toml(const Value& tree);
+/// The same as a tree.
+Value storable(const Value& tree);
+
+/// Without gaps and secrets, and with paths as they were written, since hosts may differ in them.
+Value comparable(const Value& tree);
+
+/// What makes the experiment what it is: the tree without the keys that only say how to run it,
+/// with ${env.*}, ${here} and facts unexpanded, and with sorted keys.
+Value identity_of(const Value& tree);
+/// Eight hexadecimal digits.
+std::string hash_of(const Value& identity);
+
+struct Difference {
+  Names path;
+  Value before;
+  Value after;
+  /// "run.seed: 0 -> 1"
+  std::string str() const;
+};
+std::vector<Difference> differences(const Value& before, const Value& after,
+                                    const Names& path = {});
+
+}  // namespace trainyard::host

@@ -1,0 +1,172 @@
+#include "data/datasets.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace trainyard::host {
+
+DatasetView::DatasetView(const std::string& name, const Value& table, bool trains, Stages& stages)
+    : source_(stages.create<Dataset>(table, "dataset." + name)),
+      keys_(read_keys<DatasetKeys>(table)),
+      split_key_(Random(stages.services().seed).fork("split")),
+      source_size_(source_.call(&Dataset::size)),
+      size_(source_size_) {
+  if (keys_.split) {
+    const auto at = [&](double share) {
+      return std::llround(share * static_cast<double>(source_size_));
+    };
+    if (const double* share = std::get_if<double>(&*keys_.split)) {
+      // A tie rounds up at the front and down at the back, so that 0.5 and 0.5 do not overlap.
+      const double exact = *share * static_cast<double>(source_size_);
+      size_ = std::llround(exact + (trains ? 1e-6 : -1e-6));
+      first_ = trains ? 0 : source_size_ - size_;
+    } else {
+      const auto& range = std::get<std::vector<double>>(*keys_.split);
+      first_ = at(range[0]);
+      size_ = at(range[1]) - first_;
+    }
+  }
+  size_ = std::min(size_, keys_.limit.value_or(size_));
+  if (size_ <= 0) {
+    raise_fault(keys_.split ? table["split"] : table, key(),
+                fmt::format("it has no samples (of {} in all)", source_size_));
+  }
+}
+
+void DatasetView::add_transforms(const Value& table, Stages& stages) {
+  if (collator_) return;
+  for (const Value& item : table["transforms"].items()) {
+    const std::string& name = item["name"].as_text();
+    steps_.push_back(
+        {name, stages.create<Transform>(item, key() + ".transforms." + name),
+         plan_transform(item, stages.registry().get(Kind::transform, item["use"]).schema)});
+  }
+  collator_ = stages.create<Collator>(table["collator"], key() + ".collator");
+}
+
+Fields DatasetView::get(std::int64_t index, Random& random) const {
+  if (keys_.split) index = permute(first_ + index, source_size_, split_key_);
+  const auto where = [&](const std::string& stage) {
+    return fmt::format("{}: sample {}", stage, index);
+  };
+  const std::string* stage = &key();
+  try {
+    Random own = random.fork("");
+    Fields sample = source_.unguarded().get(index, own);
+    for (const Step& step : steps_) {
+      stage = &step.transform.key();
+      Fields in;
+      for (const Wire& wire : step.ports.in) {
+        if (!wire.optional || sample.find(wire.field) != nullptr)
+          in.set(wire.port, sample.at(wire.field));
+      }
+      own = random.fork(step.name);
+      for (const auto& [port, field] : step.transform.unguarded().apply(in, own)) {
+        const auto named = step.ports.out.find(port);
+        sample.set(named == step.ports.out.end() ? port : named->second, field);
+      }
+    }
+    return sample;
+  } catch (...) {
+    return guarded(where(*stage), []() -> Fields { throw; });
+  }
+}
+
+Value DatasetView::info() const {
+  Value facts = source_.call(&Dataset::info);
+  facts.set("size", size_);
+  return facts;
+}
+
+std::string DatasetView::fingerprint() const {
+  return fmt::format("{} samples, {}", source_size_, source_.call(&Dataset::fingerprint));
+}
+
+std::vector<std::int64_t> DatasetView::blocks() const {
+  constexpr std::int64_t kDefaultBlock = 1024;
+  const std::vector<std::int64_t> own =
+      keys_.split ? std::vector<std::int64_t>() : source_.call(&Dataset::blocks);
+  if (!own.empty() &&
+      (std::reduce(own.begin(), own.end()) != source_size_ || std::ranges::min(own) < 0)) {
+    throw Error(key(), ": its blocks do not add up to its ", source_size_, " samples");
+  }
+  std::vector<std::int64_t> sizes;
+  for (std::int64_t left = size_; left > 0; left -= sizes.back()) {
+    sizes.push_back(std::min(left, own.empty() ? kDefaultBlock : own[sizes.size()]));
+  }
+  return sizes;
+}
+
+Fields DatasetView::collate(const std::vector<Fields>& samples) const {
+  return collator_.call(&Collator::collate, samples);
+}
+
+SampleOrder DatasetView::training_order(std::int64_t seed) const {
+  const Random key = Random(seed).fork("shuffle");
+  if (keys_.shuffle.index() == 1) return {size_, key, blocks()};
+  return std::get<bool>(keys_.shuffle) ? SampleOrder(size_, key) : SampleOrder(size_);
+}
+
+Datasets::Datasets(Pipeline& pipeline, Stages& stages) : pipeline_(pipeline), stages_(stages) {
+  stages.services().dataset = [this](const std::string& name) -> const Dataset& {
+    return open(name);
+  };
+}
+
+DatasetView& Datasets::open_source(const std::string& name) {
+  if (const auto known = views_.find(name); known != views_.end()) return *known->second;
+  const Value& table = pipeline_.tree["dataset"][name];
+  if (table.is_none()) throw Error("there is no [dataset.", name, "]");
+  const bool is_loop = std::ranges::count(opening_, name) > 0;
+  opening_.push_back(name);
+  if (is_loop) {
+    raise_fault(table, "dataset." + name, "it draws on itself: " + join(opening_, " -> "),
+                "name other datasets as its sources");
+  }
+  auto view =
+      std::make_unique<DatasetView>(name, table, pipeline_.training_sets().contains(name), stages_);
+  opening_.pop_back();
+  return *(views_[name] = std::move(view));
+}
+
+const DatasetView& Datasets::open(const std::string& name) {
+  DatasetView& view = open_source(name);
+  view.add_transforms(pipeline_.tree["dataset"][name], stages_);
+  return view;
+}
+
+bool Datasets::is_ready(const std::string& name, bool whole, std::set<std::string>& seen) const {
+  if (!seen.insert(name).second) return true;
+  Value table = pipeline_.tree["dataset"][name];
+  if (!whole) {
+    table.erase("transforms");
+    table.erase("collator");
+  }
+  return !has_gaps(table) &&
+         std::ranges::all_of(pipeline_.references, [&](const Reference& reference) {
+           return reference.what != "dataset" ||
+                  !reference.key.starts_with("dataset." + name + ".") ||
+                  is_ready(reference.name.as_text(), true, seen);
+         });
+}
+
+void Datasets::complete(PipelineSource& source) {
+  DatasetFacts facts;
+  while (!pipeline_.waiting.empty()) {
+    const std::size_t before = facts.size();
+    for (const std::string& name : pipeline_.waiting) {
+      std::set<std::string> seen;
+      if (is_ready(name, false, seen)) facts[name] = open_source(name).info();
+    }
+    if (facts.size() == before) {
+      const std::string& name = *pipeline_.waiting.begin();
+      raise_fault(pipeline_.tree["dataset"][name], "dataset." + name,
+                  "a ${} loop: it cannot be opened without facts that need it opened",
+                  "give its options values of their own");
+    }
+    pipeline_ = source.resolve(facts);
+  }
+}
+
+}  // namespace trainyard::host

@@ -1,0 +1,65 @@
+// A pipeline's datasets, opened when they are first needed.
+#pragma once
+
+#include "config/pipeline.hpp"
+#include "data/order.hpp"
+#include "registry/stages.hpp"
+#include "trainyard/data.hpp"
+
+namespace trainyard::host {
+
+/// A dataset as the pipeline describes it: split, limited and transformed.
+class DatasetView final : public Dataset {
+ public:
+  /// A `split` that is one number takes from the front for training and else from the back.
+  DatasetView(const std::string& name, const Value& table, bool trains, Stages& stages);
+  /// Apart from the constructor, since their options may need this dataset's facts.
+  void add_transforms(const Value& table, Stages& stages);
+
+  std::int64_t size() const override { return size_; }
+  Fields get(std::int64_t index, Random& random) const override;
+  Value info() const override;
+  std::string fingerprint() const override;
+  std::vector<std::int64_t> blocks() const override;
+
+  Fields collate(const std::vector<Fields>& samples) const;
+  const std::string& key() const { return source_.key(); }
+  const DatasetKeys& keys() const { return keys_; }
+  SampleOrder training_order(std::int64_t seed) const;
+
+ private:
+  struct Step {
+    std::string name;
+    Staged<Transform> transform;
+    TransformPorts ports;
+  };
+
+  Staged<Dataset> source_;
+  DatasetKeys keys_;
+  std::vector<Step> steps_;
+  Staged<Collator> collator_;
+  Random split_key_;
+  std::int64_t source_size_ = 0;
+  std::int64_t first_ = 0;
+  std::int64_t size_ = 0;
+};
+
+class Datasets {
+ public:
+  Datasets(Pipeline& pipeline, Stages& stages);
+
+  const DatasetView& open(const std::string& name);
+  /// Opens what the pipeline is waiting for, and resolves it again until nothing is missing.
+  void complete(PipelineSource& source);
+
+ private:
+  DatasetView& open_source(const std::string& name);
+  bool is_ready(const std::string& name, bool whole, std::set<std::string>& seen) const;
+
+  Pipeline& pipeline_;
+  Stages& stages_;
+  std::map<std::string, std::unique_ptr<DatasetView>> views_;
+  Names opening_;
+};
+
+}  // namespace trainyard::host

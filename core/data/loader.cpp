@@ -1,0 +1,163 @@
+#include "data/loader.hpp"
+
+#include <ATen/Parallel.h>
+#include <c10/core/StreamGuard.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <dlfcn.h>
+#include <omp.h>
+#include <oneapi/tbb/global_control.h>
+#include <oneapi/tbb/task_arena.h>
+
+namespace trainyard::host {
+namespace {
+
+// Left alone, each worker would start an OpenMP team of its own. at::set_num_threads is no cure,
+// since it also sets the count for the whole process.
+void confine_to_one_thread() {
+  thread_local bool confined = false;
+  if (std::exchange(confined, true)) return;
+  at::get_num_threads();  // Runs ATen's per-thread set-up now, so that it cannot undo this later.
+  omp_set_num_threads(1);
+  if (void* set_mkl_threads = dlsym(RTLD_DEFAULT, "MKL_Set_Num_Threads_Local")) {
+    reinterpret_cast<int (*)(int)>(set_mkl_threads)(1);
+  }
+}
+
+// Copies from pinned memory on a stream of its own, so that it overlaps the training step.
+Fields to_device(const Fields& fields, at::Device device) {
+  const c10::impl::VirtualGuardImpl backend(device.type());
+  const c10::Stream stream = backend.getStreamFromGlobalPool(device);
+  const c10::StreamGuard guard(stream);
+  Fields moved = fields;
+  for (const auto& [name, field] : fields) {
+    if (!field.is_tensor()) continue;
+    const at::Tensor copy = field.tensor().pin_memory().to(device, /*non_blocking=*/true);
+    backend.recordDataPtrOnStream(copy.storage().data_ptr(), backend.getDefaultStream(device));
+    moved.set(name, copy);
+  }
+  stream.synchronize();
+  return moved;
+}
+
+}  // namespace
+
+struct Workers::Arena {
+  explicit Arena(int count)
+      : limit(tbb::global_control::max_allowed_parallelism, count + 1), arena(count, 0) {}
+  tbb::global_control limit;
+  tbb::task_arena arena;
+};
+
+Workers::Workers(int count)
+    : count_(count), arena_(count > 0 ? std::make_unique<Arena>(count) : nullptr) {}
+Workers::~Workers() = default;
+
+std::future<MicroBatch> Workers::submit(std::function<MicroBatch()> work) {
+  if (!arena_) {
+    return std::async(std::launch::deferred, [work = std::move(work)] {
+      // As on a worker, so that sums round the same way.
+      const int threads = at::get_num_threads();
+      omp_set_num_threads(1);
+      const std::shared_ptr<void> restore(nullptr, [=](void*) { omp_set_num_threads(threads); });
+      return work();
+    });
+  }
+  const auto task = std::make_shared<std::packaged_task<MicroBatch()>>(std::move(work));
+  std::future<MicroBatch> result = task->get_future();
+  arena_->arena.enqueue([task] {
+    confine_to_one_thread();
+    (*task)();
+  });
+  return result;
+}
+
+Loader::Loader(const DatasetView& dataset, Stream stream, Workers& workers, at::Device device)
+    : dataset_(dataset),
+      stream_(std::move(stream)),
+      workers_(workers),
+      device_(device),
+      taken_step_(stream_.first_step),
+      planned_step_(stream_.first_step) {
+  fill();
+}
+
+Loader::~Loader() {
+  closing_ = true;
+  for (const auto& pending : queue_) pending.wait();
+}
+
+void Loader::fill() {
+  const std::size_t depth = 2 * workers_.count() + 2;
+  while (queue_.size() < depth && (!planned_.empty() || planned_step_ < stream_.end_step)) {
+    if (planned_.empty()) {
+      const std::vector<Slice> slices = stream_.plan.slices(planned_step_++);
+      planned_.assign(slices.begin(), slices.end());
+    }
+    const Slice slice = planned_.front();
+    planned_.pop_front();
+    MicroBatch wanted;
+    wanted.key = stream_.key.fork("micro-batch").fork(planned_step_ - 1).fork(slice.number);
+    for (std::int64_t position = slice.first; position < slice.first + slice.count; ++position) {
+      wanted.indices.push_back(stream_.order.index_at(position));
+      wanted.keys.push_back(stream_.key.fork(position));
+    }
+    queue_.push_back(workers_.submit([this, wanted = std::move(wanted)] { return load(wanted); }));
+  }
+}
+
+MicroBatch Loader::load(const MicroBatch& wanted) const {
+  MicroBatch batch{.key = wanted.key};
+  std::vector<Fields> samples;
+  samples.reserve(wanted.indices.size());
+  const auto read = [&](std::int64_t index, Random key) {
+    try {
+      samples.push_back(dataset_.get(index, key));
+      batch.indices.push_back(index);
+      batch.keys.push_back(key);
+    } catch (const Error& error) {
+      if (batch.filler) return;
+      if (dataset_.keys().max_bad_samples == 0) {
+        throw Error(error.what(), "\n  to pass over bad samples, set ", dataset_.key(),
+                    ".max_bad_samples");
+      }
+      batch.bad.emplace_back(error.what());
+    }
+  };
+  for (std::size_t i = 0; i < wanted.indices.size() && !closing_; ++i)
+    read(wanted.indices[i], wanted.keys[i]);
+  if (closing_) return batch;
+  if (samples.empty() && stream_.plan.ranks > 1) {
+    batch.filler = true;
+    const auto enough = std::min<std::size_t>(2, stream_.plan.micro_batch_size);  // For batch norm.
+    for (std::int64_t i = 0; i < dataset_.size() && samples.size() < enough; ++i)
+      read(i, batch.key.fork(i));
+    if (samples.empty()) throw Error(dataset_.key(), ": not one sample can be read");
+  }
+  if (samples.empty()) return batch;
+  batch.fields = dataset_.collate(samples);
+  if (!device_.is_cpu()) batch.fields = to_device(batch.fields, device_);
+  return batch;
+}
+
+std::vector<MicroBatch> Loader::next() {
+  std::vector<MicroBatch> batches(stream_.plan.slices(taken_step_++).size());
+  for (MicroBatch& batch : batches) {
+    std::future<MicroBatch> oldest = std::move(queue_.front());
+    queue_.pop_front();
+    batch = oldest.get();
+    fill();
+  }
+  return batches;
+}
+
+void check_bad_samples(const DatasetView& dataset, std::int64_t bad,
+                       const std::vector<MicroBatch>& latest) {
+  for (const MicroBatch& batch : latest) {
+    for (const std::string& why : batch.bad) report_error("warning: passed over " + why);
+  }
+  if (bad <= dataset.keys().max_bad_samples) return;
+  throw Error(dataset.key(), ": ", bad, " samples of one pass were bad, and max_bad_samples is ",
+              dataset.keys().max_bad_samples, "; mend them, or raise it");
+}
+
+}  // namespace trainyard::host

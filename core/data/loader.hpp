@@ -1,0 +1,76 @@
+// Reads, transforms and collates micro-batches ahead of the training thread.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <future>
+
+#include "data/datasets.hpp"
+
+namespace trainyard::host {
+
+struct MicroBatch {
+  /// On the run's device. Empty only on a lone rank, if every sample was bad.
+  Fields fields;
+  std::vector<std::int64_t> indices;
+  std::vector<Random> keys;  // Of its samples.
+  Random key;                // Its own: by seed, step and number within the update.
+  /// A stand-in that keeps this rank in step with the others, and counts for nothing.
+  bool filler = false;
+  Names bad;  // Why each hole is one.
+
+  std::int64_t samples() const { return filler ? 0 : static_cast<std::int64_t>(indices.size()); }
+};
+
+/// The threads that all of a process's loaders share. With none, work runs where it is awaited.
+class Workers {
+ public:
+  explicit Workers(int count);
+  ~Workers();
+
+  int count() const { return count_; }
+  std::future<MicroBatch> submit(std::function<MicroBatch()> work);
+
+ private:
+  struct Arena;
+  int count_;
+  std::unique_ptr<Arena> arena_;
+};
+
+class Loader {
+ public:
+  struct Stream {
+    SampleOrder order;
+    BatchPlan plan;
+    Random key;
+    std::int64_t first_step = 0;
+    std::int64_t end_step = 0;
+  };
+
+  Loader(const DatasetView& dataset, Stream stream, Workers& workers, at::Device device);
+  /// Waits for the workers to let go of it.
+  ~Loader();
+
+  /// This rank's micro-batches of the next update.
+  std::vector<MicroBatch> next();
+
+ private:
+  void fill();
+  MicroBatch load(const MicroBatch& wanted) const;
+
+  const DatasetView& dataset_;
+  Stream stream_;
+  Workers& workers_;
+  at::Device device_;
+  std::int64_t taken_step_;
+  std::int64_t planned_step_;
+  std::deque<Slice> planned_;  // What is left of the update before `planned_step_`.
+  std::deque<std::future<MicroBatch>> queue_;
+  std::atomic<bool> closing_ = false;
+};
+
+/// Throws once more samples of a pass were bad than the dataset allows.
+void check_bad_samples(const DatasetView& dataset, std::int64_t bad,
+                       const std::vector<MicroBatch>& latest);
+
+}  // namespace trainyard::host

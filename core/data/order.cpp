@@ -1,0 +1,50 @@
+#include "data/order.hpp"
+
+#include <algorithm>
+
+namespace trainyard::host {
+
+SampleOrder::SampleOrder(std::int64_t size, Random key, const std::vector<std::int64_t>& blocks)
+    : size_(size), shuffled_(true), key_(key) {
+  if (!blocks.empty()) starts_.push_back(0);
+  for (const std::int64_t block : blocks) starts_.push_back(starts_.back() + block);
+}
+
+std::int64_t SampleOrder::index_at(std::int64_t position) {
+  const std::int64_t pass = position / size_;
+  const std::int64_t offset = position % size_;
+  if (!shuffled_) return offset;
+  const Random key = key_.fork(pass);
+  if (starts_.empty()) return permute(offset, size_, key);
+
+  const auto blocks = static_cast<std::int64_t>(starts_.size()) - 1;
+  const auto size_of = [&](std::int64_t block) { return starts_[block + 1] - starts_[block]; };
+  if (pass != pass_) {
+    pass_ = pass;
+    dealt_.assign(1, 0);
+    for (std::int64_t i = 0; i < blocks; ++i)
+      dealt_.push_back(dealt_.back() + size_of(permute(i, blocks, key)));
+  }
+  const std::int64_t turn = std::ranges::upper_bound(dealt_, offset) - dealt_.begin() - 1;
+  const std::int64_t block = permute(turn, blocks, key);
+  return starts_[block] +
+         permute(offset - dealt_[turn], size_of(block), key.fork("block").fork(block));
+}
+
+std::int64_t BatchPlan::position(std::int64_t step) const {
+  return step / steps_per_epoch() * epoch_size + step % steps_per_epoch() * batch_size;
+}
+
+std::vector<Slice> BatchPlan::slices(std::int64_t step) const {
+  const std::int64_t total = samples(step);
+  const std::int64_t micro = std::min(micro_batch_size, total);
+  std::vector<Slice> mine;
+  for (std::int64_t round = 0; round * ranks * micro < total; ++round) {
+    const std::int64_t number = round * ranks + rank;
+    const std::int64_t count = std::clamp<std::int64_t>(total - number * micro, 0, micro);
+    mine.push_back({position(step) + number * micro, count, number});
+  }
+  return mine;
+}
+
+}  // namespace trainyard::host

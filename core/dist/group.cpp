@@ -1,0 +1,97 @@
+#include "dist/group.hpp"
+
+#include <ATen/ATen.h>
+
+#include <cstring>
+#include <fstream>
+#include <thread>
+
+namespace trainyard::host {
+
+Group::~Group() { std::ignore = communicator_.release(); }
+
+void Group::join(Staged<Communicator> communicator, at::Device device,
+                 std::chrono::milliseconds timeout) {
+  communicator_ = std::make_unique<Staged<Communicator>>(std::move(communicator));
+  device_ = device;
+  timeout_ = timeout;
+  rank_ = communicator_->call(&Communicator::rank);
+  size_ = communicator_->call(&Communicator::size);
+}
+
+void Group::close() {
+  if (!communicator_) return;
+  sum({0});
+  communicator_->call(&Communicator::close);
+  communicator_.reset();
+}
+
+std::unique_ptr<Work> Group::start_all_reduce(const at::Tensor& tensor) {
+  return communicator_ ? communicator_->call(&Communicator::all_reduce, tensor) : nullptr;
+}
+
+std::unique_ptr<Work> Group::start_reduce_scatter(const at::Tensor& rows) {
+  return communicator_ ? communicator_->call(&Communicator::reduce_scatter, rows) : nullptr;
+}
+
+void Group::all_gather(const at::Tensor& rows) {
+  if (communicator_) wait(communicator_->call(&Communicator::all_gather, rows));
+}
+
+void Group::broadcast(const at::Tensor& tensor) {
+  if (!communicator_) return;
+  const at::Tensor dense = tensor.detach().contiguous();
+  wait(communicator_->call(&Communicator::broadcast, dense));
+  if (!tensor.is_contiguous()) tensor.detach().copy_(dense);
+}
+
+void Group::wait(const std::unique_ptr<Work>& work) {
+  if (!work || guarded(communicator_->key(), [&] { return work->wait(timeout_); })) return;
+  throw Error("no answer from the other ranks within run.timeout (",
+              std::chrono::duration<double>(timeout_).count(), " s)", call_the_roll());
+}
+
+// Every rank that is still waiting times out at about the same moment and signs in.
+std::string Group::call_the_roll() const {
+  if (roll_call_.empty()) return "";
+  const auto mark = [&](int rank) { return roll_call_ / fmt::format(".waiting-{}", rank); };
+  std::ofstream(mark(rank_)).put('\n');
+  std::this_thread::sleep_for(std::chrono::seconds(2));
+  Names missing;
+  for (int rank = 0; rank < size_; ++rank) {
+    std::error_code ignored;
+    if (!fs::exists(mark(rank), ignored)) missing.push_back(std::to_string(rank));
+  }
+  if (missing.empty()) return "; every rank is waiting, so the network between them has failed";
+  return fmt::format("; rank {} stalled or is out of reach", some_of(missing));
+}
+
+std::vector<double> Group::sum(std::vector<double> numbers) {
+  if (!communicator_) return numbers;
+  const at::Tensor local = at::tensor(numbers, at::kDouble).to(device_);
+  all_reduce(local);
+  const at::Tensor total = local.cpu();
+  std::copy_n(total.data_ptr<double>(), numbers.size(), numbers.begin());
+  return numbers;
+}
+
+Names Group::gather(const std::string& text) {
+  if (!communicator_) return {text};
+  std::vector<double> lengths(size_);
+  lengths[rank_] = static_cast<double>(text.size());
+  lengths = sum(lengths);
+  at::Tensor rows =
+      at::zeros({size_, static_cast<std::int64_t>(std::ranges::max(lengths)) + 1}, at::kByte);
+  std::memcpy(rows[rank_].data_ptr(), text.data(), text.size());
+  rows = rows.to(device_);
+  all_gather(rows);
+  rows = rows.cpu();
+  Names texts;
+  for (int rank = 0; rank < size_; ++rank) {
+    texts.emplace_back(static_cast<const char*>(rows[rank].data_ptr()),
+                       static_cast<std::size_t>(lengths[rank]));
+  }
+  return texts;
+}
+
+}  // namespace trainyard::host

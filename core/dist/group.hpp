@@ -1,0 +1,52 @@
+// The ranks of a job. On one rank every collective is the identity.
+#pragma once
+
+#include "registry/stages.hpp"
+#include "trainyard/communicator.hpp"
+
+namespace trainyard::host {
+
+/// Only the training thread uses it, in the same order on every rank.
+class Group {
+ public:
+  Group() = default;
+  Group(const Group&) = delete;
+  Group& operator=(const Group&) = delete;
+  /// Abandons a communicator that was not closed: tearing it down could wait for a dead rank.
+  ~Group();
+
+  void join(Staged<Communicator> communicator, at::Device device,
+            std::chrono::milliseconds timeout);
+  /// Waits for every rank, and leaves the job in good order.
+  void close();
+  /// A folder that all ranks see, in which they find out who is missing after a time-out.
+  void set_roll_call_folder(fs::path folder) { roll_call_ = std::move(folder); }
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  bool is_first() const { return rank_ == 0; }
+
+  /// These two return at once; null on one rank.
+  std::unique_ptr<Work> start_all_reduce(const at::Tensor& tensor);
+  std::unique_ptr<Work> start_reduce_scatter(const at::Tensor& rows);
+  void wait(const std::unique_ptr<Work>& work);
+
+  void all_reduce(const at::Tensor& tensor) { wait(start_all_reduce(tensor)); }
+  void all_gather(const at::Tensor& rows);
+  void broadcast(const at::Tensor& tensor);
+  std::vector<double> sum(std::vector<double> numbers);
+  /// Every rank's text, by rank.
+  Names gather(const std::string& text);
+
+ private:
+  std::string call_the_roll() const;
+
+  std::unique_ptr<Staged<Communicator>> communicator_;
+  at::Device device_ = at::kCPU;
+  std::chrono::milliseconds timeout_{0};
+  fs::path roll_call_;
+  int rank_ = 0;
+  int size_ = 1;
+};
+
+}  // namespace trainyard::host

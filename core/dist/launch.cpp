@@ -1,0 +1,144 @@
+#include "dist/launch.hpp"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <csignal>
+#include <cstring>
+
+#include "registry/registry.hpp"
+#include "trainyard/error.hpp"
+
+namespace trainyard::host {
+namespace {
+
+constexpr const char* kTerminalVariable = "TRAINYARD_TERMINAL";
+
+int number_in(const char* variable) {
+  const char* text = std::getenv(variable);
+  int number = -1;
+  if (text != nullptr) std::from_chars(text, text + std::strlen(text), number);
+  if (number < 0) {
+    throw UsageError(fmt::format("the launcher's variable {} should be a number, but is '{}'",
+                                 variable, text != nullptr ? text : ""));
+  }
+  return number;
+}
+
+// The mpirun that belongs to the MPI library of the build, else the one on PATH.
+std::string mpirun_path() {
+  if (const char* chosen = std::getenv("TRAINYARD_MPIRUN")) return chosen;
+  return access(TRAINYARD_MPIRUN, X_OK) == 0 ? TRAINYARD_MPIRUN : "mpirun";
+}
+
+Names mpirun_command(int ranks, const Names& arguments) {
+  // Shared memory between the ranks and loopback to the launcher: nothing probes the network.
+  Names command{mpirun_path(),
+                "-n",
+                std::to_string(ranks),
+                "--host",
+                fmt::format("localhost:{}", ranks),
+                "--bind-to",
+                "none",
+                "--oversubscribe",
+                "--allow-run-as-root",
+                "--stdin",
+                "none",
+                "--mca",
+                "pml",
+                "ob1",
+                "--mca",
+                "btl",
+                "self,sm",
+                "--prtemca",
+                "plm_ssh_agent",
+                "",
+                "--prtemca",
+                "prte_if_include",
+                "127.0.0.0/8",
+                executable_path()};
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  return command;
+}
+
+pid_t start(Names command, const sigset_t& original_mask) {
+  std::vector<char*> argv;
+  for (std::string& word : command) argv.push_back(word.data());
+  argv.push_back(nullptr);
+  const pid_t child = fork();
+  if (child < 0) throw Error("cannot start mpirun: ", std::strerror(errno));
+  if (child > 0) return child;
+  setsid();  // Out of the way of Ctrl-C.
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  sigprocmask(SIG_SETMASK, &original_mask, nullptr);
+  execvp(argv[0], argv.data());
+  report_error(fmt::format("--ranks needs Open MPI, but {} cannot be run: {}", argv[0],
+                           std::strerror(errno)));
+  _exit(1);
+}
+
+}  // namespace
+
+Placement find_placement() {
+  struct Launcher {
+    const char *name, *rank, *size, *local_rank;
+  };
+  // The innermost first: torchrun and mpirun are often started inside a Slurm step. sbatch alone
+  // sets no SLURM_STEP_NUM_TASKS.
+  for (const Launcher& launcher :
+       {Launcher{"torchrun", "RANK", "WORLD_SIZE", "LOCAL_RANK"},
+        Launcher{"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+                 "OMPI_COMM_WORLD_LOCAL_RANK"},
+        Launcher{"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"}}) {
+    if (std::ranges::any_of(
+            std::array{launcher.rank, launcher.size, launcher.local_rank},
+            [](const char* variable) { return std::getenv(variable) == nullptr; })) {
+      continue;
+    }
+    return {launcher.name, number_in(launcher.rank), number_in(launcher.size),
+            number_in(launcher.local_rank)};
+  }
+  return {};
+}
+
+// mpirun kills its ranks a moment after passing on SIGINT or SIGTERM, too soon for a save. SIGUSR1
+// it passes on and waits. So this process stays, to translate.
+int launch_ranks(int ranks, const Names& arguments) {
+  sigset_t watched;
+  sigset_t original;
+  sigemptyset(&watched);
+  for (const int signal : {SIGINT, SIGTERM, SIGUSR1, SIGCHLD}) sigaddset(&watched, signal);
+  sigprocmask(SIG_BLOCK, &watched, &original);
+  if (const char* terminal = ttyname(STDERR_FILENO)) setenv(kTerminalVariable, terminal, 1);
+  const pid_t mpirun = start(mpirun_command(ranks, arguments), original);
+
+  int first_signal = 0;
+  int interrupts = 0;
+  int status = 0;
+  const timespec patience{0, 200'000'000};
+  while (waitpid(mpirun, &status, WNOHANG) == 0) {
+    const int signal = sigtimedwait(&watched, nullptr, &patience);
+    if (signal <= 0 || signal == SIGCHLD) continue;
+    if (first_signal == 0) first_signal = signal;
+    kill(mpirun, signal == SIGINT && ++interrupts > 1 ? SIGTERM : SIGUSR1);
+  }
+  const int code = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+  if (interrupts > 1) return 128 + SIGINT;
+  if (code == 128 + SIGUSR1 && first_signal != 0) return 128 + first_signal;
+  const bool is_ours =
+      code <= 2 || code == 128 + SIGINT || code == 128 + SIGTERM || code == 128 + SIGUSR1;
+  return is_ours ? code : 1;
+}
+
+void adopt_terminal() {
+  const char* terminal = std::getenv(kTerminalVariable);
+  const int descriptor = terminal != nullptr ? open(terminal, O_WRONLY | O_NOCTTY) : -1;
+  if (descriptor < 0) return;
+  dup2(descriptor, STDERR_FILENO);
+  close(descriptor);
+}
+
+}  // namespace trainyard::host

@@ -1,0 +1,212 @@
+#include "graph/graph.hpp"
+
+#include "config/reader.hpp"
+#include "graph/autocast.hpp"
+
+namespace trainyard::host {
+namespace {
+
+Fields inputs_of(const std::vector<Wire>& wires, const std::map<std::string, Fields>& outputs) {
+  Fields in;
+  for (const Wire& wire : wires) {
+    const auto source = outputs.find(wire.node);
+    const Field* field = source == outputs.end() ? nullptr : source->second.find(wire.field);
+    if (field != nullptr) {
+      in.set(wire.port, *field);
+    } else if (!wire.optional) {
+      throw Error("'", wire.port, "' needs ", wire.node, ".", wire.field, ", but ", wire.node,
+                  " gives ", source == outputs.end() ? "nothing" : source->second.summary());
+    }
+  }
+  return in;
+}
+
+Terms score(const Node& node, const Fields& in, const MicroBatch& batch) {
+  Terms terms = node.loss ? node.loss.unguarded().forward(in) : node.metric.unguarded().forward(in);
+  if (node.count_field) terms.count = count_in(batch, *node.count_field);
+  if (!terms.sum.defined() || !terms.count.defined())
+    throw Error("it returned an undefined tensor");
+  if (terms.count.numel() != 1 || (node.loss && terms.sum.numel() != 1)) {
+    throw Error("it must return one sum and one count, but their shapes are ", terms.sum.sizes(),
+                " and ", terms.count.sizes());
+  }
+  if (node.loss) terms.sum = terms.sum.reshape({});
+  terms.count = terms.count.detach().reshape({});
+  return terms;
+}
+
+}  // namespace
+
+at::Tensor count_in(const MicroBatch& batch, const std::string& field) {
+  return batch.fields.tensor(field).sum(at::kDouble);
+}
+
+Graph::Graph(const Pipeline& pipeline, Stages& stages, Weights& weights, Group& group,
+             std::optional<at::ScalarType> autocast)
+    : weights_(weights),
+      group_(group),
+      blocks_(weights, stages.services().device),
+      device_(stages.services().device),
+      autocast_(autocast) {
+  Services& services = stages.services();
+  services.interfaces[Nodes::kInterface] = static_cast<Nodes*>(this);
+  services.interfaces[Collectives::kInterface] = static_cast<Collectives*>(this);
+  services.sample_randoms = [this] { return sample_randoms(); };
+  services.block = std::bind_front(&Blocks::run, &blocks_);
+
+  for (const NodePlan& plan : pipeline.nodes) {
+    Node& node = nodes_.emplace_back(Node{plan});
+    at::manual_seed(Random(services.seed).fork("initial weights").fork(plan.name).bits());
+    if (plan.kind == Kind::metric) {
+      node.metric = stages.create<Metric>(plan.table, plan.key());
+    } else if (plan.kind == Kind::loss) {
+      node.loss = stages.create<Loss>(plan.table, plan.key());
+      const auto keys = read_keys<LossKeys>(plan.table);
+      node.weight = keys.weight;
+      if (keys.count) node.count_field = batch_field(*keys.count);
+    } else if (plan.owner == plan.name) {
+      build_model(node, stages, pipeline.run.cast_frozen ? autocast : std::nullopt);
+    }
+  }
+  for (Node& each : nodes_) {
+    if (each.plan.kind == Kind::metric) continue;
+    each.model = node(each.plan.owner).model;
+    each.frozen = node(each.plan.owner).frozen;
+    each.needs_gradient = std::ranges::any_of(weights.trainable(), [&](const Parameter* parameter) {
+      return parameter->name.starts_with(each.plan.owner + ".");
+    });
+    for (const Wire& wire : each.plan.in)
+      each.needs_gradient |= wire.node != kBatch && node(wire.node).needs_gradient;
+  }
+}
+
+void Graph::build_model(Node& node, Stages& stages, std::optional<at::ScalarType> frozen_dtype) {
+  const NodePlan& plan = node.plan;
+  const std::size_t blocks_before = weights_.blocks().size();
+  stages.services().declare_block = std::bind_front(&Weights::declare_block, &weights_);
+  node.model = std::make_shared<Staged<Model>>(stages.create<Model>(plan.table, plan.key()));
+  stages.services().declare_block = nullptr;
+  weights_.adopt(plan.name, *node.model, plan.table, frozen_dtype);
+  node.frozen = plan.table["freeze"] == true;
+
+  const bool recompute = plan.table["recompute"] == true;
+  if (recompute && weights_.blocks().size() == blocks_before) {
+    raise_fault(plan.table["recompute"], plan.key(), "this model declares no blocks to recompute",
+                "remove `recompute`");
+  }
+  Pieces buffers = weights_.live_buffers();
+  std::erase_if(buffers,
+                [&](const Piece& piece) { return !piece.name.starts_with(plan.name + "."); });
+  blocks_.configure(recompute, buffers);
+}
+
+const Node& Graph::node(const std::string& name) const {
+  const auto found =
+      std::ranges::find(nodes_, name, [](const Node& node) { return node.plan.name; });
+  if (found == nodes_.end()) throw Error("there is no node '", name, "'");
+  return *found;
+}
+
+Pieces Graph::state() const {
+  Pieces pieces;
+  for (const Node& node : nodes_) {
+    if (node.model && node.plan.owner == node.plan.name) add_state(pieces, *node.model);
+    if (node.loss) add_state(pieces, node.loss);
+    if (node.metric) add_state(pieces, node.metric);
+  }
+  return pieces;
+}
+
+void Graph::set_training(bool training) {
+  if (std::exchange(training_, training) == training) return;
+  for (const Node& node : nodes_) {
+    if (node.model) node.model->call(&Model::set_training, training && !node.frozen);
+  }
+}
+
+std::vector<Random> Graph::sample_randoms() const {
+  if (running_node_ == nullptr)
+    throw Error("sample_randoms is only for a node's forward, outside any block");
+  std::vector<Random> randoms;
+  for (const Random& key : running_batch_->keys)
+    randoms.push_back(key.fork(running_node_->plan.key()));
+  return randoms;
+}
+
+std::vector<Score> Graph::run(const std::function<bool(const Node&)>& picks,
+                              const MicroBatch& batch, Outputs& outputs, const Observer& observer) {
+  const Autocast autocast(device_.type(), autocast_);
+  const bool recording = training_ == true && at::GradMode::is_enabled();
+  at::manual_seed(Random(batch.key).bits());
+  filler_ = batch.filler;
+  running_batch_ = &batch;
+  outputs[kBatch] = batch.fields;
+  std::vector<Score> scores;
+  for (const Node& node : nodes_) {
+    if (!picks(node)) continue;
+    const at::AutoGradMode mode(recording && node.needs_gradient);
+    Fields in;
+    running_node_ = &node;
+    try {
+      in = inputs_of(node.plan.in, outputs);
+      if (node.model) {
+        outputs[node.plan.name] = node.model->unguarded().forward(in);
+      } else {
+        scores.push_back({&node, score(node, in, batch)});
+      }
+    } catch (...) {
+      guarded(in.size() == 0 ? node.plan.key()
+                             : fmt::format("{} (given {})", node.plan.key(), in.summary()),
+              [] { throw; });
+    }
+    running_node_ = nullptr;
+    if (observer)
+      observer(node, in,
+               node.model ? outputs[node.plan.name] : Fields{{"sum", scores.back().terms.sum}});
+  }
+  return scores;
+}
+
+std::vector<Score> Graph::forward(const std::string& phase, const MicroBatch& batch,
+                                  const Observer& observer) {
+  set_training(phase == kTraining);
+  Outputs outputs;
+  return run([&](const Node& node) { return node.plan.runs_in(phase); }, batch, outputs, observer);
+}
+
+Fields Graph::outputs(const std::vector<Wire>& ports, const MicroBatch& batch) {
+  std::set<std::string> needed;
+  for (const Wire& port : ports) needed.insert(port.node);
+  for (auto each = nodes_.rbegin(); each != nodes_.rend(); ++each) {
+    if (!needed.contains(each->plan.name)) continue;
+    for (const Wire& wire : each->plan.in) {
+      if (!wire.optional || wire.node == kBatch || node(wire.node).plan.runs_in("val"))
+        needed.insert(wire.node);
+    }
+  }
+  set_training(false);
+  Outputs outputs;
+  run([&](const Node& node) { return needed.contains(node.plan.name); }, batch, outputs, {});
+  return inputs_of(ports, outputs);
+}
+
+Fields Graph::call(const std::string& name, const std::string& method, const Fields& in,
+                   const std::string& weight_set) {
+  const Node& called = node(name);
+  if (!called.model) throw Error(called.plan.key(), " is no model");
+  if (method != "forward" && called.plan.schema["methods"].find(method) == nullptr) {
+    throw Error(called.plan.key(), " declares no method '", method, "'; ",
+                suggest(method, names_in(called.plan.schema["methods"])));
+  }
+  set_training(false);
+  Fields out;
+  weights_.with_set(weight_set, [&] {
+    const at::NoGradGuard no_gradients;
+    const Autocast autocast(device_.type(), autocast_);
+    out = method == "forward" ? called.model->call(&Model::forward, in)
+                              : called.model->call(&Model::call, method, in);
+  });
+  return out;
+}
+
+}  // namespace trainyard::host

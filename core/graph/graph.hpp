@@ -1,0 +1,89 @@
+// The models, losses and metrics of a pipeline, built and ready to run.
+#pragma once
+
+#include "config/pipeline.hpp"
+#include "data/loader.hpp"
+#include "graph/blocks.hpp"
+#include "trainyard/services.hpp"
+
+namespace trainyard::host {
+
+struct Node {
+  NodePlan plan;
+  /// One of these three; a `same_as` node has its owner's model.
+  std::shared_ptr<Staged<Model>> model;
+  Staged<Loss> loss;
+  Staged<Metric> metric;
+
+  double weight = 0;  // Of a loss in the total.
+  std::optional<std::string> count_field;
+  bool frozen = false;
+  /// Whether it, or anything before it, trains.
+  bool needs_gradient = false;
+};
+
+struct Score {
+  const Node* node;
+  Terms terms;
+};
+
+class Graph final : public Nodes, public Collectives {
+ public:
+  /// Is shown each model's outputs, and each loss's and metric's sum.
+  using Observer = std::function<void(const Node&, const Fields& in, const Fields& out)>;
+
+  Graph(const Pipeline& pipeline, Stages& stages, Weights& weights, Group& group,
+        std::optional<at::ScalarType> autocast);
+
+  /// Runs the nodes of a phase. Gradients are recorded only in training, where autograd is on.
+  std::vector<Score> forward(const std::string& phase, const MicroBatch& batch,
+                             const Observer& observer = {});
+  /// Runs only what the given ports need, in evaluation mode.
+  Fields outputs(const std::vector<Wire>& ports, const MicroBatch& batch);
+
+  const std::vector<Node>& nodes() const { return nodes_; }
+  const Node& node(const std::string& name) const;
+  Blocks& blocks() { return blocks_; }
+  /// Each node's Stage::state.
+  Pieces state() const;
+
+  Fields call(const std::string& node, const std::string& method, const Fields& in,
+              const std::string& weight_set) override;
+
+  int rank() const override { return group_.rank(); }
+  int size() const override { return group_.size(); }
+  void all_reduce(const at::Tensor& tensor) override { group_.all_reduce(tensor); }
+  bool filler() const override { return filler_; }
+
+ private:
+  using Outputs = std::map<std::string, Fields>;
+
+  void build_model(Node& node, Stages& stages, std::optional<at::ScalarType> frozen_dtype);
+  void set_training(bool training);
+  std::vector<Score> run(const std::function<bool(const Node&)>& picks, const MicroBatch& batch,
+                         Outputs& outputs, const Observer& observer);
+  std::vector<Random> sample_randoms() const;
+
+  Weights& weights_;
+  Group& group_;
+  Blocks blocks_;
+  at::Device device_;
+  std::optional<at::ScalarType> autocast_;
+  std::vector<Node> nodes_;
+  std::optional<bool> training_;
+  bool filler_ = false;
+  const MicroBatch* running_batch_ = nullptr;
+  const Node* running_node_ = nullptr;
+};
+
+/// The sum of a batch field, as a loss's `count` means it.
+at::Tensor count_in(const MicroBatch& batch, const std::string& field);
+
+/// Adds a stage's Stage::state to `pieces`, under the stage's key.
+template <class Interface>
+void add_state(Pieces& pieces, const Staged<Interface>& stage) {
+  for (const auto& [name, tensor] : stage.call(&Stage::state))
+    pieces.push_back({stage.key() + "." + name, tensor});
+}
+
+}  // namespace trainyard::host

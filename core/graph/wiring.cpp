@@ -1,0 +1,278 @@
+#include "graph/wiring.hpp"
+
+#include <algorithm>
+
+#include "config/pipeline.hpp"
+#include "config/reader.hpp"
+
+namespace trainyard::host {
+namespace {
+
+using FieldSet = std::optional<Names>;  // Empty if only a run can tell.
+
+Value schema_of(Kind kind, const Value& table, Registry& registry) {
+  return table["use"].is_text() ? registry.get(kind, table["use"]).schema : Value();
+}
+
+bool knows(const Value& schema, const char* any) {
+  return schema.is_table() && schema[any] != true;
+}
+
+// Reports the keys of an `in` or `out` table that are not ports.
+void check_ports(const Value& given, const Value& schema, bool inputs, const std::string& key,
+                 Faults& faults) {
+  if (!given.is_table() || !knows(schema, inputs ? "anyInput" : "anyOutput")) return;
+  const Value& ports = schema[inputs ? "inputs" : "outputs"];
+  for (const auto& [port, value] : given.entries()) {
+    if (ports.find(port) != nullptr) continue;
+    faults.add(value, key,
+               fmt::format("there is no {} port '{}'", inputs ? "input" : "output", port),
+               suggest(port, names_in(ports)));
+  }
+}
+
+void add_outputs(FieldSet& fields, const Value& schema, const Names& outputs) {
+  if (!knows(schema, "anyOutput")) fields.reset();
+  if (!fields) return;
+  for (const std::string& name : outputs) {
+    if (std::ranges::count(*fields, name) == 0) fields->push_back(name);
+  }
+}
+
+// Follows a dataset's fields through its transforms and collator.
+FieldSet check_dataset(const std::string& name, const Value& table, Registry& registry,
+                       Faults& faults) {
+  FieldSet fields = Names();
+  const Value schema = schema_of(Kind::dataset, table, registry);
+  add_outputs(fields, schema, names_in(schema["outputs"]));
+  if (table["transforms"].is_none()) fields.reset();
+  std::set<std::string> seen;
+  for (const Value& transform : table["transforms"].items()) {
+    const Value own = schema_of(Kind::transform, transform, registry);
+    if (own.is_none() || !transform["name"].is_text()) {
+      fields.reset();
+      continue;
+    }
+    const std::string key =
+        fmt::format("dataset.{}.transforms.{}", name, transform["name"].as_text());
+    if (!seen.insert(key).second) {
+      faults.add(transform, key, "two transforms have this name",
+                 "give one a name = \"...\" of its own");
+    }
+    check_ports(transform["in"], own, true, key + ".in", faults);
+    check_ports(transform["out"], own, false, key + ".out", faults);
+    const TransformPorts ports = plan_transform(transform, own);
+    for (const Wire& wire : ports.in) {
+      const bool by_default = wire.place.is_table() && wire.optional;
+      if (!fields || by_default || std::ranges::count(*fields, wire.field) > 0) continue;
+      faults.add(wire.place, key, fmt::format("the samples have no field '{}'", wire.field),
+                 "set `in`; " + suggest(wire.field, *fields));
+    }
+    Names written;
+    for (const auto& entry : ports.out) written.push_back(entry.second);
+    add_outputs(fields, own, written);
+  }
+  const Value collator = schema_of(Kind::collator, table["collator"], registry);
+  if (table.is_table() && table.find("collator") == nullptr) {
+    faults.add(table, "dataset." + name, "its collator is switched off",
+               "unset it for the default one");
+  }
+  add_outputs(fields, collator, names_in(collator["outputs"]));
+  return fields;
+}
+
+class Planner {
+ public:
+  Planner(const Pipeline& pipeline, Registry& registry, Faults& faults)
+      : pipeline_(pipeline), faults_(faults) {
+    for (const auto& [name, table] : pipeline.stages(Kind::dataset)) {
+      fields_[name] = check_dataset(name, table, registry, faults);
+    }
+    for (const Kind kind : {Kind::model, Kind::loss, Kind::metric}) {
+      for (const auto& [name, table] : pipeline.stages(kind)) add(kind, name, table, registry);
+    }
+  }
+
+  std::vector<NodePlan> plan() {
+    for (NodePlan& node : nodes_) read_wires(node);
+    Names phases = pipeline_.validate;
+    phases.push_back(kTraining);
+    for (const NodePlan& node : nodes_) {
+      for (const std::string& phase : phases) {
+        if (node.runs_in(phase)) check_phase(node, phase);
+      }
+      visit(node);
+    }
+    return std::move(sorted_);
+  }
+
+ private:
+  const NodePlan* find(const std::string& name) const {
+    const auto found = std::ranges::find(nodes_, name, &NodePlan::name);
+    return found == nodes_.end() ? nullptr : &*found;
+  }
+
+  void add(Kind kind, const std::string& name, const Value& table, Registry& registry) {
+    NodePlan node{kind, name, table, name};
+    if (find(name) != nullptr || name == kBatch || (name == "loss" && kind != Kind::model)) {
+      faults_.add(table, node.key(), fmt::format("the name '{}' is taken", name),
+                  "models, losses and metrics need names of their own, other than batch and loss");
+    }
+    if (table["same_as"].is_text()) node.owner = table["same_as"].as_text();
+    const Value& owner = pipeline_.tree[kind_name(kind)][node.owner];
+    if (table["same_as"].is_text() && owner.find("same_as") != nullptr) {
+      faults_.add(table["same_as"], node.key(),
+                  fmt::format("'{}' has no weights of its own", node.owner),
+                  "name the model that has `use`");
+    }
+    node.schema = schema_of(kind, owner, registry);
+    node.on = read_keys<NodeKeys>(table).on;
+    Names phases = pipeline_.validate;
+    if (std::ranges::count(phases, "val") == 0) phases.emplace_back("val");
+    phases.push_back(kTraining);
+    for (const std::string& phase : node.on) {
+      if (std::ranges::count(phases, phase) > 0) continue;
+      faults_.add(table["on"], node.key() + ".on", fmt::format("unknown phase '{}'", phase),
+                  suggest(phase, phases));
+    }
+    nodes_.push_back(std::move(node));
+  }
+
+  void read_wires(NodePlan& node) {
+    const Value& in = node.table["in"];
+    const std::string key = node.key() + ".in";
+    const std::size_t before = faults_.count();
+    check_ports(in, node.schema, true, key, faults_);
+    const bool complete = faults_.count() == before && in.is_table() && !node.on.empty();
+    for (const auto& [port, spec] : node.schema["inputs"].entries()) {
+      if (!complete || spec["optional"] == true || in.find(port) != nullptr) continue;
+      faults_.add(in, key, fmt::format("the input port '{}' is not connected", port),
+                  fmt::format("add {} = \"batch.FIELD\" or \"NODE.PORT\" to `in`", port));
+    }
+    Names sources{kBatch};
+    for (const NodePlan& other : nodes_) {
+      if (other.kind == Kind::model) sources.push_back(other.name);
+    }
+    for (const auto& [port, value] : in.entries()) {
+      if (value.is_none()) continue;
+      const std::size_t dot = value.as_text().find('.');
+      const Wire wire{port, value.as_text().substr(0, dot), value.as_text().substr(dot + 1),
+                      node.schema["inputs"][port]["optional"] == true, value};
+      const NodePlan* source = find(wire.node);
+      if (dot == std::string::npos) {
+        faults_.add(value, key, value.str() + " is not a port", "write batch.FIELD or NODE.PORT");
+      } else if (std::ranges::count(sources, wire.node) == 0) {
+        faults_.add(value, key, fmt::format("{}: there is no model '{}'", value.str(), wire.node),
+                    suggest(wire.node, sources));
+      } else if (source != nullptr && knows(source->schema, "anyOutput") &&
+                 source->schema["outputs"].find(wire.field) == nullptr) {
+        faults_.add(value, key, fmt::format("{} has no output '{}'", source->key(), wire.field),
+                    suggest(wire.field, names_in(source->schema["outputs"])));
+      } else {
+        node.in.push_back(wire);
+      }
+    }
+  }
+
+  void check_phase(const NodePlan& node, const std::string& phase) {
+    const std::string& dataset = phase == kTraining ? pipeline_.run.train : phase;
+    const FieldSet& fields = fields_[dataset];
+    const auto need_field = [&](const std::string& field, const Value& place, const char* key) {
+      // One report is enough when every dataset lacks it.
+      if (!fields || std::ranges::count(*fields, field) > 0 ||
+          !missing_.insert(node.name + "." + field).second) {
+        return;
+      }
+      faults_.add(place, node.key() + key,
+                  fmt::format("the batches of dataset.{} have no field '{}'", dataset, field),
+                  suggest(field, *fields));
+    };
+    for (const Wire& wire : node.in) {
+      if (wire.node == kBatch) {
+        const bool anywhere = std::ranges::any_of(fields_, [&](const auto& entry) {
+          return entry.second && std::ranges::count(*entry.second, wire.field) > 0;
+        });
+        if (!wire.optional || !anywhere) need_field(wire.field, wire.place, ".in");
+      } else if (!wire.optional && !find(wire.node)->runs_in(phase)) {
+        faults_.add(wire.place, node.key() + ".in",
+                    fmt::format("it runs on {}, but model.{} does not", phase, wire.node),
+                    "change `on` for one of them");
+      }
+    }
+    if (const Value& count = node.table["count"]; node.kind == Kind::loss && count.is_text()) {
+      need_field(batch_field(count.as_text()), count, ".count");
+    }
+  }
+
+  void visit(const NodePlan& node) {
+    if (std::ranges::count(sorted_, node.key(), &NodePlan::key) > 0) return;
+    open_.push_back(node.name);
+    for (const Wire& wire : node.in) {
+      if (wire.node == kBatch) continue;
+      const auto first = std::ranges::find(open_, wire.node);
+      if (first == open_.end()) {
+        visit(*find(wire.node));
+        continue;
+      }
+      faults_.add(
+          wire.place, node.key() + ".in",
+          fmt::format("a cycle: {} needs {}", join({first, open_.end()}, " needs "), wire.node),
+          "feed one of them from elsewhere");
+    }
+    open_.pop_back();
+    sorted_.push_back(node);
+  }
+
+  const Pipeline& pipeline_;
+  Faults& faults_;
+  std::map<std::string, FieldSet> fields_;
+  std::set<std::string> missing_;
+  std::vector<NodePlan> nodes_;
+  std::vector<NodePlan> sorted_;
+  Names open_;
+};
+
+}  // namespace
+
+bool NodePlan::runs_in(const std::string& phase) const {
+  return std::ranges::count(on, phase) > 0 ||
+         (phase != kTraining && std::ranges::count(on, "val") > 0);
+}
+
+std::string batch_field(const std::string& name) {
+  return name.starts_with(kBatch + ".") ? name.substr(kBatch.size() + 1) : name;
+}
+
+std::vector<NodePlan> plan_nodes(const Pipeline& pipeline, Registry& registry, Faults& faults) {
+  std::vector<NodePlan> nodes = Planner(pipeline, registry, faults).plan();
+  for (NodePlan& node : nodes) std::ranges::sort(node.in, {}, &Wire::port);
+  return nodes;
+}
+
+TransformPorts plan_transform(const Value& table, const Value& schema) {
+  // Text stands for the first port.
+  const auto by_port = [&](const char* key, const char* ports) {
+    const Names names = names_in(schema[ports]);
+    if (!table[key].is_text()) return without_gaps(table[key]);
+    return Value::table({{names.empty() ? table[key].as_text() : names.front(), table[key]}});
+  };
+  Value in = by_port("in", "inputs");
+  const Value out = by_port("out", "outputs");
+  TransformPorts ports;
+  for (const auto& [port, field] : in.entries()) {
+    ports.in.push_back(
+        {port, kBatch, field.as_text(), schema["inputs"][port]["optional"] == true, field});
+  }
+  for (const auto& [port, spec] : schema["inputs"].entries()) {
+    if (in.find(port) != nullptr) continue;
+    ports.in.push_back({port, kBatch, port, spec["optional"] == true, table});
+    in.set(port, port);
+  }
+  for (const std::string& port : names_in(schema["outputs"])) {
+    ports.out[port] = in[port].is_text() ? in[port].as_text() : port;
+  }
+  for (const auto& [port, field] : out.entries()) ports.out[port] = field.as_text();
+  return ports;
+}
+
+}  // namespace trainyard::host

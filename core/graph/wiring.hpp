@@ -1,0 +1,53 @@
+// How nodes and transforms are connected, worked out from their declarations alone.
+#pragma once
+
+#include <optional>
+#include <set>
+
+#include "registry/registry.hpp"
+
+namespace trainyard::host {
+
+struct Pipeline;
+
+/// A phase is this, or the name of the dataset being validated.
+inline const std::string kTraining = "train";
+inline const std::string kBatch = "batch";
+
+struct Wire {
+  std::string port;
+  std::string node;  // Or kBatch.
+  std::string field;
+  bool optional = false;
+  Value place;
+};
+
+struct NodePlan {
+  Kind kind;
+  std::string name;
+  Value table;
+  /// The model whose weights it runs: itself, unless it has `same_as`.
+  std::string owner;
+  /// Its component's; none if that is unknown.
+  Value schema;
+  std::vector<Wire> in;
+  Names on;
+
+  std::string key() const { return kind_name(kind) + ("." + name); }
+  bool runs_in(const std::string& phase) const;
+};
+
+/// The field that a loss's `count` names, with or without "batch.".
+std::string batch_field(const std::string& name);
+
+/// Checks every wire and transform, and sorts the nodes: by need, then kind, then name.
+std::vector<NodePlan> plan_nodes(const Pipeline& pipeline, Registry& registry, Faults& faults);
+
+/// A transform's ports, each with the sample's field that it reads or writes.
+struct TransformPorts {
+  std::vector<Wire> in;
+  std::map<std::string, std::string> out;
+};
+TransformPorts plan_transform(const Value& table, const Value& schema);
+
+}  // namespace trainyard::host

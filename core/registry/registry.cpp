@@ -1,0 +1,136 @@
+#include "registry/registry.hpp"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <set>
+#include <sstream>
+
+#include "trainyard/error.hpp"
+
+namespace trainyard::host {
+
+fs::path executable_path() { return fs::read_symlink("/proc/self/exe"); }
+
+Registry::Registry(const std::vector<fs::path>& paths) {
+  for (const fs::path& path : paths) add(path);
+  const char* variable = std::getenv("TRAINYARD_PLUGIN_PATH");
+  std::istringstream list(variable != nullptr ? variable : "");
+  for (std::string path; std::getline(list, path, ':');) {
+    if (!path.empty()) add(absolute_path(path));
+  }
+  const fs::path bin = executable_path().parent_path();
+  add(bin);
+  add(bin.parent_path() / "lib" / "trainyard" / "plugins");
+}
+
+void Registry::add(const fs::path& path) {
+  std::error_code ignored;
+  std::set<fs::path> candidates;
+  if (fs::is_regular_file(path, ignored)) candidates.insert(path);
+  for (const auto& entry : fs::directory_iterator(path, ignored)) {
+    if (entry.path().extension() == ".so" && entry.is_regular_file(ignored))
+      candidates.insert(entry);
+  }
+  for (const fs::path& candidate : candidates) {
+    const bool hidden = std::ranges::any_of(files_, [&](const PluginFile& file) {
+      return file.path == candidate || (file.name == candidate.stem() && file.refusal.empty());
+    });
+    if (hidden) continue;
+    PluginFile file = inspect_plugin(candidate);
+    if (!file.exports.empty() || !file.refusal.empty()) files_.push_back(std::move(file));
+  }
+}
+
+Names Registry::offered(Kind kind) const {
+  std::multimap<std::string, std::string> plugins;
+  for (const PluginFile& file : files_) {
+    for (const auto& item : file.exports) {
+      if (file.refusal.empty() && item.kind == kind_name(kind))
+        plugins.emplace(item.component, file.name);
+    }
+  }
+  Names names;
+  for (const auto& [name, plugin] : plugins) {
+    names.push_back(plugins.count(name) > 1 ? fmt::format("{}:{}", plugin, name) : name);
+  }
+  return names;
+}
+
+const Component& Registry::load(Kind kind, const PluginFile& file, const PluginFile::Export& item) {
+  const std::string identity = item.symbol + " " + file.path.string();
+  if (const auto known = loaded_.find(identity); known != loaded_.end()) return known->second;
+  // Never closed: unloading code that touched LibTorch can crash at exit.
+  void* library = dlopen(file.path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* symbol = library != nullptr ? dlsym(library, item.symbol.c_str()) : nullptr;
+  if (symbol == nullptr) throw Error(dlerror());
+  const Entry* entry = *static_cast<const Entry**>(symbol);
+  Component component{kind, item.component, file.name, file.path, entry, entry->describe()};
+  return loaded_.emplace(identity, std::move(component)).first->second;
+}
+
+std::string Registry::remedy_for_unknown(Kind kind, const std::string& use) const {
+  Names remedies{suggest(use, offered(kind))};
+  for (const PluginFile& file : files_) {
+    for (const auto& item : file.exports) {
+      if (item.component == use) remedies.push_back(fmt::format("'{}' is a {}", use, item.kind));
+    }
+    if (file.exports.empty()) {
+      remedies.push_back(fmt::format("{} was passed over: {}", shown(file.path), file.refusal));
+    }
+  }
+  if (!remedies.front().starts_with("did"))
+    remedies.emplace_back("or add its plugin to plugins.paths");
+  std::erase(remedies, "");
+  return join(remedies, "; ");
+}
+
+const Component* Registry::find(Kind kind, const Value& use, const std::string& key,
+                                Faults& faults) {
+  const std::string& text = use.as_text();
+  std::vector<std::pair<const PluginFile*, const PluginFile::Export*>> matches;
+  const PluginFile* refused = nullptr;
+  Names spellings;
+  for (const PluginFile& file : files_) {
+    for (const auto& item : file.exports) {
+      const std::string qualified = file.name + ":" + item.component;
+      if (item.kind != kind_name(kind) || (text != item.component && text != qualified)) continue;
+      if (!file.refusal.empty()) {
+        refused = &file;
+        continue;
+      }
+      matches.emplace_back(&file, &item);
+      spellings.push_back("\"" + qualified + "\"");
+    }
+  }
+  if (matches.size() > 1) {
+    faults.add(use, key, fmt::format("several plugins offer the {} '{}'", kind_name(kind), text),
+               "write use = " + join(spellings, " or "));
+  } else if (matches.size() == 1) {
+    const auto [file, item] = matches.front();
+    try {
+      if (refused != nullptr && !loaded_.contains(item->symbol + " " + file->path.string())) {
+        warn(fmt::format("{} is passed over: {}", shown(refused->path), refused->refusal));
+      }
+      return &load(kind, *file, *item);
+    } catch (const std::exception& error) {
+      faults.add(use, key, fmt::format("cannot load {}: {}", shown(file->path), message_of(error)));
+    }
+  } else if (refused != nullptr) {
+    faults.add(use, key, fmt::format("{} is refused: {}", shown(refused->path), refused->refusal),
+               "rebuild it against this host's SDK");
+  } else {
+    faults.add(use, key, fmt::format("unknown {} '{}'", kind_name(kind), text),
+               remedy_for_unknown(kind, text));
+  }
+  return nullptr;
+}
+
+const Component& Registry::get(Kind kind, const Value& use, const std::string& key) {
+  Faults faults;
+  const Component* component = find(kind, use, key, faults);
+  faults.raise();
+  return *component;
+}
+
+}  // namespace trainyard::host

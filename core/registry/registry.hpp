@@ -1,0 +1,49 @@
+// Finds components among the plugins on the search path, and loads those that are asked for.
+#pragma once
+
+#include <map>
+
+#include "config/faults.hpp"
+#include "registry/plugin_file.hpp"
+#include "trainyard/export.hpp"
+
+namespace trainyard::host {
+
+struct Component {
+  Kind kind;
+  std::string name;
+  std::string plugin;
+  fs::path file;
+  const Entry* entry = nullptr;
+  Value schema;
+};
+
+class Registry {
+ public:
+  /// Searches `paths`, then TRAINYARD_PLUGIN_PATH, then beside the binary. Of two files with one
+  /// name, the first that may be loaded hides the other.
+  explicit Registry(const std::vector<fs::path>& paths);
+
+  /// Loads the component that `use` names. Null, with a fault under `key`, if that fails.
+  const Component* find(Kind kind, const Value& use, const std::string& key, Faults& faults);
+  /// The same, throwing UsageError.
+  const Component& get(Kind kind, const Value& use, const std::string& key = "");
+
+  /// What `use` may say, sorted; with the plugin's name where two offer a component.
+  Names offered(Kind kind) const;
+  const std::vector<PluginFile>& files() const { return files_; }
+  /// By symbol and file.
+  const std::map<std::string, Component>& loaded() const { return loaded_; }
+
+ private:
+  void add(const fs::path& path);
+  const Component& load(Kind kind, const PluginFile& file, const PluginFile::Export& item);
+  std::string remedy_for_unknown(Kind kind, const std::string& use) const;
+
+  std::vector<PluginFile> files_;
+  std::map<std::string, Component> loaded_;
+};
+
+fs::path executable_path();
+
+}  // namespace trainyard::host

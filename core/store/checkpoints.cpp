@@ -1,0 +1,227 @@
+#include "store/checkpoints.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <ranges>
+
+#include "trainyard/digest.hpp"
+#include "trainyard/error.hpp"
+
+namespace trainyard::host {
+namespace {
+
+constexpr std::int64_t kFormat = 1;
+constexpr std::size_t kMaxManifestBytes = 64 << 20;
+constexpr const char* kManifest = "manifest.json";
+const std::string kPrefix = "step-";
+const std::string kDraft = ".draft-";        // Being written.
+const std::string kReplaced = ".replaced-";  // Whole, and about to give way to one of its step.
+const std::string kPruned = ".pruned-";      // Being deleted.
+
+// As opposed to a file that cannot be read just now, which must not be set aside.
+struct Damaged : Error {
+  using Error::Error;
+};
+
+std::optional<std::int64_t> number_in(std::string_view text) {
+  std::int64_t number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(number)
+                                                                  : std::nullopt;
+}
+
+std::optional<std::int64_t> step_of(const fs::path& folder) {
+  const std::string name = folder.filename();
+  return name.starts_with(kPrefix) ? number_in(name.substr(kPrefix.size())) : std::nullopt;
+}
+
+fs::path prefixed(const std::string& prefix, const fs::path& path) {
+  return path.parent_path() / (prefix + path.filename().string());
+}
+
+std::string checksum_of(Value manifest) {
+  manifest.erase("checksum");
+  return Digest().add(to_json(manifest)).hex();
+}
+
+Checkpoint verify(const fs::path& folder) {
+  Checkpoint checkpoint = Checkpoints::trust(folder);
+  for (const auto& [name, expected] : checkpoint.manifest["files"].entries()) {
+    const fs::path file = folder / name;
+    if (file.filename() != name || !fs::exists(file)) throw Damaged(name, " is missing");
+    if (const std::uintmax_t size = fs::file_size(file); expected["bytes"] != size) {
+      throw Damaged(name, " has ", size, " bytes instead of ", expected["bytes"].str());
+    }
+    if (expected["xxh3"] != digest_file(file)) throw Damaged(name, " does not match its checksum");
+  }
+  for (const auto& [part, name] : checkpoint.manifest["parts"].entries()) {
+    if (checkpoint.manifest["files"].find(name.as_text()) == nullptr)
+      throw Damaged(name.as_text(), " is missing");
+  }
+  return checkpoint;
+}
+
+}  // namespace
+
+void check_format(const Value& manifest, const fs::path& file, std::int64_t known) {
+  if (!manifest["format"].is_number() ||
+      manifest["format"].as_number() <= static_cast<double>(known))
+    return;
+  throw Error(shown(file), " has format version ", manifest["format"].str(),
+              ", newer than the version ", known,
+              " that this Trainyard reads; use the release that wrote it, or a later one");
+}
+
+std::string weights_part(const std::string& set) {
+  return set.empty() ? "model" : "weights-" + set;
+}
+
+std::optional<RunAddress> RunAddress::parse(const std::string& text) {
+  const auto is_run = [](const fs::path& folder) {
+    std::error_code ignored;
+    return fs::is_regular_file(folder / "pipeline.toml", ignored) &&
+           fs::exists(folder / kManifest, ignored);
+  };
+  if (text.empty()) return std::nullopt;
+  const fs::path whole = absolute_path(text);
+  if (is_run(whole)) return RunAddress{fs::canonical(whole)};
+  if (const auto step = step_of(whole); step && is_run(whole.parent_path().parent_path())) {
+    return RunAddress{fs::canonical(whole.parent_path().parent_path()), std::to_string(*step)};
+  }
+  const std::size_t at = whole.string().rfind('@');
+  if (at == std::string::npos || !is_run(whole.string().substr(0, at))) return std::nullopt;
+  return RunAddress{fs::canonical(whole.string().substr(0, at)), whole.string().substr(at + 1)};
+}
+
+fs::path Checkpoints::folder_of(std::int64_t step) const {
+  return folder_ / fmt::format("{}{:08}", kPrefix, step);
+}
+
+std::vector<std::int64_t> Checkpoints::steps() const {
+  std::vector<std::int64_t> found;
+  if (!fs::exists(folder_)) return found;
+  for (const auto& entry : fs::directory_iterator(folder_)) {
+    if (const auto step = step_of(entry); step && entry.path() == folder_of(*step))
+      found.push_back(*step);
+  }
+  std::ranges::sort(found);
+  return found;
+}
+
+Checkpoint Checkpoints::trust(const fs::path& folder) {
+  const fs::path file = folder / kManifest;
+  if (!fs::exists(file)) throw Damaged(kManifest, " is missing");
+  const std::string text = read_file(file, kMaxManifestBytes);
+  Value manifest;
+  try {
+    manifest = parse_json(text);
+  } catch (const Error& error) {
+    throw Damaged(kManifest, " is ", error.what());
+  }
+  check_format(manifest, file, kFormat);
+  if (manifest["checksum"] != checksum_of(manifest))
+    throw Damaged(kManifest, " does not match its checksum");
+  if (manifest["step"] != step_of(folder).value_or(-1))
+    throw Damaged("it holds step ", manifest["step"].str());
+  return {folder, manifest};
+}
+
+std::optional<Checkpoint> Checkpoints::newest(bool set_aside) const {
+  const std::vector<std::int64_t> all = steps();
+  for (auto step = all.rbegin(); step != all.rend(); ++step) {
+    const fs::path folder = folder_of(*step);
+    try {
+      return verify(folder);
+    } catch (const Damaged& damage) {
+      fs::path aside = prefixed("damaged-", folder);
+      while (fs::exists(aside)) aside += "+";
+      if (set_aside) fs::rename(folder, aside);
+      warn(fmt::format("{} is damaged: {}; it is {}", shown(folder), damage.what(),
+                       set_aside ? "set aside as " + aside.filename().string() : "passed over"));
+    }
+  }
+  return std::nullopt;
+}
+
+Checkpoint Checkpoints::find(const std::string& which) const {
+  const std::string run = shown(folder_.parent_path());
+  std::optional<std::int64_t> step = number_in(which);
+  if (which == "last" || which == "best") {
+    const std::optional<Checkpoint> last = newest();
+    if (!last)
+      throw UsageError(run + " has no whole checkpoint; `trainyard resume` starts it again");
+    const Value& best = last->manifest["progress"]["best_step"];
+    if (which == "last" || best == last->step()) return *last;
+    if (best.is_none()) {
+      throw UsageError(
+          run +
+          " has no best checkpoint; that needs `best = { metric, mode }` on its checkpointer");
+    }
+    step = best.as_integer();
+  }
+  if (!step || !fs::exists(folder_of(*step))) {
+    Names choices{"@last", "@best"};
+    for (const std::int64_t each : steps()) choices.push_back(fmt::format("@{}", each));
+    throw UsageError(fmt::format("{} has no checkpoint @{}; choose from: {}", run,
+                                 step ? std::to_string(*step) : which, join(choices)));
+  }
+  try {
+    return verify(folder_of(*step));
+  } catch (const Damaged& damage) {
+    throw Error(shown(folder_of(*step)), " is damaged: ", damage.what(),
+                "; name another checkpoint");
+  }
+}
+
+void Checkpoints::recover() const {
+  if (!fs::exists(folder_)) return;
+  const std::vector<fs::path> entries{fs::directory_iterator(folder_), {}};
+  for (const fs::path& entry : entries) {
+    const std::string name = entry.filename();
+    if (name.starts_with(kReplaced) && !fs::exists(folder_ / name.substr(kReplaced.size()))) {
+      fs::rename(entry, folder_ / name.substr(kReplaced.size()));
+    } else if (name.starts_with(kReplaced) || name.starts_with(kDraft) ||
+               name.starts_with(kPruned)) {
+      fs::remove_all(entry);
+    }
+  }
+}
+
+fs::path Checkpoints::begin(std::int64_t step) const {
+  fs::path draft = prefixed(kDraft, folder_of(step));
+  make_folder(draft);
+  return draft;
+}
+
+void Checkpoints::commit(const fs::path& draft, Value manifest) const {
+  manifest.edit_entries().insert(manifest.entries().begin(), {"format", kFormat});
+  Value files = Value::table();
+  for (const auto& entry : fs::directory_iterator(draft)) {
+    files.set(entry.path().filename().string(),
+              Value::table({{"bytes", entry.file_size()}, {"xxh3", digest_file(entry)}}));
+    sync_path(entry);
+  }
+  manifest.set("files", files);
+  manifest.set("checksum", checksum_of(manifest));
+  replace_file(draft / kManifest, to_json(manifest, 2) + "\n");
+  sync_path(draft);
+
+  const fs::path folder = folder_of(manifest["step"].as_integer());
+  if (fs::exists(folder)) fs::rename(folder, prefixed(kReplaced, folder));
+  fs::rename(draft, folder);
+  sync_path(folder_);
+  sync_path(folder_.parent_path());
+  fs::remove_all(prefixed(kReplaced, folder));
+}
+
+void Checkpoints::prune(std::int64_t keep, std::optional<std::int64_t> best) const {
+  const std::vector<std::int64_t> all = steps();
+  for (std::int64_t i = 0; i < std::ssize(all) - keep; ++i) {
+    if (all[i] == best) continue;
+    const fs::path doomed = prefixed(kPruned, folder_of(all[i]));
+    fs::rename(folder_of(all[i]), doomed);
+    fs::remove_all(doomed);
+  }
+}
+
+}  // namespace trainyard::host

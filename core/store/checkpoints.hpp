@@ -1,0 +1,66 @@
+// The checkpoints of a run folder: finding, verifying, committing and pruning them.
+// docs/checkpoints.md gives the format.
+#pragma once
+
+#include <optional>
+
+#include "config/faults.hpp"
+
+namespace trainyard::host {
+
+/// RUN, RUN@last, RUN@best, RUN@STEP, or a checkpoint's own folder.
+struct RunAddress {
+  fs::path folder;
+  std::string which = "last";
+
+  /// Nothing if `text` does not lead to a run folder.
+  static std::optional<RunAddress> parse(const std::string& text);
+};
+
+/// One that has been verified.
+struct Checkpoint {
+  fs::path folder;
+  Value manifest;
+
+  std::int64_t step() const { return manifest["step"].as_integer(); }
+  bool has(const std::string& part) const { return manifest["parts"].find(part) != nullptr; }
+  fs::path file(const std::string& part) const {
+    return folder / manifest["parts"][part].as_text();
+  }
+};
+
+/// The part that holds a weight set; "" means the live weights.
+std::string weights_part(const std::string& set);
+
+class Checkpoints {
+ public:
+  explicit Checkpoints(const fs::path& run_folder) : folder_(run_folder / "checkpoints") {}
+
+  fs::path folder_of(std::int64_t step) const;
+  /// Ascending; not verified.
+  std::vector<std::int64_t> steps() const;
+  /// The newest whole one. Damaged ones are reported and, for the lock's holder, set aside.
+  std::optional<Checkpoint> newest(bool set_aside = false) const;
+  /// By "last", "best" or step.
+  Checkpoint find(const std::string& which) const;
+  /// Without verifying the files, for ranks that trust the first one to have done so.
+  static Checkpoint trust(const fs::path& folder);
+
+  // The rest is only for the lock's holder.
+
+  /// Clears up after a process that was killed.
+  void recover() const;
+  /// An empty folder to write the parts into.
+  fs::path begin(std::int64_t step) const;
+  /// Adds checksums to `manifest`, syncs, and gives the folder its name.
+  void commit(const fs::path& draft, Value manifest) const;
+  void prune(std::int64_t keep, std::optional<std::int64_t> best) const;
+
+ private:
+  fs::path folder_;
+};
+
+/// Throws if `manifest`, read from `file`, has a format version above `known`.
+void check_format(const Value& manifest, const fs::path& file, std::int64_t known);
+
+}  // namespace trainyard::host

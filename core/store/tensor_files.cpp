@@ -1,0 +1,70 @@
+#include "store/tensor_files.hpp"
+
+namespace trainyard::host {
+
+TensorFile::TensorFile(fs::path path, const Staged<Checkpointer>& format) : path_(std::move(path)) {
+  guarded(shown(path_), [&] {
+    reader_ = format.unguarded().open(path_);
+    for (const TensorInfo& info : reader_->list()) tensors_[info.name] = info;
+  });
+}
+
+at::Tensor TensorFile::read(const std::string& name) {
+  return guarded(shown(path_), [&] { return reader_->read(name); });
+}
+
+void TensorFile::load(const Pieces& pieces, const Weights& weights, bool partial) {
+  for (const Piece& piece : pieces) {
+    const auto found = tensors_.find(piece.name);
+    if (found == tensors_.end()) {
+      if (partial) continue;
+      throw Error(shown(path_), " has no tensor ", piece.name,
+                  "; has a plugin changed since it was written?");
+    }
+    if (piece.shape() != found->second.shape) {
+      throw Error(shown(path_), ": ", piece.name, " has the shape ",
+                  at::IntArrayRef(found->second.shape), ", but ", piece.shape(),
+                  " is needed; has a plugin changed since it was written?");
+    }
+    weights.assign(piece, read(piece.name));
+  }
+}
+
+TensorFiles::TensorFiles(const Pipeline& pipeline, Stages& stages)
+    : stages_(stages), untried_(stages.registry().offered(Kind::checkpointer)) {
+  for (const auto& [name, table] : pipeline.stages(Kind::checkpointer)) {
+    formats_.push_back(stages.create<Checkpointer>(table, "checkpointer." + name));
+    has_own_ = true;
+  }
+}
+
+TensorFile TensorFiles::open(const fs::path& path) {
+  for (std::size_t i = 0; i < formats_.size() || !untried_.empty(); ++i) {
+    if (i == formats_.size()) {
+      formats_.push_back(
+          stages_.create<Checkpointer>(Value::table({{"use", untried_.back()}}), untried_.back()));
+      untried_.pop_back();
+    }
+    if (formats_[i].call(&Checkpointer::can_open, path)) return {path, formats_[i]};
+  }
+  throw Error(shown(path), " is in no format that a checkpointer here reads (",
+              join(stages_.registry().offered(Kind::checkpointer)),
+              "); convert it, or add a plugin for it");
+}
+
+void write_pieces(const Staged<Checkpointer>& format, const fs::path& path, const Pieces& pieces,
+                  const std::function<at::Tensor(const Piece&)>& whole, bool is_first) {
+  std::vector<TensorInfo> layout;
+  for (const Piece& piece : pieces)
+    layout.push_back({piece.name, piece.local.scalar_type(), piece.shape().vec()});
+  const std::string where = "cannot write " + shown(path);
+  std::unique_ptr<TensorWriter> writer;
+  if (is_first) writer = guarded(where, [&] { return format.unguarded().create(path, layout); });
+  for (const Piece& piece : pieces) {
+    const at::Tensor tensor = whole(piece);
+    if (writer) guarded(where, [&] { writer->write(piece.name, tensor.cpu().contiguous()); });
+  }
+  if (writer) guarded(where, [&] { writer->close(); });
+}
+
+}  // namespace trainyard::host

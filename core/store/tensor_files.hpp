@@ -1,0 +1,48 @@
+// Reads and writes files of tensors, through whichever checkpointer knows their format.
+#pragma once
+
+#include "config/pipeline.hpp"
+#include "graph/weights.hpp"
+#include "trainyard/checkpointer.hpp"
+
+namespace trainyard::host {
+
+/// An open file.
+class TensorFile {
+ public:
+  TensorFile(fs::path path, const Staged<Checkpointer>& format);
+
+  const fs::path& path() const { return path_; }
+  const std::map<std::string, TensorInfo>& tensors() const { return tensors_; }
+  at::Tensor read(const std::string& name);
+
+  /// Fills each piece from the tensor of its name. Unless `partial`, the file must have them all.
+  void load(const Pieces& pieces, const Weights& weights, bool partial = false);
+
+ private:
+  fs::path path_;
+  std::unique_ptr<TensorReader> reader_;
+  std::map<std::string, TensorInfo> tensors_;
+};
+
+class TensorFiles {
+ public:
+  TensorFiles(const Pipeline& pipeline, Stages& stages);
+
+  /// The pipeline's checkpointer; null if it is switched off.
+  const Staged<Checkpointer>* own() const { return has_own_ ? &formats_.front() : nullptr; }
+  /// Tries the pipeline's checkpointer first, and then every other one on the plugin path.
+  TensorFile open(const fs::path& path);
+
+ private:
+  Stages& stages_;
+  std::deque<Staged<Checkpointer>> formats_;
+  bool has_own_ = false;
+  Names untried_;
+};
+
+/// Collective. Gathers the pieces one at a time, and writes them on the first rank.
+void write_pieces(const Staged<Checkpointer>& format, const fs::path& path, const Pieces& pieces,
+                  const std::function<at::Tensor(const Piece&)>& whole, bool is_first);
+
+}  // namespace trainyard::host

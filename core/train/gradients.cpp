@@ -1,0 +1,187 @@
+#include "train/gradients.hpp"
+
+#include <torch/csrc/autograd/function_hook.h>
+#include <torch/csrc/autograd/variable.h>
+
+namespace trainyard::host {
+namespace {
+
+constexpr std::int64_t kSmallestBucket = 64 << 10;  // In elements.
+constexpr std::int64_t kLargestBucket = 4 << 20;
+constexpr std::int64_t kAlignment = 16;
+
+struct Hook final : torch::autograd::PostAccumulateGradHook {
+  explicit Hook(std::function<void()> body) : body(std::move(body)) {}
+  void operator()(const at::Tensor& /*parameter*/) override { body(); }
+  std::function<void()> body;
+};
+
+}  // namespace
+
+Gradients::Gradients(Weights& weights, Blocks& blocks, Group& group)
+    : sharding_(weights.sharding()),
+      blocks_(blocks),
+      group_(group),
+      transient_(sharding_.mode >= Shard::gradients) {
+  for (Parameter* parameter : weights.trainable()) {
+    torch::autograd::impl::set_post_acc_grad_hooks(
+        parameter->tensor,
+        std::make_unique<Hook>([this, number = entries_.size()] { receive(number); }));
+    entries_.push_back({parameter});
+  }
+  plan_buckets();
+  for (Bucket& bucket : buckets_) {
+    if (transient_) {
+      bucket.share =
+          at::zeros({bucket.width}, entries_[bucket.entries.front()].parameter->share.options());
+    } else {
+      allocate_rows(bucket);
+      bucket.share = bucket.rows[sharding_.part];
+    }
+  }
+  for (Entry& entry : entries_) {
+    entry.share =
+        buckets_[entry.bucket].share.narrow(0, entry.offset, entry.parameter->share.numel());
+  }
+}
+
+Gradients::~Gradients() {
+  for (const Entry& entry : entries_)
+    torch::autograd::impl::set_post_acc_grad_hooks(entry.parameter->tensor, nullptr);
+}
+
+// Last parameter first, as the backward pass tends to reach them.
+void Gradients::plan_buckets() {
+  std::int64_t total = 0;
+  for (const Entry& entry : entries_) total += entry.parameter->tensor.numel();
+  const std::int64_t capacity = std::clamp(total / 8, kSmallestBucket, kLargestBucket);
+  for (std::size_t i = entries_.size(); i-- > 0;) {
+    const Parameter& parameter = *entries_[i].parameter;
+    const int block = parameter.transient ? parameter.block : -1;
+    if (buckets_.empty() || buckets_.back().block != block ||
+        buckets_.back().width * sharding_.parts >= capacity ||
+        entries_[i + 1].parameter->tensor.dtype() != parameter.tensor.dtype()) {
+      buckets_.emplace_back().block = block;
+    }
+    Bucket& bucket = buckets_.back();
+    bucket.entries.push_back(i);
+    entries_[i].bucket = buckets_.size() - 1;
+    entries_[i].offset = bucket.width;
+    bucket.width +=
+        (sharding_.chunk(parameter.tensor.numel()) + kAlignment - 1) / kAlignment * kAlignment;
+  }
+}
+
+// The padding between entries travels along, and is never read.
+void Gradients::allocate_rows(Bucket& bucket) {
+  if (bucket.rows.defined()) return;
+  bucket.rows = at::empty({sharding_.parts, bucket.width},
+                          entries_[bucket.entries.front()].parameter->share.options());
+  if (!transient_) bucket.rows.zero_();
+  for (const std::size_t i : bucket.entries) {
+    entries_[i].place = bucket.rows.narrow(1, entries_[i].offset,
+                                           sharding_.chunk(entries_[i].parameter->tensor.numel()));
+  }
+}
+
+void Gradients::begin_update() {
+  for (Entry& entry : entries_) entry.written = entry.used = false;
+  first_round_ = true;
+}
+
+void Gradients::backward(const at::Tensor& objective, bool last, bool filler) {
+  filler_ = filler;
+  reducing_ = last || transient_;
+  next_bucket_ = 0;
+  for (Bucket& bucket : buckets_) {
+    bucket.waiting = bucket.entries.size();
+    bucket.launched = false;
+  }
+  blocks_.begin_backward([this](int block) {
+    for (Bucket& bucket : buckets_) {
+      if (bucket.block == block) launch(bucket);
+    }
+  });
+  if (objective.defined() && objective.requires_grad()) {
+    guarded("the backward pass", [&] { objective.backward(); });
+  }
+  blocks_.end_backward();
+  if (!reducing_) return;
+  for (Bucket& bucket : buckets_) launch(bucket);
+  if (transient_) finish_update();
+  first_round_ = false;
+}
+
+void Gradients::receive(std::size_t parameter) {
+  Entry& entry = entries_[parameter];
+  Bucket& bucket = buckets_[entry.bucket];
+  at::Tensor gradient = std::exchange(entry.parameter->tensor.mutable_grad(), at::Tensor());
+  if (!gradient.defined()) return;
+  if (bucket.launched) {
+    throw Error(
+        entry.parameter->name,
+        " got a gradient after its reduction began: use a block's parameters only inside it");
+  }
+  if (!filler_) {
+    if (gradient.is_sparse()) gradient = gradient.to_dense();
+    allocate_rows(bucket);
+    Sharding::pair_up(flat_like(gradient, entry.parameter->tensor), entry.place,
+                      [&](const at::Tensor& elements, const at::Tensor& place) {
+                        entry.written ? place.add_(elements) : place.copy_(elements);
+                      });
+    entry.written = entry.used = true;
+  }
+  --bucket.waiting;
+  // In a fixed order. Among the gathers of sharded blocks, only Blocks knows the moment.
+  if (!reducing_ || sharding_.mode == Shard::parameters) return;
+  while (next_bucket_ < buckets_.size() && buckets_[next_bucket_].waiting == 0)
+    launch(buckets_[next_bucket_++]);
+}
+
+void Gradients::launch(Bucket& bucket) {
+  if (std::exchange(bucket.launched, true)) return;
+  if (transient_ && in_flight_.size() > 1) retire_oldest();
+  allocate_rows(bucket);
+  for (const std::size_t i : bucket.entries) {
+    if (!entries_[i].written) entries_[i].place.zero_();
+  }
+  bucket.work = sharding_.parts > 1 ? group_.start_reduce_scatter(bucket.rows)
+                                    : group_.start_all_reduce(bucket.rows);
+  in_flight_.push_back(&bucket);
+}
+
+void Gradients::retire_oldest() {
+  Bucket& bucket = *in_flight_.front();
+  in_flight_.pop_front();
+  group_.wait(bucket.work);
+  bucket.work.reset();
+  if (!transient_) return;
+  const at::Tensor sum = std::exchange(bucket.rows, at::Tensor())[sharding_.part];
+  first_round_ ? bucket.share.copy_(sum) : bucket.share.add_(sum);
+  for (const std::size_t i : bucket.entries) {
+    entries_[i].place.reset();
+    entries_[i].written = false;
+  }
+}
+
+void Gradients::finish_update() {
+  while (!in_flight_.empty()) retire_oldest();
+}
+
+at::Tensor Gradients::squared_norm_term() const {
+  const at::Tensor& first = entries_.front().share;
+  if (sharding_.parts == 1 && !group_.is_first())
+    return at::zeros({}, first.options().dtype(at::kDouble));
+  Tensors terms;
+  for (const Entry& entry : entries_)
+    terms.push_back(first.is_cpu() ? at::dot(entry.share, entry.share) : entry.share);
+  if (first.is_cpu()) return at::stack(terms).sum(at::kDouble);
+  return at::stack(at::_foreach_norm(terms, 2)).to(at::kDouble).square().sum();
+}
+
+void Gradients::scale(double factor) {
+  if (factor == 1) return;
+  for (const Bucket& bucket : buckets_) bucket.share.mul_(factor);
+}
+
+}  // namespace trainyard::host

@@ -1,0 +1,71 @@
+// Collects gradients in flat buckets, and sums them over ranks while the backward pass goes on.
+#pragma once
+
+#include "graph/blocks.hpp"
+
+namespace trainyard::host {
+
+/// Parameters are numbered as in Weights::trainable. Every function is collective.
+class Gradients {
+ public:
+  Gradients(Weights& weights, Blocks& blocks, Group& group);
+  Gradients(const Gradients&) = delete;
+  Gradients& operator=(const Gradients&) = delete;
+  ~Gradients();
+
+  void begin_update();
+  /// Adds a micro-batch's gradient; `objective` may be undefined. Filler keeps step and adds
+  /// nothing.
+  void backward(const at::Tensor& objective, bool last, bool filler);
+  /// Waits until the shares hold their sums.
+  void finish_update();
+
+  /// This rank's flat share of a parameter's gradient.
+  const at::Tensor& share(std::size_t parameter) const { return entries_[parameter].share; }
+  /// Whether any of this rank's micro-batches reached the parameter.
+  bool used(std::size_t parameter) const { return entries_[parameter].used; }
+  /// This rank's term of the squared norm; the terms of all ranks add up to it.
+  at::Tensor squared_norm_term() const;
+  void scale(double factor);
+
+ private:
+  struct Entry {
+    Parameter* parameter = nullptr;
+    std::size_t bucket = 0;
+    std::int64_t offset = 0;
+    at::Tensor place;  // [parts, chunk] of its bucket's rows.
+    at::Tensor share;
+    bool written = false;  // `place` holds a gradient.
+    bool used = false;
+  };
+  struct Bucket {
+    std::vector<std::size_t> entries;
+    int block = -1;
+    std::int64_t width = 0;
+    at::Tensor rows;   // [parts, width]; transient if gradients are sharded.
+    at::Tensor share;  // [width]
+    std::size_t waiting = 0;
+    bool launched = false;
+    std::unique_ptr<Work> work;
+  };
+
+  void plan_buckets();
+  void allocate_rows(Bucket& bucket);
+  void receive(std::size_t parameter);
+  void launch(Bucket& bucket);
+  void retire_oldest();
+
+  Sharding sharding_;
+  Blocks& blocks_;
+  Group& group_;
+  bool transient_;
+  std::vector<Entry> entries_;
+  std::vector<Bucket> buckets_;
+  std::deque<Bucket*> in_flight_;
+  std::size_t next_bucket_ = 0;
+  bool first_round_ = true;
+  bool reducing_ = false;
+  bool filler_ = false;
+};
+
+}  // namespace trainyard::host

@@ -1,0 +1,24 @@
+// Hands records to the loggers, each on a thread of its own.
+#pragma once
+
+#include "config/pipeline.hpp"
+#include "registry/stages.hpp"
+
+namespace trainyard::host {
+
+class Loggers {
+ public:
+  Loggers(const Pipeline& pipeline, Stages& stages, const Value& run);
+  /// Waits until each has dealt with what it was given.
+  ~Loggers();
+
+  /// These never wait: a logger that falls too far behind loses its oldest records.
+  void log(const Value& record);
+  void progress(const Value& status);
+
+ private:
+  class Channel;
+  std::vector<std::unique_ptr<Channel>> channels_;
+};
+
+}  // namespace trainyard::host

@@ -1,0 +1,26 @@
+// Where and how a process computes.
+#pragma once
+
+#include "config/host_keys.hpp"
+#include "dist/group.hpp"
+
+namespace trainyard::host {
+
+/// Also makes it the current device.
+at::Device choose_device(const Value& run, const Placement& placement);
+
+struct Machine {
+  at::Device device = at::kCPU;
+  std::string precision;
+  std::optional<at::ScalarType> autocast;
+  int threads = 1;
+  int workers = 1;
+};
+
+/// Collective. Settles every "auto", and sets up LibTorch and the allocator to match.
+Machine set_up_machine(const RunKeys& run, at::Device device, Group& group);
+
+/// The most memory that this process has held, in bytes.
+std::int64_t peak_memory();
+
+}  // namespace trainyard::host

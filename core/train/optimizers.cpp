@@ -1,0 +1,197 @@
+#include "train/optimizers.hpp"
+
+#include <cmath>
+
+#include "config/globs.hpp"
+
+namespace trainyard::host {
+namespace {
+
+bool picks(Globs& globs, const Parameter& parameter) {
+  bool any = globs.matches(parameter.name, parameter.tensor.dim());
+  for (const std::string& alias : parameter.aliases)
+    any |= globs.matches(alias, parameter.tensor.dim());
+  return any;
+}
+
+// For each trainable parameter, the number of its optimizer.
+std::vector<std::size_t> find_owners(const Value::Table& optimizers, const Weights& weights,
+                                     Faults& faults) {
+  const std::vector<Parameter*> trainable = weights.trainable();
+  const std::size_t nobody = optimizers.size();
+  std::vector<std::size_t> owners(trainable.size(), nobody);
+  std::size_t takes_rest = nobody;
+  for (std::size_t o = 0; o < optimizers.size(); ++o) {
+    const auto& [name, table] = optimizers[o];
+    Globs globs(table["params"], "optimizer." + name + ".params");
+    if (globs.empty() && takes_rest != nobody) {
+      faults.add(
+          table, "optimizer." + name,
+          fmt::format("it and optimizer.{} both lack `params`", optimizers[takes_rest].first),
+          "only one can take the remaining parameters");
+    }
+    if (globs.empty()) takes_rest = o;
+    Names contested;
+    for (std::size_t p = 0; p < trainable.size(); ++p) {
+      if (picks(globs, *trainable[p]) && std::exchange(owners[p], o) != nobody)
+        contested.push_back(trainable[p]->name);
+    }
+    if (!contested.empty()) {
+      faults.add(table["params"], "optimizer." + name,
+                 "another optimizer has " + some_of(contested), "narrow the globs");
+    }
+    globs.report_unused(faults);
+  }
+  std::ranges::replace(owners, nobody, takes_rest);
+  Names orphans;
+  for (std::size_t p = 0; p < trainable.size(); ++p) {
+    if (owners[p] == nobody) orphans.push_back(trainable[p]->name);
+  }
+  if (!orphans.empty()) {
+    faults.add(optimizers.front().second["params"], "optimizer",
+               "no optimizer has " + some_of(orphans), "add them to `params`, or freeze them");
+  }
+  return owners;
+}
+
+}  // namespace
+
+void pin_schedules(Pipeline& pipeline, std::int64_t steps, std::int64_t steps_per_epoch) {
+  for (auto& entry : pipeline.tree.find("optimizer")->edit_entries()) {
+    Value* schedule = entry.second.find("schedule");
+    if (schedule == nullptr) continue;
+    const std::optional<Span> length = read_keys<ScheduleKeys>(*schedule).length;
+    schedule->set("length", length ? length->steps(steps_per_epoch, steps) : steps);
+  }
+}
+
+Optimizers::Optimizers(const Pipeline& pipeline, Stages& stages, const Weights& weights,
+                       std::int64_t steps_per_epoch)
+    : steps_per_epoch_(steps_per_epoch),
+      batch_size_(pipeline.run.batch_size),
+      sharded_(weights.sharding().parts > 1) {
+  const Value::Table& optimizers = pipeline.stages(Kind::optimizer);
+  const std::vector<Parameter*> trainable = weights.trainable();
+  Faults faults;
+  const std::vector<std::size_t> owners = find_owners(optimizers, weights, faults);
+  for (std::size_t o = 0; o < optimizers.size(); ++o) {
+    std::vector<Member> members;
+    for (std::size_t p = 0; p < trainable.size(); ++p) {
+      if (owners[p] == o) members.push_back({p, trainable[p]});
+    }
+    add_plan(optimizers[o].first, optimizers[o].second, std::move(members), stages, faults);
+  }
+  faults.raise();
+  for (Plan& plan : plans_) {
+    for (ParameterGroup& group : plan.groups) allocate(group, plan.keys.offload);
+  }
+}
+
+void Optimizers::add_plan(const std::string& name, const Value& table, std::vector<Member> members,
+                          Stages& stages, Faults& faults) {
+  const std::string key = "optimizer." + name;
+  if (members.empty() && table.find("params") == nullptr) {
+    faults.add(table, key, "there is no parameter for it to train",
+               "look at `freeze` and the other optimizers");
+  }
+  Plan& plan = plans_.emplace_back(Plan{name, read_keys<OptimizerKeys>(table)});
+  if (const auto& scaling = plan.keys.lr_scale) {
+    plan.scale = static_cast<double>(batch_size_) / static_cast<double>(scaling->batch_size);
+    if (scaling->rule == "sqrt") plan.scale = std::sqrt(plan.scale);
+  }
+  if (const Value* schedule = table.find("schedule")) {
+    plan.schedule = stages.create<Schedule>(*schedule, key + ".schedule");
+    plan.length = (*schedule)["length"].as_integer();
+    plan.stair = std::max<std::int64_t>(
+        1, read_keys<ScheduleKeys>(*schedule).every.steps(steps_per_epoch_, plan.length));
+  }
+
+  const auto add_group = [&](const Value& changes, std::vector<Member> chosen) {
+    Value options = table;
+    for (const auto& [option, value] : changes.entries()) options.set(option, value);
+    ParameterGroup group{stages.create<Optimizer>(options, key), options["lr"].as_number()};
+    group.elementwise = group.optimizer.call(&Optimizer::elementwise);
+    group.members = std::move(chosen);
+    if (sharded_ && !group.elementwise) {
+      faults.add(table["use"], key, "this optimizer needs whole tensors, and cannot be sharded",
+                 "set run.shard = \"none\"");
+    }
+    plan.groups.push_back(std::move(group));
+  };
+  for (const Value& changes : table["groups"].items()) {
+    Globs globs(changes["params"], key + ".groups");
+    std::vector<Member> chosen;
+    std::erase_if(members, [&](const Member& member) {
+      if (!picks(globs, *member.parameter)) return false;
+      chosen.push_back(member);
+      return true;
+    });
+    globs.report_unused(faults);
+    add_group(changes, std::move(chosen));
+  }
+  add_group({}, std::move(members));
+}
+
+void Optimizers::allocate(ParameterGroup& group, bool offload) {
+  const Names slots = group.optimizer.call(&Optimizer::slots);
+  for (Member& member : group.members) {
+    const Parameter& parameter = *member.parameter;
+    const auto options =
+        offload ? parameter.share.options().device(at::kCPU) : parameter.share.options();
+    for (const std::string& slot : slots) {
+      member.slots.push_back(at::zeros(parameter.share.sizes(), options));
+      state_.push_back({parameter.name + "." + slot, member.slots.back(), &parameter});
+    }
+    member.steps = at::zeros({}, at::kLong);
+    state_.push_back({parameter.name + ".step", member.steps});
+  }
+}
+
+double Optimizers::rate(const Plan& plan, double lr, std::int64_t step) const {
+  if (!plan.schedule) return lr * plan.scale;
+  const Schedule::Point at{lr, step / plan.stair * plan.stair, plan.length, steps_per_epoch_};
+  const double scheduled = plan.schedule.call(&Schedule::rate, at);
+  if (!(scheduled >= 0 && std::isfinite(scheduled))) {
+    throw Error(plan.schedule.key(), ": it gave the rate ", scheduled, " for step ", step);
+  }
+  return scheduled * plan.scale;
+}
+
+void Optimizers::step(std::int64_t step, const Gradients& gradients,
+                      const std::vector<bool>& used) {
+  const at::NoGradGuard no_gradients;
+  for (const Plan& plan : plans_) {
+    for (const ParameterGroup& group : plan.groups) {
+      std::vector<ParameterUpdate> updates;
+      std::vector<std::pair<at::Tensor, at::Tensor>> offloaded;
+      for (const Member& member : group.members) {
+        if (!used[member.number]) continue;
+        const std::int64_t steps = ++*member.steps.data_ptr<std::int64_t>();
+        ParameterUpdate update{member.parameter->share, gradients.share(member.number),
+                               member.slots, steps};
+        if (update.value.numel() == 0) continue;
+        if (plan.keys.offload && !update.value.is_cpu()) {
+          update.value = offloaded.emplace_back(update.value, update.value.cpu()).second;
+          update.gradient = update.gradient.cpu();
+        }
+        if (!group.elementwise) {
+          update.value = shaped(update.value, member.parameter->tensor);
+          update.gradient = shaped(update.gradient, member.parameter->tensor);
+          for (at::Tensor& slot : update.slots) slot = shaped(slot, member.parameter->tensor);
+        }
+        updates.push_back(std::move(update));
+      }
+      if (!updates.empty())
+        group.optimizer.call(&Optimizer::step, updates, rate(plan, group.lr, step));
+      for (const auto& [share, stepped] : offloaded) share.copy_(stepped);
+    }
+  }
+}
+
+void Optimizers::add_rates(Value& record, std::int64_t step) const {
+  record.set("lr", rate(plans_.front(), plans_.front().keys.lr, step));
+  if (plans_.size() == 1) return;
+  for (const Plan& plan : plans_) record.set("lr/" + plan.name, rate(plan, plan.keys.lr, step));
+}
+
+}  // namespace trainyard::host

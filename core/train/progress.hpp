@@ -1,0 +1,39 @@
+// All that a checkpoint holds besides tensors.
+#pragma once
+
+#include "train/updater.hpp"
+
+namespace trainyard::host {
+
+struct Progress {
+  /// Updates so far, skipped ones included. It also gives the position in the data.
+  std::int64_t step = 0;
+  /// False if a signal came during this step's validation, so that its record is still to come.
+  bool concluded = true;
+  /// Why a callback ended the run, and how long the run was to be then.
+  std::string stop_reason;
+  std::int64_t stopped_short_of = 0;
+
+  double loss_scale = 1;
+  std::int64_t finite_streak = 0;
+  std::int64_t skipped_streak = 0;
+  std::int64_t skipped_updates = 0;
+  std::int64_t bad_samples = 0;
+  std::int64_t bad_samples_in_epoch = 0;
+
+  /// Since the last record.
+  Totals meters;
+  std::optional<double> grad_norm;
+  std::optional<std::int64_t> best_step;
+  double best_score = 0;
+  Value last_record;
+
+  /// Counts an update. `scales_loss` makes the loss scale follow it, as float16 needs.
+  void add(const Outcome& outcome, bool scales_loss);
+  bool is_finished(std::int64_t steps) const;
+
+  Value save() const;
+  static Progress load(const Value& saved);
+};
+
+}  // namespace trainyard::host

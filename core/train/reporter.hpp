@@ -1,0 +1,51 @@
+// What a run says about itself: records, the progress display, and where the time went.
+#pragma once
+
+#include "store/run_folder.hpp"
+#include "system/clock.hpp"
+#include "train/experiment.hpp"
+#include "train/loggers.hpp"
+#include "train/progress.hpp"
+
+namespace trainyard::host {
+
+class Reporter {
+ public:
+  /// Seconds since the last record.
+  struct Times {
+    double data = 0;
+    double step = 0;
+    double log = 0;
+    double checkpoint = 0;
+  };
+
+  /// `folder` is null on all ranks but the first, which write nothing.
+  Reporter(Experiment& experiment, const Optimizers& optimizers, const Progress& progress,
+           std::int64_t steps, RunFolder* folder);
+
+  Times& times() { return times_; }
+  /// Follows each update.
+  void show_progress(const Outcome& outcome);
+  /// The figures of training since the last record.
+  Value record() const;
+  /// Writes it, and starts a new window.
+  void publish(const Value& record);
+
+ private:
+  Value position() const;
+
+  const Experiment& experiment_;
+  const Optimizers& optimizers_;
+  const Progress& progress_;
+  BatchPlan plan_;
+  std::int64_t steps_;
+  RunFolder* folder_;
+  std::optional<Loggers> loggers_;
+  Times times_;
+  std::int64_t first_step_;
+  std::int64_t window_start_;
+  Stopwatch since_start_;
+  Stopwatch since_shown_;
+};
+
+}  // namespace trainyard::host

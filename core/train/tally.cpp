@@ -1,0 +1,85 @@
+#include "train/tally.hpp"
+
+namespace trainyard::host {
+namespace {
+
+[[noreturn]] void changed_size(const std::string& node) {
+  throw Error("metric.", node, ": the size of its sum changed between micro-batches");
+}
+
+}  // namespace
+
+void add_totals(Totals& totals, const Totals& more) {
+  for (const auto& [name, added] : more) {
+    Total& total =
+        totals.try_emplace(name, Total{std::vector<double>(added.sum.size())}).first->second;
+    if (total.sum.size() != added.sum.size()) changed_size(name);
+    std::ranges::transform(total.sum, added.sum, total.sum.begin(), std::plus());
+    total.count += added.count;
+  }
+}
+
+std::optional<double> total_loss(const Totals& totals, const Graph& graph) {
+  std::optional<double> loss;
+  for (const auto& [name, total] : totals) {
+    const Node& node = graph.node(name);
+    if (node.weight == 0 || total.count == 0) continue;
+    loss = loss.value_or(0) + node.weight * total.sum.front() / total.count;
+  }
+  return loss;
+}
+
+void add_figures(Value& record, const std::string& prefix, const Totals& totals,
+                 const Graph& graph) {
+  if (const auto loss = total_loss(totals, graph)) record.set(prefix + "/loss", *loss);
+  for (const Node& node : graph.nodes()) {
+    const auto found = totals.find(node.plan.name);
+    if (found == totals.end() || found->second.count == 0) continue;
+    const Total& total = found->second;
+    record.set(prefix + "/" + node.plan.name,
+               node.loss ? total.sum.front() / total.count
+                         : node.metric.call(&Metric::finish, at::tensor(total.sum, at::kDouble),
+                                            total.count));
+  }
+}
+
+void Tally::add(const std::vector<Score>& scores, bool filler) {
+  if (scores.empty()) return;
+  Tensors parts;
+  for (std::size_t i = 0; i < scores.size(); ++i) {
+    const auto& [node, terms] = scores[i];
+    if (i == sizes_.size()) sizes_.emplace_back(node->plan.name, terms.sum.numel());
+    if (sizes_[i].second != terms.sum.numel()) changed_size(node->plan.name);
+    const at::Tensor count = terms.count.to(device_, at::kDouble, /*non_blocking=*/true);
+    parts.push_back(
+        at::where(count != 0, terms.sum.detach().to(device_, at::kDouble).flatten(), 0));
+    parts.push_back(count.flatten());
+  }
+  const at::Tensor packed = at::cat(parts);
+  if (filler) packed.zero_();
+  packed_ = packed_.defined() ? packed_ + packed : packed;
+}
+
+Totals Tally::reduce(Group& group, std::vector<double>& numbers, const at::Tensor& term) const {
+  Tensors parts{at::tensor(numbers, at::kDouble).to(device_, at::kDouble, /*non_blocking=*/true)};
+  if (term.defined()) {
+    parts.push_back(term.flatten());
+    numbers.push_back(0);
+  }
+  if (packed_.defined()) parts.push_back(packed_);
+  at::Tensor all = at::cat(parts);
+  group.all_reduce(all);
+  all = all.cpu();
+
+  const double* at = all.data_ptr<double>();
+  std::copy_n(at, numbers.size(), numbers.begin());
+  at += numbers.size();
+  Totals totals;
+  for (const auto& [name, size] : sizes_) {
+    totals[name] = {{at, at + size}, at[size]};
+    at += size + 1;
+  }
+  return totals;
+}
+
+}  // namespace trainyard::host

@@ -1,0 +1,39 @@
+// Sums and counts, from micro-batches to logged figures.
+#pragma once
+
+#include "graph/graph.hpp"
+
+namespace trainyard::host {
+
+struct Total {
+  std::vector<double> sum;
+  double count = 0;
+};
+/// By node.
+using Totals = std::map<std::string, Total>;
+
+void add_totals(Totals& totals, const Totals& more);
+/// The weighted sum of the losses' means; none if no loss counted anything.
+std::optional<double> total_loss(const Totals& totals, const Graph& graph);
+/// Adds PREFIX/loss, and PREFIX/NODE for each node that counted something.
+void add_figures(Value& record, const std::string& prefix, const Totals& totals,
+                 const Graph& graph);
+
+/// Adds up scores on the device, so that nothing waits for it until `reduce`.
+class Tally {
+ public:
+  explicit Tally(at::Device device) : device_(device) {}
+
+  /// Filler only shows the scores' sizes, which must be the same on every rank.
+  void add(const std::vector<Score>& scores, bool filler);
+
+  /// Collective. `numbers` is summed over the ranks too, with `term` appended if it is defined.
+  Totals reduce(Group& group, std::vector<double>& numbers, const at::Tensor& term = {}) const;
+
+ private:
+  at::Device device_;
+  std::vector<std::pair<std::string, std::int64_t>> sizes_;
+  at::Tensor packed_;  // For each node, its sum and then its count.
+};
+
+}  // namespace trainyard::host

@@ -1,0 +1,23 @@
+# What it takes to build and run Trainyard. `./x` keeps .env/ in step with this file;
+# tests/environment.yml adds what only the tests, the linters and the benchmark need.
+name: trainyard
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - libtorch=2.13.0=cpu_mkl*
+  - clangxx=22
+  - cmake>=3.29
+  - ninja
+  - ccache
+  - mold
+  - libboost-headers=1.91
+  - tomlplusplus=3.3
+  - spdlog
+  - tbb-devel
+  - cli11
+  - nlohmann_json
+  - zlib
+  - xxhash
+  - libhwy
+  - openmpi=5

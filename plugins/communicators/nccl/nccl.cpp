@@ -1,0 +1,143 @@
+// Streams and events go through c10, so this needs no CUDA library but NCCL.
+#include <c10/core/Event.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <nccl.h>
+
+#include <cstring>
+#include <thread>
+
+#include "rendezvous.hpp"
+
+namespace trainyard {
+namespace {
+
+void check(ncclResult_t result, ncclComm_t communicator = nullptr) {
+  if (result == ncclSuccess || result == ncclInProgress) return;
+  throw Error(ncclGetErrorString(result), ": ", ncclGetLastError(communicator));
+}
+
+ncclDataType_t type_of(const at::Tensor& tensor) {
+  static const std::map<at::ScalarType, ncclDataType_t> types = {
+      {at::kFloat, ncclFloat32},     {at::kDouble, ncclFloat64}, {at::kHalf, ncclFloat16},
+      {at::kBFloat16, ncclBfloat16}, {at::kLong, ncclInt64},     {at::kInt, ncclInt32}};
+  const auto found = types.find(tensor.scalar_type());
+  if (found == types.end())
+    throw Error("cannot sum ", dtype_name(tensor.scalar_type()), " over ranks");
+  return found->second;
+}
+
+class Launched final : public Work {
+ public:
+  Launched(ncclComm_t communicator, at::Tensor tensor, const c10::Stream& stream)
+      : communicator_(communicator), tensor_(std::move(tensor)) {
+    done_.record(stream);
+  }
+
+  // A peer's failure shows only as an asynchronous error, or not at all, so this polls both.
+  bool wait(std::chrono::milliseconds timeout) override {
+    const auto deadline = std::chrono::steady_clock::now() + timeout;
+    while (!done_.query()) {
+      ncclResult_t state = ncclSuccess;
+      check(ncclCommGetAsyncError(communicator_, &state), communicator_);
+      check(state, communicator_);
+      if (std::chrono::steady_clock::now() > deadline) return false;
+      std::this_thread::yield();
+    }
+    return true;
+  }
+
+ private:
+  ncclComm_t communicator_;
+  at::Tensor tensor_;  // Held, so that the allocator cannot hand its memory out meanwhile.
+  c10::Event done_{at::kCUDA};
+};
+
+class Nccl final : public Communicator {
+ public:
+  struct Options {};
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Collectives on GPU tensors, through NCCL, on a stream of its own.");
+  }
+
+  Nccl(Options /*options*/, Context& context)
+      : placement_(*context.as<Placement>()),
+        device_(gpu_of(context)),
+        backend_(at::kCUDA),
+        stream_(backend_.getStreamFromGlobalPool(device_, /*isHighPriority=*/true)),
+        rendezvous_(context, placement_) {
+    // The first allocation makes this thread's CUDA context, which NCCL takes for its device.
+    at::empty({1}, device_);
+    ncclUniqueId id{};
+    if (placement_.rank == 0) check(ncclGetUniqueId(&id));
+    std::memcpy(&id, rendezvous_.share({id.internal, sizeof id}).data(), sizeof id);
+    check(ncclCommInitRank(&communicator_, placement_.size, id, placement_.rank));
+  }
+
+  int rank() const override { return placement_.rank; }
+  int size() const override { return placement_.size; }
+
+  std::unique_ptr<Work> all_reduce(const at::Tensor& tensor) override {
+    return launch(tensor, [&](cudaStream_t stream) {
+      return ncclAllReduce(tensor.data_ptr(), tensor.data_ptr(), tensor.numel(), type_of(tensor),
+                           ncclSum, communicator_, stream);
+    });
+  }
+
+  std::unique_ptr<Work> reduce_scatter(const at::Tensor& rows) override {
+    return launch(rows, [&](cudaStream_t stream) {
+      return ncclReduceScatter(rows.data_ptr(), rows[rank()].data_ptr(), rows.size(1),
+                               type_of(rows), ncclSum, communicator_, stream);
+    });
+  }
+
+  std::unique_ptr<Work> all_gather(const at::Tensor& rows) override {
+    return launch(rows, [&](cudaStream_t stream) {
+      return ncclAllGather(rows[rank()].data_ptr(), rows.data_ptr(), rows[rank()].nbytes(),
+                           ncclUint8, communicator_, stream);
+    });
+  }
+
+  std::unique_ptr<Work> broadcast(const at::Tensor& tensor) override {
+    return launch(tensor, [&](cudaStream_t stream) {
+      return ncclBroadcast(tensor.data_ptr(), tensor.data_ptr(), tensor.nbytes(), ncclUint8, 0,
+                           communicator_, stream);
+    });
+  }
+
+  void close() override {
+    check(ncclCommDestroy(communicator_));
+    rendezvous_.close();
+  }
+
+ private:
+  static at::Device gpu_of(const Context& context) {
+    if (!context.device().is_cuda())
+      throw OptionError("use", "nccl needs a GPU, but the run is on the CPU; use mpi");
+    return context.device();
+  }
+
+  // Runs `call` on this communicator's stream, after all that the current stream holds so far.
+  template <class Call>
+  std::unique_ptr<Work> launch(const at::Tensor& tensor, const Call& call) {
+    if (tensor.device() != device_ || !tensor.is_contiguous())
+      throw Error("it takes contiguous tensors on ", device_);
+    c10::Event ready(at::kCUDA);
+    ready.record(backend_.getStream(device_));
+    ready.block(stream_);
+    check(call(static_cast<cudaStream_t>(stream_.native_handle())), communicator_);
+    return std::make_unique<Launched>(communicator_, tensor, stream_);
+  }
+
+  Placement placement_;
+  at::Device device_;
+  c10::impl::VirtualGuardImpl backend_;
+  c10::Stream stream_;
+  nccl::Rendezvous rendezvous_;
+  ncclComm_t communicator_ = nullptr;
+};
+
+}  // namespace
+}  // namespace trainyard
+
+TRAINYARD_EXPORT(communicator, nccl, trainyard::Nccl)

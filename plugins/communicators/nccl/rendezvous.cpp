@@ -1,0 +1,97 @@
+#include "rendezvous.hpp"
+
+#include <charconv>
+#include <random>
+#include <thread>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+namespace trainyard::nccl {
+namespace {
+
+std::string variable(const char* name) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? text : "";
+}
+
+std::string fresh_token() {
+  std::random_device entropy;
+  return Digest().add(c10::str(entropy(), " ", entropy(), " ", entropy())).hex();
+}
+
+}  // namespace
+
+// torchrun's store outlives a restart, with the last attempt's keys in it. So nothing is read from
+// a fixed key and believed: each rank asks under a token of its own, and rank 0 answers every
+// token that it sees until all have confirmed under its token.
+struct Rendezvous::Store {
+  c10::intrusive_ptr<c10d::TCPStore> store;
+
+  void set(const std::string& key, const std::string& text) const {
+    store->set("trainyard/" + key, std::vector<std::uint8_t>(text.begin(), text.end()));
+  }
+  std::string get(const std::string& key) const {
+    const std::vector<std::uint8_t> bytes = store->get("trainyard/" + key);
+    return {bytes.begin(), bytes.end()};
+  }
+
+  std::string ask(int rank) const {
+    const std::string token = fresh_token();
+    set(c10::str("question/", rank), token);
+    const std::string answer = get("answer/" + token);
+    set(c10::str("thanks/", answer.substr(0, token.size()), "/", rank), "1");
+    return answer.substr(token.size());
+  }
+
+  void answer(const std::string& bytes, const Placement& placement) const {
+    const std::string token = fresh_token();
+    const auto deadline = std::chrono::steady_clock::now() + placement.timeout;
+    for (int rank = 1; rank < placement.size; ++rank) {
+      while (!store->check({c10::str("trainyard/thanks/", token, "/", rank)})) {
+        if (std::chrono::steady_clock::now() > deadline)
+          throw Error("rank ", rank, " did not come within run.timeout");
+        const std::string question = c10::str("question/", rank);
+        if (store->check({"trainyard/" + question})) set("answer/" + get(question), token + bytes);
+        std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      }
+    }
+  }
+};
+
+Rendezvous::Rendezvous(Context& context, Placement placement) : placement_(std::move(placement)) {
+  if (placement_.size == 1) return;
+  const std::string address = variable("MASTER_ADDR");
+  const std::string port = variable("MASTER_PORT");
+  if (placement_.launcher != "torchrun" && (address.empty() || port.empty())) {
+    mpi_ = context.create<Communicator>(Value::table({{"use", "mpi"}}));
+    return;
+  }
+  c10d::TCPStoreOptions options;
+  const auto parsed = std::from_chars(port.data(), port.data() + port.size(), options.port);
+  if (address.empty() || parsed.ec != std::errc()) {
+    throw Error("MASTER_ADDR and MASTER_PORT must name the first host and a port, but are '",
+                address, "' and '", port, "'");
+  }
+  options.isServer = placement_.rank == 0 && variable("TORCHELASTIC_USE_AGENT_STORE") != "True";
+  options.waitWorkers = false;
+  options.timeout = placement_.timeout;
+  store_ = std::make_unique<Store>(Store{c10::make_intrusive<c10d::TCPStore>(address, options)});
+}
+
+Rendezvous::~Rendezvous() = default;
+
+std::string Rendezvous::share(const std::string& bytes) {
+  if (store_ && placement_.rank > 0) return store_->ask(placement_.rank);
+  if (store_) store_->answer(bytes, placement_);
+  if (!mpi_) return bytes;
+  const at::Tensor buffer = at::empty({std::ssize(bytes)}, at::kByte);
+  std::ranges::copy(bytes, static_cast<char*>(buffer.data_ptr()));
+  if (!mpi_->broadcast(buffer)->wait(placement_.timeout))
+    throw Error("rank 0 did not come within run.timeout");
+  return {static_cast<const char*>(buffer.data_ptr()), bytes.size()};
+}
+
+void Rendezvous::close() {
+  if (mpi_) mpi_->close();
+}
+
+}  // namespace trainyard::nccl

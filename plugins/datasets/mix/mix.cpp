@@ -1,0 +1,99 @@
+#include <trainyard/trainyard.hpp>
+
+namespace trainyard {
+namespace {
+
+class Mix final : public Dataset {
+ public:
+  struct Options {
+    std::vector<std::string> sources;
+    std::vector<double> weights;
+  };
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Other datasets, one after another or drawn from by weight.");
+    spec.any_output().output("source", "int64: the position of the sample's dataset in `sources`.");
+    spec.option("sources", &Options::sources,
+                "Datasets, each with its own split, limit and transforms.")
+        .required()
+        .min_length(1)
+        .names(Kind::dataset);
+    spec.option(
+            "weights", &Options::weights,
+            "If given, each sample comes from a source picked with these odds, with replacement.")
+        .at_least(0);
+    spec.check([](const Options& options) {
+      if (options.weights.empty()) return;
+      if (options.weights.size() != options.sources.size()) {
+        throw OptionError("weights", "there are ", options.weights.size(), " weights for ",
+                          options.sources.size(), " sources; give one each");
+      }
+      if (std::ranges::max(options.weights) == 0)
+        throw OptionError("weights", "all are 0; raise one");
+    });
+  }
+
+  Mix(const Options& options, Context& context) {
+    for (const std::string& name : options.sources) {
+      sources_.push_back(&context.dataset(name));
+      ends_.push_back((ends_.empty() ? 0 : ends_.back()) + sources_.back()->size());
+    }
+    std::partial_sum(options.weights.begin(), options.weights.end(), std::back_inserter(odds_));
+  }
+
+  std::int64_t size() const override { return ends_.back(); }
+
+  Fields get(std::int64_t index, Random& random) const override {
+    std::ptrdiff_t source = 0;
+    if (odds_.empty()) {
+      source = std::ranges::upper_bound(ends_, index) - ends_.begin();
+      index -= ends_[source] - sources_[source]->size();
+    } else {
+      source = std::upper_bound(odds_.begin(), odds_.end() - 1, random.uniform(0, odds_.back())) -
+               odds_.begin();
+      index = random.below(sources_[source]->size());
+    }
+    Fields sample = sources_[source]->get(index, random);
+    sample.set("source", at::scalar_tensor(source, at::kLong));
+    return sample;
+  }
+
+  // What all sources agree on, and enough classes for each.
+  Value info() const override {
+    Value facts = sources_.front()->info();
+    for (const Dataset* source : sources_) {
+      Value other = source->info();
+      if (facts["classes"].is_number() && other["classes"].is_number()) {
+        const std::int64_t most =
+            std::max(facts["classes"].as_integer(), other["classes"].as_integer());
+        facts.set("classes", other.set("classes", most));
+      }
+      std::erase_if(facts.edit_entries(),
+                    [&](const auto& entry) { return other[entry.first] != entry.second; });
+    }
+    return facts;
+  }
+
+  std::string fingerprint() const override {
+    Digest digest;
+    for (const Dataset* source : sources_) digest.add(source->fingerprint());
+    return digest.hex();
+  }
+
+  std::vector<std::int64_t> blocks() const override {
+    std::vector<std::int64_t> sizes;
+    for (const Dataset* source : sources_)
+      std::ranges::copy(source->blocks(), std::back_inserter(sizes));
+    return sizes;
+  }
+
+ private:
+  std::vector<const Dataset*> sources_;
+  std::vector<std::int64_t> ends_;
+  std::vector<double> odds_;  // Cumulative.
+};
+
+}  // namespace
+}  // namespace trainyard
+
+TRAINYARD_EXPORT(dataset, mix, trainyard::Mix)

@@ -1,0 +1,96 @@
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <trainyard/trainyard.hpp>
+
+namespace trainyard {
+namespace {
+
+std::string number(const char* format, double value) {
+  std::array<char, 64> text{};
+  std::snprintf(text.data(), text.size(), format, value);
+  return text.data();
+}
+
+std::string clock_time(double seconds) {
+  const double whole = std::round(seconds);
+  const std::string rest = number(":%02.0f", std::fmod(whole, 60));
+  if (whole < 3600) return number("%.0f", std::floor(whole / 60)) + rest;
+  return number("%.0f", std::floor(whole / 3600)) +
+         number(":%02.0f", std::floor(std::fmod(whole, 3600) / 60)) + rest;
+}
+
+bool is_terminal() {
+  const char* kind = std::getenv("TERM");
+  return isatty(STDERR_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+class Console final : public Logger {
+ public:
+  struct Options {};
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc(
+        "On a terminal a progress bar, with a line per validation; elsewhere a line per record.");
+  }
+
+  void start(const Value& run) override { steps_ = run["steps"].as_integer(); }
+
+  void log(const Value& record) override {
+    const bool stands_out = record.find("time/eval") != nullptr || record["step"] == steps_;
+    if (terminal_ && !stands_out) return;
+    std::string line = position(record);
+    for (const auto& [name, value] : record.entries()) {
+      const bool is_count = value.type() == Value::Type::integer;
+      if (name == "step" || name == "epoch" || name == "grad_norm" || name.starts_with("time/") ||
+          value == 0)
+        continue;
+      if (value.is_number())
+        line += "  " + name + " " + (is_count ? value.str() : number("%.4g", value.as_number()));
+    }
+    if (!terminal_)
+      line += number("  %.0f samples/s", record["time/samples_per_second"].as_number());
+    if (!terminal_ && !time_left_.empty() && record["step"] != steps_) line += "  " + time_left_;
+    write(line + "\n");
+  }
+
+  void progress(const Value& status) override {
+    time_left_ = clock_time(status["seconds_left"].as_number()) + " left";
+    if (!terminal_) return;
+    std::string text = position(status);
+    if (status["loss"].is_number()) text += number("  loss %.4f", status["loss"].as_number());
+    text += number("  lr %.2e", status["lr"].as_number());
+    text += number("  %.0f samples/s  ", status["samples_per_second"].as_number()) + time_left_;
+
+    // A line that wraps could not be overwritten.
+    winsize window{};
+    const std::int64_t columns =
+        ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col : 80;
+    const std::int64_t width = std::min<std::int64_t>(columns - std::ssize(text) - 2, 30);
+    std::string bar;
+    for (std::int64_t i = 0; i < width; ++i)
+      bar += i * steps_ < status["step"].as_integer() * width ? "█" : "░";
+    write(bar.empty() ? text.substr(0, columns - 1) : bar + " " + text);
+  }
+
+  void finish() override { write(""); }
+
+ private:
+  std::string position(const Value& at) const {
+    return c10::str("step ", at["step"].as_integer(), "/", steps_,
+                    number("  epoch %.2f", at["epoch"].as_number()));
+  }
+
+  void write(const std::string& text) const {
+    std::fputs(((terminal_ ? "\r\033[K" : "") + text).c_str(), stderr);
+  }
+
+  bool terminal_ = is_terminal();
+  std::int64_t steps_ = 0;
+  std::string time_left_;
+};
+
+}  // namespace
+}  // namespace trainyard
+
+TRAINYARD_EXPORT(logger, console, trainyard::Console)

@@ -1,0 +1,42 @@
+#include <trainyard/trainyard.hpp>
+
+namespace trainyard {
+namespace {
+
+class Accuracy final : public Metric {
+ public:
+  struct Options {
+    std::int64_t k = 1;
+  };
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc("The fraction of labels that are among the k highest logits.");
+    spec.input("logits", "[N, classes, ...]");
+    spec.input("target",
+               "Class numbers [N, ...], of which negative ones do not count; or probabilities.");
+    spec.option("k", &Options::k, "How many guesses count.").at_least(1);
+  }
+
+  explicit Accuracy(Options options) : k_(options.k) {}
+
+  Terms forward(const Fields& in) override {
+    const at::Tensor logits = in.tensor("logits");
+    at::Tensor target = in.tensor("target");
+    if (target.is_floating_point() && target.sizes() == logits.sizes()) target = target.argmax(1);
+    if (logits.dim() < 2 || target.is_floating_point() ||
+        target.sizes() != logits.select(1, 0).sizes()) {
+      throw Error("expected logits of [N, classes, ...] and integer labels of [N, ...]");
+    }
+    const at::Tensor guesses = k_ == 1 ? logits.argmax(1, true)
+                                       : std::get<1>(logits.topk(std::min(k_, logits.size(1)), 1));
+    return {(guesses == target.unsqueeze(1)).sum(), (target >= 0).sum()};
+  }
+
+ private:
+  std::int64_t k_;
+};
+
+}  // namespace
+}  // namespace trainyard
+
+TRAINYARD_EXPORT(metric, accuracy, trainyard::Accuracy)

@@ -1,0 +1,41 @@
+// What the small classifiers share. They have the same ports, so either can stand for the other.
+#pragma once
+
+#include <trainyard/trainyard.hpp>
+
+namespace trainyard {
+
+struct ClassifierOptions {
+  std::int64_t classes = 0;
+  std::vector<std::int64_t> shape;
+  double dropout = 0;
+
+  template <class Options>
+  static void describe(Spec<Options>& spec) {
+    spec.input("image", "[N, ...], floating point.").output("logits", "[N, classes]");
+    spec.option("classes", &Options::classes, "The number of outputs.").fact("classes").at_least(1);
+    spec.option("shape", &Options::shape, "The shape of one input.")
+        .fact("shape")
+        .min_length(1)
+        .at_least(1);
+    spec.option("dropout", &Options::dropout, "The share of hidden units dropped in training.")
+        .at_least(0)
+        .below(1);
+  }
+
+  /// The input, if it is what the model was built for.
+  at::Tensor checked_input(const Fields& in) const {
+    at::Tensor image = in.tensor("image");
+    if (image.dim() == 0 || image.sizes().slice(1) != shape) {
+      throw Error("expected samples of the shape ", at::IntArrayRef(shape), ", got a batch of ",
+                  image.sizes(), "; set `shape`, or change the data");
+    }
+    if (!image.is_floating_point()) {
+      throw Error("expected floating-point input, got ", dtype_name(image.scalar_type()),
+                  "; add the transform `normalize`");
+    }
+    return image;
+  }
+};
+
+}  // namespace trainyard

@@ -1,0 +1,56 @@
+#include <trainyard/trainyard.hpp>
+
+namespace trainyard {
+namespace {
+
+class Sgd final : public Optimizer {
+ public:
+  struct Options {
+    double momentum = 0;
+    double weight_decay = 0;
+    bool nesterov = false;
+  };
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Stochastic gradient descent, as torch.optim.SGD, in one fused call.");
+    spec.option("momentum", &Options::momentum, "The decay of the velocity.").at_least(0).below(1);
+    spec.option("weight_decay", &Options::weight_decay, "An L2 penalty, added to the gradient.")
+        .at_least(0);
+    spec.option("nesterov", &Options::nesterov, "Look ahead along the velocity.");
+    spec.check([](const Options& options) {
+      if (options.nesterov && options.momentum == 0)
+        throw OptionError("nesterov", "it needs a `momentum` above 0");
+    });
+  }
+
+  explicit Sgd(Options options) : options_(options) {}
+
+  std::vector<std::string> slots() const override {
+    if (options_.momentum == 0) return {};
+    return {"momentum_buffer"};
+  }
+  bool elementwise() const override { return true; }
+
+  void step(const std::vector<ParameterUpdate>& parameters, double lr) override {
+    Tensors values;
+    Tensors gradients;
+    Tensors velocities;
+    for (const ParameterUpdate& parameter : parameters) {
+      values.push_back(parameter.value);
+      gradients.push_back(parameter.gradient);
+      velocities.insert(velocities.end(), parameter.slots.begin(), parameter.slots.end());
+    }
+    // Without dampening, a velocity of zero makes the first step no special case.
+    at::_fused_sgd_(values, gradients, velocities, options_.weight_decay, options_.momentum, lr,
+                    /*dampening=*/0, options_.nesterov, /*maximize=*/false,
+                    /*is_first_step=*/false);
+  }
+
+ private:
+  Options options_;
+};
+
+}  // namespace
+}  // namespace trainyard
+
+TRAINYARD_EXPORT(optimizer, sgd, trainyard::Sgd)

@@ -1,0 +1,14 @@
+#include "../warmup.hpp"
+
+namespace trainyard {
+namespace {
+
+struct Linear {
+  static constexpr const char* kDoc = "A straight line down to a floor, after a warm-up.";
+  static double height(double progress) { return 1 - progress; }
+};
+
+}  // namespace
+}  // namespace trainyard
+
+TRAINYARD_EXPORT(schedule, linear, trainyard::Decay<trainyard::Linear>)

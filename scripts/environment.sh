@@ -1,0 +1,62 @@
+# shellcheck shell=bash
+# Creates and enters the conda environment. Sourced by ./x, which sets these:
+: "${root:?}" "${prefix:?}" "${build:?}"
+
+micromamba_release=https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0
+micromamba_sha256=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
+
+fail() {
+  echo "x: $*" >&2
+  exit 2
+}
+
+fetch_micromamba() {
+  local target=$1 url=${TRAINYARD_MICROMAMBA_URL:-$micromamba_release/micromamba-linux-64} actual
+  echo "x: no micromamba, mamba or conda on PATH; fetching $url" >&2
+  mkdir -p "$(dirname "$target")"
+  if command -v curl >/dev/null; then
+    curl -fsSL --retry 2 -o "$target.part" "$url"
+  else
+    wget -q -O "$target.part" "$url"
+  fi || fail "could not download $url; install micromamba, mamba or conda and try again"
+  actual=$(sha256sum "$target.part")
+  if [[ ${actual%% *} != "$micromamba_sha256" ]]; then
+    rm -f "$target.part"
+    fail "$url has checksum ${actual%% *}, not $micromamba_sha256; it was not run"
+  fi
+  chmod +x "$target.part"
+  mv "$target.part" "$target"
+}
+
+# Adds the packages of one environment file.
+install_packages() {
+  local file=$1 tool
+  [[ $(uname -sm) == "Linux x86_64" ]] || fail "Trainyard needs Linux on x86-64, not $(uname -sm)"
+  if ! tool=$(type -P micromamba || type -P mamba || type -P conda); then
+    tool=$root/.tools/micromamba
+    [[ -x $tool ]] || fetch_micromamba "$tool"
+  fi
+  echo "x: installing the packages of ${file#"$root"/} into $prefix" >&2
+  if [[ ! -d $prefix/conda-meta ]]; then
+    "$tool" env create -q -y -p "$prefix" -f "$file"
+  elif [[ $tool == *micromamba ]]; then
+    "$tool" install -q -y -p "$prefix" -f "$file"
+  else
+    CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$tool" env update -q -p "$prefix" -f "$file"
+  fi >&2
+}
+
+# Installs each of the given files that changed since it was last installed, and activates.
+enter_environment() {
+  local file stamp
+  for file in "$@"; do
+    stamp=$(sha256sum <"$root/$file")
+    if ! grep -qsxF "$stamp" "$prefix/.stamps"; then
+      install_packages "$root/$file"
+      echo "$stamp" >>"$prefix/.stamps"
+    fi
+  done
+  export CONDA_PREFIX=$prefix PATH=$prefix/bin:$PATH
+  export CMAKE_PREFIX_PATH=$build:$prefix${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
+  export CXX=$prefix/bin/clang++
+}

@@ -1,0 +1,31 @@
+find_package(nlohmann_json CONFIG REQUIRED)
+find_path(XXHASH_INCLUDE xxhash.h REQUIRED)
+
+add_library(trainyard_sdk SHARED
+  src/digest.cpp src/fields.cpp src/json.cpp src/module.cpp src/random.cpp src/span.cpp
+  src/spec.cpp src/stages.cpp src/value.cpp)
+add_library(Trainyard::sdk ALIAS trainyard_sdk)
+target_include_directories(trainyard_sdk PUBLIC
+  "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:include>")
+target_include_directories(trainyard_sdk SYSTEM PRIVATE "${XXHASH_INCLUDE}")
+target_link_libraries(trainyard_sdk PUBLIC Trainyard::torch PRIVATE nlohmann_json::nlohmann_json)
+set_target_properties(trainyard_sdk PROPERTIES EXPORT_NAME sdk SOVERSION 1)
+trainyard_use_pch(trainyard_sdk)
+
+add_subdirectory(layers)
+
+# The package works from the build folder as well as from an installation.
+set(package lib/cmake/Trainyard)
+set(package_files TrainyardTorch.cmake TrainyardPlugin.cmake TrainyardConfig.cmake)
+configure_file(cmake/TrainyardConfig.cmake.in "${PROJECT_BINARY_DIR}/${package}/TrainyardConfig.cmake" @ONLY)
+configure_file(cmake/TrainyardTorch.cmake "${PROJECT_BINARY_DIR}/${package}/" COPYONLY)
+configure_file(cmake/TrainyardPlugin.cmake "${PROJECT_BINARY_DIR}/${package}/" COPYONLY)
+list(TRANSFORM package_files PREPEND "${PROJECT_BINARY_DIR}/${package}/")
+
+install(TARGETS trainyard_sdk trainyard_layers EXPORT Trainyard
+  LIBRARY DESTINATION lib ARCHIVE DESTINATION lib)
+install(DIRECTORY include/ layers/include/ DESTINATION include)
+install(FILES ${package_files} DESTINATION ${package})
+install(EXPORT Trainyard NAMESPACE Trainyard:: FILE TrainyardTargets.cmake DESTINATION ${package})
+export(EXPORT Trainyard NAMESPACE Trainyard::
+  FILE "${PROJECT_BINARY_DIR}/${package}/TrainyardTargets.cmake")

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "trainyard/stage.hpp"
+#include "trainyard/value.hpp"
+
+namespace trainyard {
+
+/// A live tensor and its counterpart in a weight set. Under sharding, this rank's flat share.
+struct WeightPair {
+  std::string name;
+  at::Tensor live;
+  at::Tensor copy;
+  bool is_parameter = true;  // Else a buffer.
+};
+
+/// The run, as a callback sees it. Training thread.
+class TRAINYARD_API Run : public Queryable {
+ public:
+  /// Steps so far, skipped ones included.
+  virtual std::int64_t step() const = 0;
+  virtual std::int64_t steps() const = 0;
+  virtual std::int64_t steps_per_epoch() const = 0;
+
+  /// Ends the run after this step, with a validation and a checkpoint. One rank's wish is enough.
+  virtual void stop(const std::string& reason) = 0;
+
+  /// Copies all that trains into a named set, which the host shards and saves, and which
+  /// `run.eval_weights` and `export --weights` can name. In Callback::start.
+  virtual std::vector<WeightPair> add_weight_set(const std::string& name) = 0;
+};
+
+/// Runs on every rank's training thread.
+class TRAINYARD_API Callback : public Stage {
+ public:
+  static constexpr Kind kKind = Kind::callback;
+
+  /// Before the first step, and before a checkpoint overwrites `state` and the weight sets.
+  virtual void start(Run& run);
+  /// After each update that was not skipped.
+  virtual void after_update(Run& run);
+  /// With each line of metrics.jsonl, before that step's checkpoint.
+  virtual void after_record(Run& run, const Value& record);
+};
+
+}  // namespace trainyard

@@ -1,0 +1,36 @@
+// What the host offers through Context::query. Training thread only.
+#pragma once
+
+#include <string>
+
+#include "trainyard/fields.hpp"
+
+namespace trainyard {
+
+/// Sums over ranks, for synchronised statistics. Every rank must make the same calls.
+class TRAINYARD_API Collectives {
+ public:
+  static constexpr const char* kInterface = "collectives/1";
+  virtual ~Collectives();
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+  /// Sums a contiguous tensor in place. The identity on one rank.
+  virtual void all_reduce(const at::Tensor& tensor) = 0;
+  /// True while this rank runs a stand-in micro-batch, which must add nothing to any sum.
+  virtual bool filler() const = 0;
+};
+
+/// Calls models outside the training step, for callbacks. Every rank must make the same calls.
+class TRAINYARD_API Nodes {
+ public:
+  static constexpr const char* kInterface = "graph/1";
+  virtual ~Nodes();
+
+  /// Calls "forward" or a declared method of [model.NODE], in evaluation mode and without
+  /// gradients. `weight_set` is empty for the live weights.
+  virtual Fields call(const std::string& node, const std::string& method, const Fields& in,
+                      const std::string& weight_set) = 0;
+};
+
+}  // namespace trainyard

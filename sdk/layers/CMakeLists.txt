@@ -1,0 +1,14 @@
+find_path(HWY_INCLUDE hwy/highway.h REQUIRED)
+find_library(HWY_LIBRARY hwy REQUIRED)
+
+add_library(trainyard_layers STATIC src/batch_norm.cpp src/batch_norm_kernels.cpp)
+add_library(Trainyard::layers ALIAS trainyard_layers)
+target_include_directories(trainyard_layers
+  PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:include>"
+  PRIVATE src)
+target_include_directories(trainyard_layers SYSTEM PRIVATE "${HWY_INCLUDE}")
+target_link_libraries(trainyard_layers PUBLIC Trainyard::sdk PRIVATE "${HWY_LIBRARY}")
+set_target_properties(trainyard_layers PROPERTIES EXPORT_NAME layers)
+trainyard_use_pch(trainyard_layers)
+# Kernels see raw pointers only, and are compiled once per instruction set.
+set_source_files_properties(src/batch_norm_kernels.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)

@@ -1,0 +1,35 @@
+// Batch norm, ReLU and 2x2 max-pooling over one channels-last float32 picture.
+// The instruction set is chosen at run time.
+#pragma once
+
+#include <cstdint>
+
+namespace trainyard::layers::kernels {
+
+struct Picture {
+  std::int64_t height;
+  std::int64_t width;
+  std::int64_t channels;
+};
+
+/// A scale and a shift for each channel.
+struct Affine {
+  const float* scale;
+  const float* shift;
+};
+
+/// sums: [2, C], of x and of its square.
+void channel_sums(Picture shape, const float* x, double* sums);
+
+/// y: the pooled relu(norm(x)). picked: the x that won each window.
+void relu_pool(Picture shape, const float* x, Affine norm, float* y, float* picked);
+
+/// sums: [2, C], of the gradient that passes the ReLU and of its product with (picked - mean).
+void gradient_sums(Picture shape, const float* dy, const float* picked, Affine norm,
+                   const float* mean, double* sums);
+
+/// dx = through_statistics(x), plus norm.scale * dy at each window's winner.
+void input_gradient(Picture shape, const float* x, const float* dy, const float* picked,
+                    Affine norm, Affine through_statistics, float* dx);
+
+}  // namespace trainyard::layers::kernels

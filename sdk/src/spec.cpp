@@ -1,0 +1,185 @@
+#include "trainyard/spec.hpp"
+
+#include "trainyard/error.hpp"
+
+namespace trainyard {
+namespace {
+
+Value& section(Value& schema, const char* name) {
+  Value* found = schema.find(name);
+  return found != nullptr ? *found : schema.set(name, Value::table());
+}
+
+Value& second_alternative(Value& schema) {
+  Value* choices = schema.find("anyOf");
+  if (choices == nullptr) throw Error("or_word and or_time need an option that is a std::variant");
+  return choices->edit_items().back();
+}
+
+}  // namespace
+
+bool has_type(const Value& value, const Value& schema) {
+  const Value& type = schema["type"];
+  switch (value.type()) {
+    case Value::Type::boolean:
+      return type == "boolean";
+    case Value::Type::integer:
+    case Value::Type::number:
+      return type == "number" || type == "integer";
+    case Value::Type::text:
+      return type == "string";
+    case Value::Type::list:
+      return type == "array";
+    case Value::Type::table:
+      return type == "object";
+    case Value::Type::none:
+      break;
+  }
+  return false;
+}
+
+Value& OptionSpec::element() {
+  Value* at = schema_;
+  while (true) {
+    if (Value* items = at->find("items")) {
+      at = items;
+    } else if (Value* values = at->find("additionalProperties")) {
+      at = values;
+    } else if (Value* choices = at->find("anyOf")) {
+      at = &choices->edit_items().front();
+    } else {
+      return *at;
+    }
+  }
+}
+
+OptionSpec& OptionSpec::required() {
+  schema_->erase("default");
+  schema_->set("needed", true);
+  return *this;
+}
+
+OptionSpec& OptionSpec::fact(const std::string& name) {
+  schema_->erase("default");
+  schema_->set("fact", name);
+  return *this;
+}
+
+OptionSpec& OptionSpec::at_least(double limit) {
+  element().set("minimum", limit);
+  return *this;
+}
+
+OptionSpec& OptionSpec::at_most(double limit) {
+  element().set("maximum", limit);
+  return *this;
+}
+
+OptionSpec& OptionSpec::above(double limit) {
+  element().set("exclusiveMinimum", limit);
+  return *this;
+}
+
+OptionSpec& OptionSpec::below(double limit) {
+  element().set("exclusiveMaximum", limit);
+  return *this;
+}
+
+OptionSpec& OptionSpec::one_of(const std::vector<std::string>& choices) {
+  element().set("enum", Value::list({choices.begin(), choices.end()}));
+  return *this;
+}
+
+OptionSpec& OptionSpec::length(int count) {
+  schema_->set("maxItems", count);
+  return min_length(count);
+}
+
+OptionSpec& OptionSpec::min_length(int count) {
+  schema_->set("minItems", count);
+  return *this;
+}
+
+OptionSpec& OptionSpec::names(Kind kind) {
+  element().set("names", kind_name(kind));
+  return *this;
+}
+
+OptionSpec& OptionSpec::names_figure() {
+  element().set("names", "figure");
+  return *this;
+}
+
+OptionSpec& OptionSpec::stage(Kind kind) {
+  element().set("stage", kind_name(kind));
+  return *this;
+}
+
+OptionSpec& OptionSpec::cadence() {
+  element().set("format", "cadence");
+  return *this;
+}
+
+OptionSpec& OptionSpec::or_word(const std::vector<std::string>& choices) {
+  OptionSpec(second_alternative(*schema_)).one_of(choices);
+  return *this;
+}
+
+OptionSpec& OptionSpec::or_time() {
+  second_alternative(*schema_).set("format", "time");
+  return *this;
+}
+
+OptionSpec& OptionSpec::secret() {
+  schema_->set("secret", true);
+  return *this;
+}
+
+Description::Description()
+    : schema_(Value::table({{"type", "object"}, {"properties", Value::table()}})) {}
+
+Description& Description::doc(const std::string& text) {
+  schema_.set("description", text);
+  return *this;
+}
+
+Description& Description::input(const std::string& name, const std::string& doc) {
+  section(schema_, "inputs").set(name, Value::table({{"description", doc}}));
+  return *this;
+}
+
+Description& Description::optional_input(const std::string& name, const std::string& doc) {
+  section(schema_, "inputs").set(name, Value::table({{"description", doc}, {"optional", true}}));
+  return *this;
+}
+
+Description& Description::output(const std::string& name, const std::string& doc) {
+  section(schema_, "outputs").set(name, Value::table({{"description", doc}}));
+  return *this;
+}
+
+Description& Description::any_input() {
+  schema_.set("anyInput", true);
+  return *this;
+}
+
+Description& Description::any_output() {
+  schema_.set("anyOutput", true);
+  return *this;
+}
+
+Description& Description::method(const std::string& name, const std::string& doc) {
+  section(schema_, "methods").set(name, Value::table({{"description", doc}}));
+  return *this;
+}
+
+OptionSpec Description::add_option(const std::string& name, Value type, Value fallback,
+                                   const std::string& doc) {
+  Value& options = section(schema_, "properties");
+  if (options.find(name) != nullptr) throw Error("the option '", name, "' is declared twice");
+  type.set("description", doc);
+  if (!fallback.is_none()) type.set("default", std::move(fallback));
+  return OptionSpec(options.set(name, std::move(type)));
+}
+
+}  // namespace trainyard

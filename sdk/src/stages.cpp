@@ -1,0 +1,49 @@
+// What the interfaces do unless a component overrides it.
+#include <array>
+
+#include "trainyard/trainyard.hpp"
+
+namespace trainyard {
+
+const char* kind_name(Kind kind) {
+  static constexpr std::array kNames = {"dataset", "transform",    "collator",  "model",
+                                        "loss",    "metric",       "optimizer", "schedule",
+                                        "logger",  "checkpointer", "callback",  "communicator"};
+  return kNames.at(static_cast<std::size_t>(kind));
+}
+
+Queryable::~Queryable() = default;
+Collectives::~Collectives() = default;
+Nodes::~Nodes() = default;
+
+void* Queryable::query(std::string_view /*name*/) { return nullptr; }
+void* Image::query(std::string_view name) { return name == kInterface ? this : nullptr; }
+NamedTensors Stage::state() { return {}; }
+
+Value Dataset::info() const { return Value::table(); }
+std::string Dataset::fingerprint() const { return {}; }
+std::vector<std::int64_t> Dataset::blocks() const { return {}; }
+
+NamedTensors Model::weights() { return {}; }
+NamedTensors Model::statistics() { return {}; }
+void Model::set_training(bool /*training*/) {}
+Fields Model::call(const std::string& method, const Fields& /*in*/) {
+  throw Error("it declares the method '", method, "' but does not override Model::call");
+}
+
+Terms::Terms(at::Tensor sum, at::Tensor count) : sum(std::move(sum)), count(std::move(count)) {}
+Terms::Terms(at::Tensor sum, std::int64_t count)
+    : Terms(std::move(sum), at::scalar_tensor(count, at::kLong)) {}
+double Metric::finish(const at::Tensor& sum, double count) const {
+  return sum.sum().item<double>() / count;
+}
+
+void Logger::start(const Value& /*run*/) {}
+void Logger::progress(const Value& /*status*/) {}
+void Logger::finish() {}
+
+void Callback::start(Run& /*run*/) {}
+void Callback::after_update(Run& /*run*/) {}
+void Callback::after_record(Run& /*run*/, const Value& /*record*/) {}
+
+}  // namespace trainyard

@@ -1,0 +1,19 @@
+# Added to .env/ by `./x test`, `./x lint` and `./x bench`.
+name: trainyard
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - gtest
+  - gmock
+  - clang-tools=22
+  - shellcheck
+  - python=3.11
+  - pytorch=2.13.0=cpu_mkl*
+  - torchvision
+  - numpy
+  - safetensors
+  - pytest
+  - pytest-xdist
+  - ruff
+  - mypy
