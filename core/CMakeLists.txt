@@ -28,3 +28,8 @@ target_link_libraries(trainyard PRIVATE
   "-Wl,--push-state,--no-as-needed,${TRAINYARD_TORCH_ROOT}/lib/libtorch.so,--pop-state")
 trainyard_use_pch(trainyard)
 install(TARGETS trainyard RUNTIME DESTINATION bin)
+
+add_library(loopback MODULE dist/preload/loopback.cpp)
+set_target_properties(loopback PROPERTIES
+  PREFIX "" LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib/trainyard")
+install(TARGETS loopback LIBRARY DESTINATION lib/trainyard)

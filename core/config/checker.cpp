@@ -240,7 +240,7 @@ Value Checker::stage_table(Kind kind, const Value& value) {
 }
 
 Value Checker::check_stage(Kind kind, const Value& value, const std::string& key) {
-  const Value table = stage_table(kind, value);
+  Value table = stage_table(kind, value);
   if (table.is_none()) return table;
   if (!table.is_table()) return mismatch(table, Value::table({{"type", "object"}}), key);
   if (table["enabled"] == false) return false;
@@ -272,11 +272,10 @@ Value Checker::check_stage(Kind kind, const Value& value, const std::string& key
     }
     options.set(name, option);
   }
+  if (kind == Kind::transform && !table.find("name")) table.set("name", placed_at(component->name, use));
   Value stage = check_table(table, options, key, component->name, true);
   stage.erase("enabled");
-  if (kind == Kind::transform && !stage.find("name")) {
-    stage.set("name", placed_at(component->name, use));
-  }
+  
   check_rules(stage, *component, key);
   if (kind == Kind::optimizer) check_groups(stage, *component, key);
   return stage;

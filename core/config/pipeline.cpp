@@ -63,12 +63,7 @@ class Resolver {
                     fmt::format("write \"{}\" where the {} belongs", name, kind_name(kind)));
       }
     }
-    Value& run = *pipeline_.tree.find("run");
-    if (run.is_table() && !run.find("validate")) {
-      const bool has_val = pipeline_.tree["dataset"].find("val") != nullptr;
-      run.set("validate", placed_at(has_val ? Value::list({"val"}) : Value::list(), run));
-    }
-    pipeline_.validate = read_keys<RunKeys>(run).validate.value_or(Names());
+    pipeline_.validate = pipeline_.run.validate.value_or(Names());
     pipeline_.references = checker.references();
     pipeline_.environment = interpolator_.environment();
     return std::move(pipeline_);
@@ -92,8 +87,12 @@ class Resolver {
       tree.set("plugins",
                checker.check(expanded["plugins"], OptionType<PluginKeys>::schema(), "plugins"));
     }
-    const Value run =
-        expanded["run"].is_table() ? expanded["run"] : placed_at(Value::table(), expanded);
+    Value run = expanded["run"].is_table() ? expanded["run"] : placed_at(Value::table(), expanded);
+    if (run.find("validate") == nullptr) {
+      const Value& val = expanded["dataset"]["val"];
+      const bool has_val = !val.is_none() && val["enabled"] != false;
+      run.set("validate", placed_at(has_val ? Value::list({"val"}) : Value::list(), run));
+    }
     pipeline_.run = read_keys<RunKeys>(
         tree.set("run", checker.check(run, OptionType<RunKeys>::schema(), "run")));
   }

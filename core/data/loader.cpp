@@ -3,25 +3,13 @@
 #include <ATen/Parallel.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
-#include <dlfcn.h>
-#include <omp.h>
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/task_arena.h>
 
+#include "system/threads.hpp"
+
 namespace trainyard::host {
 namespace {
-
-// Left alone, each worker would start an OpenMP team of its own. at::set_num_threads is no cure,
-// since it also sets the count for the whole process.
-void confine_to_one_thread() {
-  thread_local bool confined = false;
-  if (std::exchange(confined, true)) return;
-  at::get_num_threads();  // Runs ATen's per-thread set-up now, so that it cannot undo this later.
-  omp_set_num_threads(1);
-  if (void* set_mkl_threads = dlsym(RTLD_DEFAULT, "MKL_Set_Num_Threads_Local")) {
-    reinterpret_cast<int (*)(int)>(set_mkl_threads)(1);
-  }
-}
 
 // Copies from pinned memory on a stream of its own, so that it overlaps the training step.
 Fields to_device(const Fields& fields, at::Device device) {
@@ -57,15 +45,15 @@ std::future<MicroBatch> Workers::submit(std::function<MicroBatch()> work) {
     return std::async(std::launch::deferred, [work = std::move(work)] {
       // As on a worker, so that sums round the same way.
       const int threads = at::get_num_threads();
-      omp_set_num_threads(1);
-      const std::shared_ptr<void> restore(nullptr, [=](void*) { omp_set_num_threads(threads); });
+      set_threads_here(1);
+      const std::shared_ptr<void> restore(nullptr, [=](void*) { set_threads_here(threads); });
       return work();
     });
   }
   const auto task = std::make_shared<std::packaged_task<MicroBatch()>>(std::move(work));
   std::future<MicroBatch> result = task->get_future();
   arena_->arena.enqueue([task] {
-    confine_to_one_thread();
+    set_threads_here(1);  // Or each worker would start an OpenMP team of its own.
     (*task)();
   });
   return result;
@@ -106,6 +94,8 @@ void Loader::fill() {
 }
 
 MicroBatch Loader::load(const MicroBatch& wanted) const {
+  // Data needs no autograd, and a sample is mostly small operations that would pay for its checks.
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
   MicroBatch batch{.key = wanted.key};
   std::vector<Fields> samples;
   samples.reserve(wanted.indices.size());

@@ -34,34 +34,29 @@ std::string mpirun_path() {
   return access(TRAINYARD_MPIRUN, X_OK) == 0 ? TRAINYARD_MPIRUN : "mpirun";
 }
 
+std::string preloaded() {
+  const char* libraries = std::getenv("LD_PRELOAD");
+  return libraries != nullptr ? libraries : "";
+}
+
 Names mpirun_command(int ranks, const Names& arguments) {
-  // Shared memory between the ranks and loopback to the launcher: nothing probes the network.
-  Names command{mpirun_path(),
-                "-n",
-                std::to_string(ranks),
-                "--host",
-                fmt::format("localhost:{}", ranks),
-                "--bind-to",
-                "none",
-                "--oversubscribe",
-                "--allow-run-as-root",
-                "--stdin",
-                "none",
-                "--mca",
-                "pml",
-                "ob1",
-                "--mca",
-                "btl",
-                "self,sm",
-                "--prtemca",
-                "plm_ssh_agent",
-                "",
-                "--prtemca",
-                "prte_if_include",
-                "127.0.0.0/8",
-                executable_path()};
-  command.insert(command.end(), arguments.begin(), arguments.end());
+  Names command{mpirun_path()};
+  const auto add = [&](const Names& words) { command.insert(command.end(), words.begin(), words.end()); };
+  add({"-n", std::to_string(ranks), "--host", fmt::format("localhost:{}", ranks)});
+  add({"--bind-to", "none", "--oversubscribe", "--allow-run-as-root", "--stdin", "none"});
+  // Shared memory only, so that nothing probes the network; and no ssh need be installed.
+  add({"--mca", "pml", "ob1", "--mca", "btl", "self,sm", "--prtemca", "plm_ssh_agent", ""});
+  add({"-x", "LD_PRELOAD=" + preloaded(), executable_path()});
+  add(arguments);
   return command;
+}
+
+// See preload/loopback.cpp. Named by descriptor, as LD_PRELOAD cannot hold a path with a space.
+void keep_mpirun_on_loopback() {
+  const fs::path library = executable_path().parent_path().parent_path() / "lib/trainyard/loopback.so";
+  const int descriptor = open(library.c_str(), O_RDONLY);
+  if (descriptor < 0) return warn(shown(library) + " is missing, so mpirun listens on every interface");
+  setenv("LD_PRELOAD", fmt::format("/proc/self/fd/{} {}", descriptor, preloaded()).c_str(), 1);
 }
 
 pid_t start(Names command, const sigset_t& original_mask) {
@@ -74,6 +69,7 @@ pid_t start(Names command, const sigset_t& original_mask) {
   setsid();  // Out of the way of Ctrl-C.
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   sigprocmask(SIG_SETMASK, &original_mask, nullptr);
+  keep_mpirun_on_loopback();
   execvp(argv[0], argv.data());
   report_error(fmt::format("--ranks needs Open MPI, but {} cannot be run: {}", argv[0],
                            std::strerror(errno)));

@@ -79,8 +79,9 @@ void Gradients::allocate_rows(Bucket& bucket) {
                           entries_[bucket.entries.front()].parameter->share.options());
   if (!transient_) bucket.rows.zero_();
   for (const std::size_t i : bucket.entries) {
-    entries_[i].place = bucket.rows.narrow(1, entries_[i].offset,
-                                           sharding_.chunk(entries_[i].parameter->tensor.numel()));
+    const at::Tensor& tensor = entries_[i].parameter->tensor;
+    const at::Tensor place = bucket.rows.narrow(1, entries_[i].offset, sharding_.chunk(tensor.numel()));
+    entries_[i].place = sharding_.parts == 1 ? shaped(place, tensor) : place;
   }
 }
 
@@ -125,10 +126,14 @@ void Gradients::receive(std::size_t parameter) {
   if (!filler_) {
     if (gradient.is_sparse()) gradient = gradient.to_dense();
     allocate_rows(bucket);
-    Sharding::pair_up(flat_like(gradient, entry.parameter->tensor), entry.place,
-                      [&](const at::Tensor& elements, const at::Tensor& place) {
-                        entry.written ? place.add_(elements) : place.copy_(elements);
-                      });
+    const auto store = [&](const at::Tensor& elements, const at::Tensor& place) {
+      entry.written ? place.add_(elements) : place.copy_(elements);
+    };
+    if (sharding_.parts == 1) {
+      store(gradient, entry.place);
+    } else {
+      Sharding::pair_up(flat_like(gradient, entry.parameter->tensor), entry.place, store);
+    }
     entry.written = entry.used = true;
   }
   --bucket.waiting;

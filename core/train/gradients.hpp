@@ -33,7 +33,7 @@ class Gradients {
     Parameter* parameter = nullptr;
     std::size_t bucket = 0;
     std::int64_t offset = 0;
-    at::Tensor place;  // [parts, chunk] of its bucket's rows.
+    at::Tensor place;  // In its bucket's rows: [parts, chunk], or unsharded the parameter's shape.
     at::Tensor share;
     bool written = false;  // `place` holds a gradient.
     bool used = false;

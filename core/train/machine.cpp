@@ -10,6 +10,8 @@
 #include <torch/cuda.h>
 #include <unistd.h>
 
+#include "system/threads.hpp"
+
 namespace trainyard::host {
 namespace {
 
@@ -78,7 +80,7 @@ Machine set_up_machine(const RunKeys& run, at::Device device, Group& group) {
   const int share = std::max(1, at::get_num_threads() / (preset ? 1 : sharers));
   machine.threads = static_cast<int>(run.threads.number.value_or(share));
   machine.workers = static_cast<int>(run.workers.number.value_or(std::clamp(share, 1, 16)));
-  at::set_num_threads(machine.threads);
+  if (!set_threads_here(machine.threads)) at::set_num_threads(machine.threads);
 
   const bool deterministic =
       run.deterministic.index() == 0 ? std::get<bool>(run.deterministic) : device.is_cpu();

@@ -1,7 +1,8 @@
 find_path(HWY_INCLUDE hwy/highway.h REQUIRED)
 find_library(HWY_LIBRARY hwy REQUIRED)
 
-add_library(trainyard_layers STATIC src/batch_norm.cpp src/batch_norm_kernels.cpp)
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(trainyard_layers STATIC ${sources})
 add_library(Trainyard::layers ALIAS trainyard_layers)
 target_include_directories(trainyard_layers
   PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:include>"
@@ -11,4 +12,5 @@ target_link_libraries(trainyard_layers PUBLIC Trainyard::sdk PRIVATE "${HWY_LIBR
 set_target_properties(trainyard_layers PROPERTIES EXPORT_NAME layers)
 trainyard_use_pch(trainyard_layers)
 # Kernels see raw pointers only, and are compiled once per instruction set.
-set_source_files_properties(src/batch_norm_kernels.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+list(FILTER sources INCLUDE REGEX "_kernels")
+set_source_files_properties(${sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)

@@ -24,10 +24,22 @@ class Flip final : public Transform {
   Fields apply(const Fields& in, Random& random) const override {
     const at::Tensor image = in.tensor("image");
     if (image.dim() < 2) throw Error("expected a picture of [..., H, W], got ", image.sizes());
-    return {{"image", random.chance(p_) ? image.flip(axis_) : image}};
+    if (!random.chance(p_)) return {{"image", image}};
+    const bool is_plain = axis_ == -1 && image.scalar_type() == at::kByte && image.is_contiguous();
+    return {{"image", is_plain ? mirrored(image) : image.flip(axis_)}};
   }
 
  private:
+  // On a small picture, at::flip takes longer to set up than to run.
+  static at::Tensor mirrored(const at::Tensor& image) {
+    at::Tensor out = at::empty(image.sizes(), at::kByte);
+    const auto* from = image.const_data_ptr<std::uint8_t>();
+    auto* to = out.data_ptr<std::uint8_t>();
+    const std::int64_t width = image.size(-1);
+    for (std::int64_t at = 0, end = image.numel(); at < end; at += width) std::reverse_copy(from + at, from + at + width, to + at);
+    return out;
+  }
+
   double p_;
   std::int64_t axis_;
 };

@@ -38,18 +38,17 @@ class Normalize final : public Transform {
 
  private:
   // One pass, where ATen would take four and spend longer on dispatch than on a small picture.
+  // It divides as torchvision does, to give the same bits.
   template <class T>
   void fill(const at::Tensor& out, const at::Tensor& image, std::int64_t channels,
-            double range) const {
+            float range) const {
     const T* from = image.const_data_ptr<T>();
     auto* to = out.data_ptr<float>();
     for (std::int64_t c = 0; c < channels; ++c) {
-      const double spread = options_.std[c % options_.std.size()];
-      const auto scale = static_cast<float>(1 / (range * spread));
-      const auto shift = static_cast<float>(-options_.mean[c % options_.mean.size()] / spread);
+      const auto mean = static_cast<float>(options_.mean[c % options_.mean.size()]);
+      const auto spread = static_cast<float>(options_.std[c % options_.std.size()]);
       const std::int64_t plane = image.numel() / channels;
-      for (std::int64_t i = c * plane; i < (c + 1) * plane; ++i)
-        to[i] = static_cast<float>(from[i]) * scale + shift;
+      for (std::int64_t i = c * plane; i < (c + 1) * plane; ++i) to[i] = (static_cast<float>(from[i]) / range - mean) / spread;
     }
   }
 

@@ -1,17 +1,21 @@
 #include "trainyard/layers/batch_norm.hpp"
 
-#include <ATen/Parallel.h>
 #include <torch/torch.h>
 
-#include "batch_norm_kernels.hpp"
+#include "pictures.hpp"
+#include "small_conv.hpp"
 #include "trainyard/error.hpp"
 
 namespace trainyard::layers {
 
-struct BatchNorm2d::Moments {
+/// A normalisation under settled moments.
+struct Normalization {
+  at::Tensor x;        // Outside autograd.
   at::Tensor mean;     // [C]
   at::Tensor inv_std;  // [C]
   at::Tensor count;    // The values per channel behind them; undefined for running statistics.
+  Collectives* collectives = nullptr;
+  bool pooled = false;  // With ReLU and pooling, through the kernels.
 };
 
 namespace {
@@ -28,59 +32,32 @@ at::Tensor sum_over_ranks(const at::Tensor& local, Collectives* collectives) {
   return total;
 }
 
-// Calls `kernel(i)` for each picture. Pictures are summed apart and then in order, so the result
-// does not depend on the number of threads.
-template <class Kernel>
-void for_each_picture(const at::Tensor& x, const Kernel& kernel) {
-  at::parallel_for(0, x.size(0), 1, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t i = begin; i < end; ++i) kernel(i);
-  });
-}
-
-template <class T = float>
-T* picture(const at::Tensor& batch, std::int64_t i) {
-  return batch.data_ptr<T>() + i * (batch.numel() / batch.size(0));
-}
-
-kernels::Picture shape_of(const at::Tensor& x) { return {x.size(2), x.size(3), x.size(1)}; }
 kernels::Affine affine(const at::Tensor& scale, const at::Tensor& shift) {
   return {scale.data_ptr<float>(), shift.data_ptr<float>()};
 }
+
 at::Tensor per_channel(const at::Tensor& values) { return values.view({1, -1, 1, 1}); }
 
-at::Tensor fused_sums(const at::Tensor& x) {
-  const at::Tensor sums = at::empty({x.size(0), 2, x.size(1)}, at::kDouble);
-  for_each_picture(x, [&](std::int64_t i) {
-    kernels::channel_sums(shape_of(x), picture(x, i), picture<double>(sums, i));
-  });
-  return sums.sum(0);
-}
-
-// Batch norm under given moments, whose dependence on x the backward pass accounts for.
-// `fused` adds ReLU and pooling, through the kernels.
+// The backward pass accounts for the moments' dependence on x. `source` is x itself or, if there is
+// a `conv_weight`, what was convolved to give x.
 struct Normalize : torch::autograd::Function<Normalize> {
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
-                            const at::Tensor& bias, const at::Tensor& mean,
-                            const at::Tensor& inv_std, const std::optional<at::Tensor>& count,
-                            Collectives* collectives, bool fused) {
-    const at::Tensor scale = weight * inv_std;
-    const at::Tensor shift = at::addcmul(bias, mean, scale, -1);
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& source, const at::Tensor& weight, const at::Tensor& bias,
+                            const std::optional<at::Tensor>& conv_weight, const Normalization& n) {
+    const at::Tensor scale = weight * n.inv_std;
+    const at::Tensor shift = at::addcmul(bias, n.mean, scale, -1);
     at::Tensor y;
     at::Tensor picked;
-    if (fused) {
-      y = at::empty({x.size(0), x.size(1), x.size(2) / 2, x.size(3) / 2}, x.options(),
-                    at::MemoryFormat::ChannelsLast);
+    if (n.pooled) {
+      y = empty_pictures(n.x.size(0), {n.x.size(2) / 2, n.x.size(3) / 2, n.x.size(1)});
       picked = at::empty_like(y);
-      for_each_picture(x, [&](std::int64_t i) {
-        kernels::relu_pool(shape_of(x), picture(x, i), affine(scale, shift), picture(y, i),
-                           picture(picked, i));
+      for_each_picture(n.x.size(0), [&](std::int64_t i, std::int64_t /*part*/) {
+        kernels::relu_pool(shape_of(n.x), picture(n.x, i), affine(scale, shift), picture(y, i), picture(picked, i));
       });
     } else {
-      y = (x * per_channel(scale) + per_channel(shift)).to(x.scalar_type());
+      y = (n.x * per_channel(scale) + per_channel(shift)).to(n.x.scalar_type());
     }
-    context->save_for_backward(
-        {x, picked, mean, inv_std, scale, shift, count.value_or(at::Tensor())});
-    context->saved_data["collectives"] = reinterpret_cast<std::int64_t>(collectives);
+    context->save_for_backward({n.x, picked, n.mean, n.inv_std, scale, shift, n.count, source, conv_weight.value_or(at::Tensor())});
+    context->saved_data["collectives"] = reinterpret_cast<std::int64_t>(n.collectives);
     return y;
   }
 
@@ -88,18 +65,17 @@ struct Normalize : torch::autograd::Function<Normalize> {
     const Tensors saved = context->get_saved_variables();
     const at::Tensor &x = saved[0], &picked = saved[1], &mean = saved[2], &inv_std = saved[3];
     const at::Tensor &scale = saved[4], &shift = saved[5], &count = saved[6];
+    const at::Tensor &source = saved[7], &conv_weight = saved[8];
     // NOLINTNEXTLINE(performance-no-int-to-ptr): autograd's context cannot hold a pointer.
     auto* collectives = reinterpret_cast<Collectives*>(context->saved_data["collectives"].toInt());
-    const bool fused = picked.defined();
-    const at::Tensor dy = fused ? gradients[0].contiguous(at::MemoryFormat::ChannelsLast)
-                                : gradients[0].to(scale.scalar_type());
+    const bool pooled = picked.defined();
+    const at::Tensor dy = pooled ? gradients[0].contiguous(at::MemoryFormat::ChannelsLast) : gradients[0].to(scale.scalar_type());
 
     at::Tensor sums;  // [2, C]: of dy, and of dy * (x - mean)
-    if (fused) {
+    if (pooled) {
       sums = at::empty({x.size(0), 2, x.size(1)}, at::kDouble);
-      for_each_picture(x, [&](std::int64_t i) {
-        kernels::gradient_sums(shape_of(x), picture(dy, i), picture(picked, i),
-                               affine(scale, shift), mean.data_ptr<float>(),
+      for_each_picture(x.size(0), [&](std::int64_t i, std::int64_t /*part*/) {
+        kernels::gradient_sums(shape_of(x), picture(dy, i), picture(picked, i), affine(scale, shift), mean.data_ptr<float>(),
                                picture<double>(sums, i));
       });
       sums = sums.sum(0).to(at::kFloat);
@@ -108,23 +84,28 @@ struct Normalize : torch::autograd::Function<Normalize> {
     }
 
     // Through the moments, every x gets slope * x + offset.
-    const at::Tensor means =
-        count.defined() ? sum_over_ranks(sums, collectives) / count : at::zeros_like(sums);
+    const at::Tensor means = count.defined() ? sum_over_ranks(sums, collectives) / count : at::zeros_like(sums);
     const at::Tensor slope = -scale * inv_std.square() * means[1];
     const at::Tensor offset = -scale * means[0] - slope * mean;
-    at::Tensor dx;
-    if (fused) {
-      dx = at::empty_like(x);
-      for_each_picture(x, [&](std::int64_t i) {
-        kernels::input_gradient(shape_of(x), picture(x, i), picture(dy, i), picture(picked, i),
-                                affine(scale, shift), affine(slope, offset), picture(dx, i));
-      });
+    const auto fill = [&](std::int64_t i, float* dx) {
+      kernels::input_gradient(shape_of(x), picture(x, i), picture(dy, i), picture(picked, i), affine(scale, shift), affine(slope, offset), dx);
+    };
+    Tensors result{{}, sums[1] * inv_std, sums[0], {}, {}};
+    if (conv_weight.defined()) {
+      std::tie(result[0], result[3]) = small_conv::backward(source, conv_weight, fill);
+    } else if (pooled) {
+      result[0] = empty_pictures(x.size(0), shape_of(x));
+      for_each_picture(x.size(0), [&](std::int64_t i, std::int64_t /*part*/) { fill(i, picture(result[0], i)); });
     } else {
-      dx = dy * per_channel(scale) + x * per_channel(slope) + per_channel(offset);
+      result[0] = dy * per_channel(scale) + x * per_channel(slope) + per_channel(offset);
     }
-    return {dx, sums[1] * inv_std, sums[0], {}, {}, {}, {}, {}};
+    return result;
   }
 };
+
+bool can_pool(const at::Tensor& x) {
+  return x.is_cpu() && x.scalar_type() == at::kFloat && x.dim() == 4 && x.size(2) > 1 && x.size(3) > 1;
+}
 
 }  // namespace
 
@@ -142,7 +123,8 @@ void BatchNorm2d::check(const at::Tensor& x) const {
   }
 }
 
-BatchNorm2d::Moments BatchNorm2d::track(const at::Tensor& sums, const at::Tensor& x) {
+Normalization BatchNorm2d::settle(const at::Tensor& x, const at::Tensor& sums, bool pooled) {
+  if (!is_training()) return {x.detach(), running_mean_.clone(), (running_var_ + kEpsilon).rsqrt(), {}, nullptr, pooled};
   const at::Tensor local_count = at::full({1, x.size(1)}, x.numel() / x.size(1), sums.options());
   const at::Tensor total = sum_over_ranks(at::cat({sums, local_count}), collectives_);
   const at::Tensor count = total[2].clamp_min(1);
@@ -153,34 +135,42 @@ BatchNorm2d::Moments BatchNorm2d::track(const at::Tensor& sums, const at::Tensor
   running_mean_.lerp_(mean.to(dtype), pace);
   running_var_.lerp_((variance * count / (count - 1).clamp_min(1)).to(dtype), pace);
   batches_.add_(1);
-  return {mean.to(dtype), (variance + kEpsilon).rsqrt().to(dtype), count.to(dtype)};
+  return {x.detach(), mean.to(dtype), (variance + kEpsilon).rsqrt().to(dtype), count.to(dtype), collectives_, pooled};
 }
 
 at::Tensor BatchNorm2d::forward(const at::Tensor& x) {
   check(x);
   if (!is_training() || collectives_ == nullptr) {
     if (is_training()) batches_.add_(1);
-    return at::batch_norm(x, weight_, bias_, running_mean_, running_var_, is_training(), kMomentum,
-                          kEpsilon, true);
+    return at::batch_norm(x, weight_, bias_, running_mean_, running_var_, is_training(), kMomentum, kEpsilon, true);
   }
   const at::Tensor wide = x.detach().to(at::kDouble);
-  const Moments moments = track(at::stack({wide.sum({0, 2, 3}), wide.square().sum({0, 2, 3})}), x);
-  return Normalize::apply(x, weight_, bias_, moments.mean, moments.inv_std,
-                          std::optional(moments.count), collectives_, false);
+  const at::Tensor sums = at::stack({wide.sum({0, 2, 3}), wide.square().sum({0, 2, 3})});
+  return Normalize::apply(x, weight_, bias_, std::optional<at::Tensor>(), settle(x, sums, false));
 }
 
 at::Tensor BatchNorm2d::forward_relu_pool(const at::Tensor& x) {
   check(x);
-  if (!x.is_cpu() || x.scalar_type() != at::kFloat || x.size(2) < 2 || x.size(3) < 2) {
-    return at::max_pool2d(at::relu(forward(x)), 2);
+  if (!can_pool(x)) return at::max_pool2d(at::relu(forward(x)), 2);
+  const at::Tensor dense = x.contiguous(at::MemoryFormat::ChannelsLast);
+  const at::Tensor sums = at::zeros({x.size(0), 2, x.size(1)}, at::kDouble);
+  for_each_picture(is_training() ? x.size(0) : 0, [&](std::int64_t i, std::int64_t /*part*/) {
+    kernels::channel_sums(shape_of(x), picture(dense, i), picture<double>(sums, i));
+  });
+  return Normalize::apply(dense, weight_, bias_, std::optional<at::Tensor>(), settle(dense, sums.sum(0), true));
+}
+
+at::Tensor BatchNorm2d::forward_conv_relu_pool(const at::Tensor& x, const at::Tensor& conv_weight) {
+  if (!can_pool(x) || !small_conv::suits(x, conv_weight) || conv_weight.size(0) != weight_.size(0)) {
+    return forward_relu_pool(at::conv2d(x, conv_weight, {}, 1, 1));
   }
   const at::Tensor dense = x.contiguous(at::MemoryFormat::ChannelsLast);
-  const Moments moments = is_training()
-                              ? track(fused_sums(dense), dense)
-                              : Moments{running_mean_.clone(), (running_var_ + kEpsilon).rsqrt()};
-  const auto count = is_training() ? std::optional(moments.count) : std::nullopt;
-  return Normalize::apply(dense, weight_, bias_, moments.mean, moments.inv_std, count, collectives_,
-                          true);
+  const kernels::Picture shape{x.size(2), x.size(3), weight_.size(0)};
+  const at::Tensor sums = at::zeros({x.size(0), 2, shape.channels}, at::kDouble);
+  const at::Tensor convolved = small_conv::forward(dense, conv_weight, [&](std::int64_t i, const float* y) {
+    if (is_training()) kernels::channel_sums(shape, y, picture<double>(sums, i));
+  });
+  return Normalize::apply(dense, weight_, bias_, std::optional(conv_weight), settle(convolved, sums.sum(0), true));
 }
 
 }  // namespace trainyard::layers

@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <array>
 
-// AVX2, AVX-512 and the baseline: each further target costs build time and gains nothing here.
-#define HWY_DISABLED_TARGETS \
-  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2)
+#include "targets.hpp"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "batch_norm_kernels.cpp"
 #include <hwy/foreach_target.h>  // Must come before highway.h.

@@ -6,6 +6,8 @@
 
 namespace trainyard::layers {
 
+struct Normalization;
+
 /// torch.nn.BatchNorm2d, under the same tensor names. Given `collectives`, its statistics cover
 /// the micro-batches of all ranks.
 class BatchNorm2d : public torch::nn::Module {
@@ -19,10 +21,13 @@ class BatchNorm2d : public torch::nn::Module {
   /// never stores the full-size activations in between, and gives channels-last output.
   at::Tensor forward_relu_pool(const at::Tensor& x);
 
+ /// forward_relu_pool(conv2d(x, conv_weight, padding = 1)), for a 3x3 weight. With few channels
+  /// the convolution joins those kernels, and each picture goes through while it is in the cache.
+  at::Tensor forward_conv_relu_pool(const at::Tensor& x, const at::Tensor& conv_weight);
+
  private:
-  struct Moments;
-  /// From this rank's `sums`: [2, C] float64, of x and of its square.
-  Moments track(const at::Tensor& sums, const at::Tensor& x);
+  /// Also updates the running statistics. sums: [2, C] float64, of this rank's x and its square.
+  Normalization settle(const at::Tensor& x, const at::Tensor& sums, bool pooled);
   void check(const at::Tensor& x) const;
 
   at::Tensor weight_;

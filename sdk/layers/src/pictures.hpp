@@ -1,0 +1,34 @@
+// Between batches of channels-last pictures and the kernels, which take one picture.
+#pragma once
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+
+#include "batch_norm_kernels.hpp"
+
+namespace trainyard::layers {
+
+inline kernels::Picture shape_of(const at::Tensor& x) { return {x.size(2), x.size(3), x.size(1)}; }
+
+template <class T = float>
+T* picture(const at::Tensor& batch, std::int64_t i) {
+  return batch.data_ptr<T>() + i * (batch.numel() / batch.size(0));
+}
+
+inline at::Tensor empty_pictures(std::int64_t count, kernels::Picture shape) {
+  return at::empty({count, shape.channels, shape.height, shape.width}, at::kFloat, at::MemoryFormat::ChannelsLast);
+}
+
+/// Calls `kernel(i, part)` for each of `count` pictures. They are cut into one part per thread, and
+/// a part runs in order, so it can have scratch memory and sums of its own.
+template <class Kernel>
+void for_each_picture(std::int64_t count, const Kernel& kernel) {
+  const std::int64_t parts = at::get_num_threads();
+  at::parallel_for(0, parts, 1, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t part = begin; part < end; ++part) {
+      for (std::int64_t i = part * count / parts; i < (part + 1) * count / parts; ++i) kernel(i, part);
+    }
+  });
+}
+
+}  // namespace trainyard::layers

@@ -1,0 +1,135 @@
+"""Runs the built binary as a user would, in a folder of its own."""
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+from safetensors.numpy import load_file
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("TRAINYARD_BUILD", ROOT / "build"))
+BINARY = BUILD / "bin" / "trainyard"
+QUICKSTART = ROOT / "pipelines" / "quickstart.toml"
+SYNTHETIC = ROOT / "tests" / "plugins" / "synthetic.toml"
+EMBEDDED = ROOT / "pipelines" / "data" / "fashion-mnist"
+SHARD_MODES = ["none", "optimizer", "gradients", "parameters"]
+
+# The quickstart in a fraction of a second.
+BRIEF = ["run.steps=4", "run.batch_size=16", "dataset.train.limit=64", "dataset.val.limit=32"]
+
+
+def arguments(words):
+    """KEY=VALUE stands for --set KEY=VALUE."""
+    result = []
+    for word in map(str, words):
+        result += ["--set", word] if "=" in word and not word.startswith("-") else [word]
+    return result
+
+
+class Yard:
+    def __init__(self, folder):
+        self.folder = folder
+        # No environment is active, and no launcher's variables leak in.
+        self.env = {
+            "PATH": "/usr/bin:/bin",
+            "HOME": str(folder),
+            "TRAINYARD_PLUGIN_PATH": str(BUILD / "tests"),
+        }
+        for name in ("LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES"):
+            if name in os.environ:
+                self.env[name] = os.environ[name]
+
+    def start(self, *words, env=None, prefix=(), **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        command = [*map(str, prefix), BINARY, *arguments(words)]
+        environment = self.env | (env or {})
+        return subprocess.Popen(command, cwd=self.folder, env=environment, text=True, **options)
+
+    def __call__(self, *words, status=0, **options):
+        process = self.start(*words, **options)
+        try:
+            out, err = process.communicate(timeout=180)
+        finally:
+            process.kill()
+        assert process.returncode == status, err
+        assert "frame #" not in err, err
+        return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+    def fails(self, *words, status=2, **options):
+        """What a command that must fail says."""
+        result = self(*words, status=status, **options)
+        assert result.stdout == ""
+        return result.stderr
+
+    def train(self, *words, command="run", **options):
+        process = self(command, *words, **options)
+        result = json.loads(process.stdout)
+        return Run(self.folder / result["run"], result, process.stderr)
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return path
+
+    def recorded(self, name, rank=0):
+        """The lines that a `recorder` node wrote."""
+        path = self.folder / f"{name}.{rank}"
+        return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.0002)
+
+
+def recorder(path, on="train"):
+    wires = 'id="batch.id",draw="batch.draw",team="batch.team"'
+    return f'model.seen={{use="recorder",path="{path}",on="{on}",in={{{wires}}}}}'
+
+
+class Run:
+    def __init__(self, folder, result=None, log=""):
+        self.folder = folder
+        self.result = result
+        self.log = log
+
+    def records(self):
+        lines = (self.folder / "metrics.jsonl").read_text().splitlines()
+        return [json.loads(line) for line in lines]
+
+    def figures(self):
+        """The records without their times."""
+        return [
+            {key: value for key, value in record.items() if not key.startswith("time/")}
+            for record in self.records()
+        ]
+
+    def column(self, key):
+        return [record[key] for record in self.records() if key in record]
+
+    def steps(self):
+        return sorted(int(path.name[5:]) for path in self.folder.glob("checkpoints/step-*"))
+
+    def checkpoint(self, step=None):
+        return self.folder / "checkpoints" / f"step-{self.steps()[-1] if step is None else step:08}"
+
+    def saved_bytes(self):
+        files = {path.name: path.read_bytes() for path in self.checkpoint().glob("*.safetensors")}
+        assert files
+        return files
+
+    def tensors(self, part="model", step=None):
+        return load_file(self.checkpoint(step) / f"{part}.safetensors")
+
+
+def assert_same_weights(ours, theirs, tolerance=1e-5):
+    assert ours.keys() == theirs.keys()
+    for name in ours:
+        assert ours[name].shape == theirs[name].shape, name
+        assert abs(ours[name] - theirs[name]).max() <= tolerance, name

@@ -1,0 +1,114 @@
+// Things that go wrong at a chosen moment. Variables set them off, not options, so that the
+// experiment stays the same one: PROBE_FAULT=ACTION@N[@RANK].
+#include <unistd.h>
+
+#include <csignal>
+#include <fstream>
+#include <thread>
+#include <trainyard/trainyard.hpp>
+
+#include "rendezvous.hpp"
+
+namespace trainyard {
+namespace {
+
+void strike(const char* variable, std::int64_t moment, int rank, Run* run) {
+  const char* plan = std::getenv(variable);
+  const std::vector<std::string_view> parts = c10::split(plan != nullptr ? plan : "", '@');
+  if (parts.size() < 2 || parts[1] != std::to_string(moment) || (parts.size() > 2 && parts[2] != std::to_string(rank))) return;
+  const std::map<std::string_view, int> signals = {{"kill", SIGKILL}, {"int", SIGINT}, {"term", SIGTERM}, {"usr1", SIGUSR1}};
+  if (const auto found = signals.find(parts[0]); found != signals.end()) std::raise(found->second);
+  if (parts[0] == "int-twice") {
+    std::raise(SIGINT);
+    std::raise(SIGINT);
+  }
+  if (parts[0] == "stall") std::this_thread::sleep_for(std::chrono::minutes(5));
+  if (parts[0] == "throw") throw Error("sabotage");
+  if (parts[0] == "stop" && run != nullptr) run->stop("sabotage");
+}
+
+class Saboteur final : public Callback {
+ public:
+  struct Options {
+    std::optional<std::filesystem::path> peek;
+  };
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Strikes after the step that PROBE_FAULT names.");
+    spec.option("peek", &Options::peek, "A file for net's first.bias under the set ema, at the end.");
+  }
+  Saboteur(Options options, Context& context) : options_(std::move(options)), context_(context) {}
+
+  void after_update(Run& run) override {
+    strike("PROBE_FAULT", run.step(), context_.as<Collectives>()->rank(), &run);
+    if (!options_.peek || run.step() != run.steps()) return;
+    const at::Tensor bias = context_.as<Nodes>()->call("net", "first_bias", {}, "ema").tensor("bias");
+    std::ofstream(*options_.peek) << to_json(bias[0].item<double>());
+  }
+
+ private:
+  Options options_;
+  Context& context_;
+};
+
+class Tripwire final : public Metric {
+ public:
+  struct Options {};
+  static void describe(Spec<Options>& spec) { spec.doc("Strikes in the call that PROBE_METRIC_FAULT names."); }
+  Tripwire(Options /*options*/, Context& context) : context_(context) {}
+
+  Terms forward(const Fields& /*in*/) override {
+    strike("PROBE_METRIC_FAULT", ++calls_, context_.as<Collectives>()->rank(), nullptr);
+    return {at::ones({}), 1};
+  }
+
+ private:
+  Context& context_;
+  std::int64_t calls_ = 0;
+};
+
+struct FailingLogger final : Logger {
+  struct Options {
+    std::string key;
+  };
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Throws at the first record.");
+    spec.option("key", &Options::key, "A password.").secret();
+  }
+  explicit FailingLogger(const Options& /*options*/) {}
+  void log(const Value& /*record*/) override { throw Error("the service is down"); }
+};
+
+// The plugin nccl's rendezvous, without a GPU: it prints what it got and ends the process.
+struct Meeting final : Communicator {
+  struct Options {};
+  static void describe(Spec<Options>& spec) { spec.doc("Only meets the other ranks."); }
+
+  Meeting(Options /*options*/, Context& context) {
+    const Placement placement = *context.as<Placement>();
+    nccl::Rendezvous rendezvous(context, placement);
+    const std::string own = Digest().add(std::to_string(getpid())).hex();
+    const std::string got = rendezvous.share(own);
+    const char* attempt = std::getenv("TORCHELASTIC_RESTART_COUNT");
+    std::ofstream(c10::str("met.", attempt != nullptr ? attempt : "0", ".", placement.rank)) << own << ' ' << got;
+    rendezvous.close();
+    // Long enough for the others to write, before a failure makes the launcher kill them.
+    std::this_thread::sleep_for(std::chrono::milliseconds(500));
+    std::_Exit(attempt != nullptr && std::string_view(attempt) == "0" ? 1 : 0);
+  }
+
+  int rank() const override { return 0; }
+  int size() const override { return 0; }
+  std::unique_ptr<Work> all_reduce(const at::Tensor& /*tensor*/) override { return {}; }
+  std::unique_ptr<Work> reduce_scatter(const at::Tensor& /*rows*/) override { return {}; }
+  std::unique_ptr<Work> all_gather(const at::Tensor& /*rows*/) override { return {}; }
+  std::unique_ptr<Work> broadcast(const at::Tensor& /*tensor*/) override { return {}; }
+  void close() override {}
+};
+
+}  // namespace
+}  // namespace trainyard
+
+TRAINYARD_EXPORT(callback, saboteur, trainyard::Saboteur)
+TRAINYARD_EXPORT(metric, tripwire, trainyard::Tripwire)
+TRAINYARD_EXPORT(logger, failing, trainyard::FailingLogger)
+TRAINYARD_EXPORT(communicator, meeting, trainyard::Meeting)
