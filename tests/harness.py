@@ -6,6 +6,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 from safetensors.numpy import load_file
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -73,6 +74,13 @@ class Yard:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
         return path
+
+    def write_idx(self, pictures):
+        """Returns the options of an `idx` dataset of these pictures, in two classes."""
+        sizes = np.array(pictures.shape, ">i4").tobytes()
+        self.write("x", b"\0\0\x0d\x03" + sizes + pictures.astype(">f4").tobytes())
+        self.write("y", b"\0\0\x08\x01" + sizes[:4] + bytes(i % 2 for i in range(len(pictures))))
+        return 'images="x",labels="y"'
 
     def recorded(self, name, rank=0):
         """The lines that a `recorder` node wrote."""

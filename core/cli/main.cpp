@@ -103,7 +103,7 @@ class CommandLine {
           .resolve();
       return launch_ranks(ranks_, {argv + 1, argv + argc});
     }
-    return chosen_(arguments_);
+    return hand_over_status(chosen_(arguments_));
   }
 
  private:

@@ -6,6 +6,8 @@
 #include <fstream>
 #include <thread>
 
+#include "dist/launch.hpp"
+
 namespace trainyard::host {
 
 Group::~Group() { std::ignore = communicator_.release(); }
@@ -47,8 +49,10 @@ void Group::broadcast(const at::Tensor& tensor) {
 
 void Group::wait(const std::unique_ptr<Work>& work) {
   if (!work || guarded(communicator_->key(), [&] { return work->wait(timeout_); })) return;
+  const std::string absentees = call_the_roll();
+  limit_daemons_life();
   throw Error("no answer from the other ranks within run.timeout (",
-              std::chrono::duration<double>(timeout_).count(), " s)", call_the_roll());
+              std::chrono::duration<double>(timeout_).count(), " s)", absentees);
 }
 
 // Every rank that is still waiting times out at about the same moment and signs in.

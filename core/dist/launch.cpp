@@ -1,13 +1,16 @@
 #include "dist/launch.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <charconv>
 #include <csignal>
 #include <cstring>
+#include <fstream>
 
 #include "registry/registry.hpp"
 #include "trainyard/error.hpp"
@@ -16,6 +19,7 @@ namespace trainyard::host {
 namespace {
 
 constexpr const char* kTerminalVariable = "TRAINYARD_TERMINAL";
+constexpr const char* kLauncherVariable = "TRAINYARD_LAUNCHER";
 
 int number_in(const char* variable) {
   const char* text = std::getenv(variable);
@@ -106,27 +110,50 @@ int launch_ranks(int ranks, const Names& arguments) {
   sigset_t watched;
   sigset_t original;
   sigemptyset(&watched);
-  for (const int signal : {SIGINT, SIGTERM, SIGUSR1, SIGCHLD}) sigaddset(&watched, signal);
+  for (const int signal : {SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGCHLD}) sigaddset(&watched, signal);
+  std::signal(SIGCHLD, SIG_DFL);  // Inherited as ignored, it would never come.
   sigprocmask(SIG_BLOCK, &watched, &original);
+  setenv(kLauncherVariable, std::to_string(getpid()).c_str(), 1);
   if (const char* terminal = ttyname(STDERR_FILENO)) setenv(kTerminalVariable, terminal, 1);
   const pid_t mpirun = start(mpirun_command(ranks, arguments), original);
 
   int first_signal = 0;
   int interrupts = 0;
+  int handed_over = 0;
   int status = 0;
-  const timespec patience{0, 200'000'000};
-  while (waitpid(mpirun, &status, WNOHANG) == 0) {
-    const int signal = sigtimedwait(&watched, nullptr, &patience);
-    if (signal <= 0 || signal == SIGCHLD) continue;
+  while (true) {
+    siginfo_t info{};
+    const int signal = sigwaitinfo(&watched, &info);  // The lowest first, so SIGCHLD comes last.
+    if (signal == SIGUSR2 && info.si_code == SI_QUEUE) handed_over = info.si_value.sival_int;
+    if (signal == SIGCHLD && waitpid(mpirun, &status, WNOHANG) != 0) break;
+    if (signal != SIGINT && signal != SIGTERM && signal != SIGUSR1) continue;
     if (first_signal == 0) first_signal = signal;
     kill(mpirun, signal == SIGINT && ++interrupts > 1 ? SIGTERM : SIGUSR1);
   }
-  const int code = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+
   if (interrupts > 1) return 128 + SIGINT;
+  int code = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+  if (code == 0) code = handed_over;
   if (code == 128 + SIGUSR1 && first_signal != 0) return 128 + first_signal;
-  const bool is_ours =
-      code <= 2 || code == 128 + SIGINT || code == 128 + SIGTERM || code == 128 + SIGUSR1;
-  return is_ours ? code : 1;
+  return code <= 2 || code == handed_over ? code : 1;
+}
+
+int hand_over_status(int status) {
+  if (status == 0 || std::getenv(kLauncherVariable) == nullptr) return status;
+  return sigqueue(number_in(kLauncherVariable), SIGUSR2, {.sival_int = status}) == 0 ? 0 : status;
+}
+
+void limit_daemons_life() {
+  constexpr int kGraceMilliseconds = 5000;
+  const pid_t daemon = getppid();
+  std::string name;
+  std::ifstream(fmt::format("/proc/{}/comm", daemon)) >> name;
+  if ((name != "prterun" && name != "prted") || fork() != 0) return;
+  setsid();
+  syscall(SYS_close_range, 0, ~0U, 0);  // The daemon waits for this rank's pipes to close.
+  pollfd ended{static_cast<int>(syscall(SYS_pidfd_open, daemon, 0)), POLLIN};
+  if (ended.fd >= 0 && poll(&ended, 1, kGraceMilliseconds) == 0) kill(daemon, SIGKILL);
+  _exit(0);
 }
 
 void adopt_terminal() {

@@ -16,4 +16,12 @@ int launch_ranks(int ranks, const Names& arguments);
 /// In a rank that `launch_ranks` started, sends stderr to the launcher's terminal, if it has one.
 void adopt_terminal();
 
+/// The status with which a rank that ended in good order should exit. mpirun takes any but 0 for a
+/// crash, so under `launch_ranks` it goes to the launcher instead.
+int hand_over_status(int status);
+
+/// For a rank that is about to exit on a time-out. If its own Open MPI daemon has not followed it a
+/// few seconds later, that is killed: cut off from the others, it would wait a quarter of an hour.
+void limit_daemons_life();
+
 }  // namespace trainyard::host

@@ -4,12 +4,12 @@
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/Parallel.h>
 #include <c10/core/AutogradState.h>
-#include <malloc.h>
 #include <sched.h>
 #include <sys/resource.h>
 #include <torch/cuda.h>
 #include <unistd.h>
 
+#include "system/allocator.hpp"
 #include "system/threads.hpp"
 
 namespace trainyard::host {
@@ -33,13 +33,6 @@ std::string cores_of_this_process() {
   cpu_set_t cores{};
   sched_getaffinity(0, sizeof cores, &cores);
   return host.data() + std::string(reinterpret_cast<const char*>(&cores), sizeof cores);
-}
-
-// Every step frees and allocates the same blocks. Given back to the system, each would be
-// page-faulted in again.
-void keep_freed_memory() {
-  mallopt(M_MMAP_MAX, 0);
-  mallopt(M_TRIM_THRESHOLD, -1);
 }
 
 }  // namespace
@@ -89,7 +82,7 @@ Machine set_up_machine(const RunKeys& run, at::Device device, Group& group) {
   at::globalContext().setDeterministicFillUninitializedMemory(false);
   // Gradient hooks issue collectives, which only the training thread may.
   c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
-  keep_freed_memory();
+  use_caching_allocator();
   return machine;
 }
 

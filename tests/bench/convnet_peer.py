@@ -54,7 +54,7 @@ def main() -> None:
         torch.set_num_threads(1)
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
         distributed.init_process_group("gloo", f"file://{options.store}", rank=options.rank, world_size=2)
-        net = nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True, broadcast_buffers=False)
+        net = nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True, forward_sync_buffers=False)
     optimizer = torch.optim.AdamW(net.parameters(), 3e-3, fused=tuned or None)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
     if tuned:

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
@@ -52,8 +53,10 @@ def test_accumulation_filler_holes_freezing_recomputation_and_offload_agree(yard
 
 @pytest.mark.parametrize(("shard", "extra"), [("none", "model.net.fused=false"), ("parameters", "model.net.recompute=true")])
 def test_synchronised_batch_norm_equals_one_rank(yard, shard, extra):
-    # The last update of an epoch has 2 samples, so two ranks run filler.
-    command = [QUICKSTART, "dataset.train.limit=22", "dataset.val.limit=20", "run={steps=6,batch_size=10}"]
+    # Tiny pictures, in which no max-pool is so close that rounding decides it. The last update of
+    # an epoch has 2 samples, so two ranks run filler.
+    files = yard.write_idx(np.random.default_rng(0).normal(size=(22, 5, 5)))
+    command = [QUICKSTART, f"dataset.train={{{files}}}", f"dataset.val={{{files}}}", "run={steps=6,batch_size=10}"]
     command += ["optimizer.main.use=sgd", "model.net.sync_batch_norm=true", extra]
     expected = yard.train(*command, "run.dir=alone")
     assert_same_result(yard.train(*command, f"run.shard={shard}", "--ranks", 3), expected)

@@ -33,7 +33,7 @@ def processes_in(folder):
 
 
 def assert_nothing_is_left(yard):
-    deadline = time.monotonic() + 5
+    deadline = time.monotonic() + 10
     while processes_in(yard.folder) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert processes_in(yard.folder) == []

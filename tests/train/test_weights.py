@@ -98,13 +98,11 @@ def test_the_loss_scale_backs_off_is_resumed_and_grows(yard):
 
 
 def test_a_non_finite_update_leaves_no_trace(yard):
-    pixels = np.random.default_rng(0).normal(size=(12, 4, 4)).astype(">f4")
+    pixels = np.random.default_rng(0).normal(size=(12, 4, 4))
     pixels[5, 0, 0] = np.inf
-    yard.write("x", b"\0\0\x0d\x03" + np.array([12, 4, 4], ">i4").tobytes() + pixels.tobytes())
-    yard.write("y", b"\0\0\x08\x01\0\0\0\x0c" + bytes([0, 1] * 6))
     run = yard.train(
         QUICKSTART,
-        'dataset.train={images="x",labels="y",shuffle=false}',
+        f"dataset.train={{{yard.write_idx(pixels)},shuffle=false}}",
         "run={steps=3,batch_size=4,log_every=1,validate=[]}",
         "--unset",
         "checkpointer.main.best",

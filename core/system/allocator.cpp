@@ -1,0 +1,107 @@
+#include "system/allocator.hpp"
+
+#include <c10/core/CPUAllocator.h>
+#include <malloc.h>
+#include <sys/mman.h>
+
+#include <bit>
+#include <list>
+#include <mutex>
+
+#include "trainyard/error.hpp"
+
+namespace trainyard::host {
+namespace {
+
+constexpr std::size_t kHeader = 64;  // Holds the block's size, and keeps the data aligned.
+constexpr std::size_t kLarge = 128 << 10;
+constexpr std::size_t kLeastSlack = 64 << 20;
+
+// Large blocks, mapped one by one. Free ones are kept while all blocks together stay within a
+// little slack of the most that were ever in use.
+class Cache {
+ public:
+  void* take(std::size_t size) {
+    const std::scoped_lock lock(mutex_);
+    in_use_ += size;
+    peak_ = std::max(peak_, in_use_);
+    if (const auto found = std::ranges::find(free_, size, &Free::size); found != free_.end()) {
+      void* block = found->block;
+      free_.erase(found);
+      return block;
+    }
+    while (!free_.empty() && mapped_ + size > peak_ + std::max(kLeastSlack, peak_ / 16)) {
+      munmap(free_.back().block, free_.back().size);
+      mapped_ -= free_.back().size;
+      free_.pop_back();
+    }
+    void* block = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (block == MAP_FAILED) {
+      in_use_ -= size;
+      return nullptr;
+    }
+    mapped_ += size;
+    return block;
+  }
+
+  void give(void* block, std::size_t size) {
+    const std::scoped_lock lock(mutex_);
+    in_use_ -= size;
+    free_.push_front({block, size});
+  }
+
+ private:
+  struct Free {
+    void* block;
+    std::size_t size;
+  };
+
+  std::mutex mutex_;
+  std::list<Free> free_;  // The newest first: it is the likeliest to be in the processor's cache.
+  std::size_t in_use_ = 0;
+  std::size_t mapped_ = 0;
+  std::size_t peak_ = 0;
+};
+
+Cache& cache() {
+  static auto* const instance = new Cache;  // Tensors may be freed after static destructors ran.
+  return *instance;
+}
+
+void release(void* data) {
+  if (data == nullptr) return;
+  void* block = static_cast<char*>(data) - kHeader;
+  const std::size_t size = *static_cast<std::size_t*>(block);
+  size < kLarge ? std::free(block) : cache().give(block, size);
+}
+
+struct CachingAllocator final : c10::Allocator {
+  c10::DataPtr allocate(std::size_t bytes) override {
+    if (bytes == 0) return {nullptr, nullptr, &release, c10::kCPU};
+    // Sixteen sizes to each doubling, so that batches of nearly equal shape share blocks.
+    const std::size_t grain = bytes < kLarge ? kHeader : std::bit_floor(bytes) / 16;
+    const std::size_t size = (bytes + grain - 1) / grain * grain + kHeader;
+    void* block = size < kLarge ? std::aligned_alloc(kHeader, size) : cache().take(size);
+    if (block == nullptr) {
+      throw Error("there is no memory for a tensor of ", bytes, " bytes; lower run.micro_batch_size, or use recompute or run.shard");
+    }
+    *static_cast<std::size_t*>(block) = size;
+    void* data = static_cast<char*>(block) + kHeader;
+    return {data, data, &release, c10::kCPU};
+  }
+
+  c10::DeleterFnPtr raw_deleter() const override { return &release; }
+  void copy_data(void* to, const void* from, std::size_t bytes) const override { default_copy_data(to, from, bytes); }
+};
+
+}  // namespace
+
+void use_caching_allocator() {
+  static auto* const allocator = new CachingAllocator;
+  c10::SetCPUAllocator(allocator, /*priority=*/1);
+  // The same for small tensors and for what libraries allocate themselves.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, kLeastSlack);
+}
+
+}  // namespace trainyard::host
