@@ -18,6 +18,13 @@ dependencies:
   - cli11
   - nlohmann_json
   - zlib
+  - libiconv
   - xxhash
   - libhwy
   - openmpi=5
+  - libjpeg-turbo>=3.1
+  - libpng
+  - libwebp
+  - libarchive
+  - libcurl
+  - simdjson

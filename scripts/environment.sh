@@ -28,15 +28,46 @@ fetch_micromamba() {
   mv "$target.part" "$target"
 }
 
-# Adds the packages of one environment file.
+# cpu or cuda. It is chosen once, since a login node and its GPU nodes share a checkout.
+torch_flavour() {
+  local flavour=${TRAINYARD_TORCH:-}
+  if [[ -f $prefix/.torch ]]; then
+    [[ -z $flavour || $flavour == "$(<"$prefix/.torch")" ]] ||
+      fail "TRAINYARD_TORCH is $flavour, but .env has the other LibTorch; remove .env and build"
+    flavour=$(<"$prefix/.torch")
+  elif [[ -z $flavour ]]; then
+    flavour=cpu
+    if nvidia-smi -L >/dev/null 2>&1; then flavour=cuda; fi
+  fi
+  [[ $flavour == cpu || $flavour == cuda ]] || fail "TRAINYARD_TORCH is '$flavour'; use cpu or cuda"
+  echo "$flavour"
+}
+
+# An environment file, as this machine needs it. For CUDA the solver takes the newest LibTorch that
+# the driver can run.
+tailored() {
+  local line
+  while IFS= read -r line; do
+    if [[ $flavour == cuda && $line == *torch=*=cpu* ]]; then
+      echo "${line%%=*} >=2.11 cuda*"
+    else
+      echo "$line"
+    fi
+    if [[ $line == *libtorch=* && ($flavour == cuda || -n ${TRAINYARD_NCCL:-}) ]]; then
+      printf '  - %s\n' nccl cuda-cudart-dev cuda-crt-dev_linux-64
+    fi
+  done <"$1"
+}
+
+# install_packages NAME FILE: adds the packages of one environment file.
 install_packages() {
-  local file=$1 tool
+  local file=$2 tool
   [[ $(uname -sm) == "Linux x86_64" ]] || fail "Trainyard needs Linux on x86-64, not $(uname -sm)"
   if ! tool=$(type -P micromamba || type -P mamba || type -P conda); then
     tool=$root/.tools/micromamba
     [[ -x $tool ]] || fetch_micromamba "$tool"
   fi
-  echo "x: installing the packages of ${file#"$root"/} into $prefix" >&2
+  echo "x: installing the packages of $1 ($flavour) into $prefix" >&2
   if [[ ! -d $prefix/conda-meta ]]; then
     "$tool" env create -q -y -p "$prefix" -f "$file"
   elif [[ $tool == *micromamba ]]; then
@@ -48,11 +79,15 @@ install_packages() {
 
 # Installs each of the given files that changed since it was last installed, and activates.
 enter_environment() {
-  local file stamp
+  local file stamp flavour
+  flavour=$(torch_flavour)
   for file in "$@"; do
-    stamp=$(sha256sum <"$root/$file")
+    stamp=$(tailored "$root/$file" | sha256sum)
     if ! grep -qsxF "$stamp" "$prefix/.stamps"; then
-      install_packages "$root/$file"
+      mkdir -p "$root/.tools"
+      tailored "$root/$file" >"$root/.tools/environment.yml"
+      install_packages "$file" "$root/.tools/environment.yml"
+      echo "$flavour" >"$prefix/.torch"
       echo "$stamp" >>"$prefix/.stamps"
     fi
   done

@@ -11,6 +11,9 @@ dependencies:
   - python=3.11
   - pytorch=2.13.0=cpu_mkl*
   - torchvision
+  - timm
+  - transformers
+  - pillow
   - numpy
   - safetensors
   - pytest

@@ -272,10 +272,11 @@ Value Checker::check_stage(Kind kind, const Value& value, const std::string& key
     }
     options.set(name, option);
   }
-  if (kind == Kind::transform && !table.find("name")) table.set("name", placed_at(component->name, use));
+  if (kind == Kind::transform && !table.find("name"))
+    table.set("name", placed_at(component->name, use));
   Value stage = check_table(table, options, key, component->name, true);
   stage.erase("enabled");
-  
+
   check_rules(stage, *component, key);
   if (kind == Kind::optimizer) check_groups(stage, *component, key);
   return stage;

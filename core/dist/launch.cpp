@@ -45,7 +45,9 @@ std::string preloaded() {
 
 Names mpirun_command(int ranks, const Names& arguments) {
   Names command{mpirun_path()};
-  const auto add = [&](const Names& words) { command.insert(command.end(), words.begin(), words.end()); };
+  const auto add = [&](const Names& words) {
+    command.insert(command.end(), words.begin(), words.end());
+  };
   add({"-n", std::to_string(ranks), "--host", fmt::format("localhost:{}", ranks)});
   add({"--bind-to", "none", "--oversubscribe", "--allow-run-as-root", "--stdin", "none"});
   // Shared memory only, so that nothing probes the network; and no ssh need be installed.
@@ -57,9 +59,11 @@ Names mpirun_command(int ranks, const Names& arguments) {
 
 // See preload/loopback.cpp. Named by descriptor, as LD_PRELOAD cannot hold a path with a space.
 void keep_mpirun_on_loopback() {
-  const fs::path library = executable_path().parent_path().parent_path() / "lib/trainyard/loopback.so";
+  const fs::path library =
+      executable_path().parent_path().parent_path() / "lib/trainyard/loopback.so";
   const int descriptor = open(library.c_str(), O_RDONLY);
-  if (descriptor < 0) return warn(shown(library) + " is missing, so mpirun listens on every interface");
+  if (descriptor < 0)
+    return warn(shown(library) + " is missing, so mpirun listens on every interface");
   setenv("LD_PRELOAD", fmt::format("/proc/self/fd/{} {}", descriptor, preloaded()).c_str(), 1);
 }
 

@@ -83,7 +83,8 @@ struct CachingAllocator final : c10::Allocator {
     const std::size_t size = (bytes + grain - 1) / grain * grain + kHeader;
     void* block = size < kLarge ? std::aligned_alloc(kHeader, size) : cache().take(size);
     if (block == nullptr) {
-      throw Error("there is no memory for a tensor of ", bytes, " bytes; lower run.micro_batch_size, or use recompute or run.shard");
+      throw Error("there is no memory for a tensor of ", bytes,
+                  " bytes; lower run.micro_batch_size, or use recompute or run.shard");
     }
     *static_cast<std::size_t*>(block) = size;
     void* data = static_cast<char*>(block) + kHeader;
@@ -91,7 +92,9 @@ struct CachingAllocator final : c10::Allocator {
   }
 
   c10::DeleterFnPtr raw_deleter() const override { return &release; }
-  void copy_data(void* to, const void* from, std::size_t bytes) const override { default_copy_data(to, from, bytes); }
+  void copy_data(void* to, const void* from, std::size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
 };
 
 }  // namespace

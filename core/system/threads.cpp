@@ -10,8 +10,10 @@ namespace trainyard::host {
 // does. It takes the count of at::set_num_threads, which is one for the whole process; if that was
 // never called, it takes MKL's, which is per thread. Hence this, and not at::set_num_threads.
 bool set_threads_here(int count) {
-  static auto* const set_mkl_threads = reinterpret_cast<int (*)(int)>(dlsym(RTLD_DEFAULT, "MKL_Set_Num_Threads_Local"));
-  static auto* const set_mkl_dynamic = reinterpret_cast<void (*)(int)>(dlsym(RTLD_DEFAULT, "MKL_Set_Dynamic"));
+  static auto* const set_mkl_threads =
+      reinterpret_cast<int (*)(int)>(dlsym(RTLD_DEFAULT, "MKL_Set_Num_Threads_Local"));
+  static auto* const set_mkl_dynamic =
+      reinterpret_cast<void (*)(int)>(dlsym(RTLD_DEFAULT, "MKL_Set_Dynamic"));
   at::get_num_threads();  // LibTorch's own first time.
   omp_set_num_threads(count);
   if (set_mkl_threads == nullptr || set_mkl_dynamic == nullptr) return false;

@@ -80,7 +80,8 @@ void Gradients::allocate_rows(Bucket& bucket) {
   if (!transient_) bucket.rows.zero_();
   for (const std::size_t i : bucket.entries) {
     const at::Tensor& tensor = entries_[i].parameter->tensor;
-    const at::Tensor place = bucket.rows.narrow(1, entries_[i].offset, sharding_.chunk(tensor.numel()));
+    const at::Tensor place =
+        bucket.rows.narrow(1, entries_[i].offset, sharding_.chunk(tensor.numel()));
     entries_[i].place = sharding_.parts == 1 ? shaped(place, tensor) : place;
   }
 }

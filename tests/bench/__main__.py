@@ -29,7 +29,9 @@ def main() -> None:
     cpuinfo = Path("/proc/cpuinfo").read_text().splitlines()
     processor = next(line for line in cpuinfo if line.startswith("model name")).split(": ")[1]
     capability = torch.backends.cpu.get_cpu_capability()
-    print(f"{processor}, {len(os.sched_getaffinity(0))} cores, {capability}; PyTorch {torch.__version__}")
+    print(
+        f"{processor}, {len(os.sched_getaffinity(0))} cores, {capability}; PyTorch {torch.__version__}"
+    )
     for name in options.cases or CASES:
         with tempfile.TemporaryDirectory() as scratch:
             CASES[name](Path(scratch), options.rounds)

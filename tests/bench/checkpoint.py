@@ -47,7 +47,9 @@ def stall(scratch: Path, rounds: int) -> None:
     contenders: dict[str, Callable[[], float]] = {
         "Trainyard, after its first save": partial(trainyard, scratch),
         "A plain copy, into memory used before": lambda: min(milliseconds(copy) for _ in range(2)),
-        "torch.save, without a sync": lambda: milliseconds(partial(torch.save, state, scratch / "state.pt")),
+        "torch.save, without a sync": lambda: milliseconds(
+            partial(torch.save, state, scratch / "state.pt")
+        ),
     }
     gigabytes = sum(tensor.nbytes for tensor in state) / 1e9
     show(f"The stall of saving {gigabytes:.2f} GB", "ms", in_turns(contenders, rounds))

@@ -16,7 +16,12 @@ PEER = [sys.executable, "-m", "tests.bench.convnet_peer"]
 
 
 def trainyard(scratch: Path, ranks: int) -> float:
-    settings = [f"vars.data={DATA}", f"run.steps={STEPS}", f"run.log_every={WARM_UP}", f"run.device={DEVICE}"]
+    settings = [
+        f"vars.data={DATA}",
+        f"run.steps={STEPS}",
+        f"run.log_every={WARM_UP}",
+        f"run.device={DEVICE}",
+    ]
     windows = records_of(scratch, settings + ["run.threads=1"] * (ranks > 1), ranks)[1:]
     seconds = sum(WARM_UP * (w["time/data"] + w["time/step"]) + w["time/log"] for w in windows)
     return BATCH * (STEPS - WARM_UP) / seconds
@@ -35,7 +40,9 @@ def ddp(scratch: Path) -> float:
 
 def need_data() -> None:
     if not (DATA / "train-images-idx3-ubyte.gz").exists():
-        raise SystemExit(f"{DATA} lacks Fashion-MNIST: install dataset-fashion-mnist, or set FASHION_MNIST")
+        raise SystemExit(
+            f"{DATA} lacks Fashion-MNIST: install dataset-fashion-mnist, or set FASHION_MNIST"
+        )
 
 
 def one_process(scratch: Path, rounds: int) -> None:
@@ -51,7 +58,11 @@ def one_process(scratch: Path, rounds: int) -> None:
         "PyTorch, DataLoader with 2 workers": partial(loader, "2"),
         "PyTorch, in memory, channels-last, fused": partial(peer, "tuned"),
     }
-    show(f"The Fashion-MNIST net, batch {BATCH}, on {DEVICE}", "images/s", in_turns(dict(contenders), rounds))
+    show(
+        f"The Fashion-MNIST net, batch {BATCH}, on {DEVICE}",
+        "images/s",
+        in_turns(dict(contenders), rounds),
+    )
 
 
 def two_ranks(scratch: Path, rounds: int) -> None:

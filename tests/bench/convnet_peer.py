@@ -20,7 +20,11 @@ Batch = tuple[torch.Tensor, torch.Tensor]
 def ordinary_batches(root: str, workers: int) -> Iterable[Batch]:
     from torchvision import datasets, transforms
 
-    steps = [transforms.RandomHorizontalFlip(), transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
+    steps = [
+        transforms.RandomHorizontalFlip(),
+        transforms.ToTensor(),
+        transforms.Normalize(MEAN, STD),
+    ]
     dataset = datasets.FashionMNIST(root, transform=transforms.Compose(steps))
     return DataLoader(dataset, BATCH, shuffle=True, num_workers=workers, pin_memory=DEVICE != "cpu")
 
@@ -53,8 +57,12 @@ def main() -> None:
     if options.store:
         torch.set_num_threads(1)
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-        distributed.init_process_group("gloo", f"file://{options.store}", rank=options.rank, world_size=2)
-        net = nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True, forward_sync_buffers=False)
+        distributed.init_process_group(
+            "gloo", f"file://{options.store}", rank=options.rank, world_size=2
+        )
+        net = nn.parallel.DistributedDataParallel(
+            net, gradient_as_bucket_view=True, forward_sync_buffers=False
+        )
     optimizer = torch.optim.AdamW(net.parameters(), 3e-3, fused=tuned or None)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
     if tuned:

@@ -37,7 +37,9 @@ def peak_bytes(scratch: Path, hidden: list[int], mode: str) -> int:
     ]
     peak = 0
     with tempfile.TemporaryDirectory(dir=scratch) as folder, tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen(run_command(Path(folder), settings, RANKS), stdout=log, stderr=log)
+        process = subprocess.Popen(
+            run_command(Path(folder), settings, RANKS), stdout=log, stderr=log
+        )
         while process.poll() is None:
             with contextlib.suppress(OSError):  # Processes come and go.
                 for pid in descendants(process.pid):
@@ -54,7 +56,9 @@ def memory(scratch: Path, rounds: int) -> None:
     del rounds  # Memory does not vary enough to need them.
     count = sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise(WIDTHS))
     idle = peak_bytes(scratch, [1], "none")
-    print(f"\nPeak memory of a rank: {count / 1e6:.0f}M parameters on {RANKS} ranks, over {idle / 1e6:.0f} MB idle")
+    print(
+        f"\nPeak memory of a rank: {count / 1e6:.0f}M parameters on {RANKS} ranks, over {idle / 1e6:.0f} MB idle"
+    )
     print(f"  {'run.shard':42}{'MB':>10}{'ZeRO':>20}{'Trainyard / ZeRO':>19}")
     for mode, per_parameter in ARITHMETIC.items():
         ours, ideal = peak_bytes(scratch, WIDTHS[1:-1], mode) - idle, per_parameter * count

@@ -141,7 +141,10 @@ def test_references_that_grow_without_bound_are_refused(yard):
         ("loss.ce.in.target=batch.image", ["loss.ce (given logits: float32 [16, 10], target:"]),
         ("model.net.classes=5", ["loss.ce", "out of bounds", "5 classes"]),
         ("dataset.train.transforms=[]", ["uint8", "normalize"]),
-        ("dataset.train.transforms.normalize.mean=[0,0,0]", ["transforms.normalize: sample", "3 values"]),
+        (
+            "dataset.train.transforms.normalize.mean=[0,0,0]",
+            ["transforms.normalize: sample", "3 values"],
+        ),
     ],
 )
 def test_a_failing_stage_is_named_with_its_inputs(yard, setting, parts):
@@ -175,7 +178,10 @@ def test_a_damaged_data_file_is_named(yard, make, message):
 
 def test_missing_and_mismatched_data_files_are_named(yard):
     text = yard.fails("run", QUICKSTART, "vars.data=/nowhere")
-    assert "quickstart.toml:15" in text and "/nowhere/train-images-idx3-ubyte.gz does not exist" in text
+    assert (
+        "quickstart.toml:15" in text
+        and "/nowhere/train-images-idx3-ubyte.gz does not exist" in text
+    )
     assert "swapped" in yard.fails("run", QUICKSTART, f"dataset.train.images={LABELS}")
     assert "5000 labels" in yard.fails("run", QUICKSTART, f"dataset.val.labels={LABELS}")
 

@@ -1,8 +1,7 @@
 """Overlays, ${} and the command line's overrides."""
 
-import tomllib
-
 import pytest
+import tomllib
 
 from tests.harness import QUICKSTART
 
@@ -77,7 +76,9 @@ def test_values_are_read_as_their_option_needs(yard):
 
 
 def test_a_named_table_can_stand_where_an_inline_stage_does(yard):
-    yard.write("o.toml", '[transform.mirror]\nuse = "flip"\np = 1\n[dataset.val]\ntransforms = ["mirror"]')
+    yard.write(
+        "o.toml", '[transform.mirror]\nuse = "flip"\np = 1\n[dataset.val]\ntransforms = ["mirror"]'
+    )
     transform = show(yard, QUICKSTART, "o.toml")["dataset"]["val"]["transforms"][0]
     assert (transform["name"], transform["use"], transform["p"]) == ("mirror", "flip", 1)
 

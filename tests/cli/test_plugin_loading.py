@@ -16,13 +16,24 @@ def test_a_loss_built_outside_the_tree_against_an_installation_trains(yard):
     project = shutil.copytree(ROOT / "tests/outside", yard.folder / "project")
     for command in (
         ["cmake", "--install", BUILD, "--prefix", prefix],
-        ["cmake", "-S", project, "-B", project / "out", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}"],
+        [
+            "cmake",
+            "-S",
+            project,
+            "-B",
+            project / "out",
+            "-G",
+            "Ninja",
+            f"-DCMAKE_PREFIX_PATH={prefix}",
+        ],
         ["cmake", "--build", project / "out"],
     ):
         subprocess.run(command, check=True)
     focal = [QUICKSTART, *BRIEF, "plugins.paths=project/out", "loss.ce.use=focal"]
     plain = yard.train(QUICKSTART, *BRIEF).result["train/loss"]
-    assert yard.train(*focal, "loss.ce.gamma=0").result["train/loss"] == pytest.approx(plain, rel=1e-4)
+    assert yard.train(*focal, "loss.ce.gamma=0").result["train/loss"] == pytest.approx(
+        plain, rel=1e-4
+    )
     assert yard.train(*focal).result["train/loss"] < 0.95 * plain
 
     installed = [prefix / "bin/trainyard", "plugins", "convnet"]
@@ -68,5 +79,7 @@ def test_broken_and_foreign_files_stop_only_a_run_that_needs_them(yard):
 def test_two_plugins_with_one_component_must_be_told_apart(yard):
     for name in ("one", "two"):
         yard.write(f"mine/{name}.so", (ABI / "matching.so").read_bytes())
-    assert '"one:tagged" or "two:tagged"' in yard.fails("check", QUICKSTART, "plugins.paths=mine", TAGGED)
+    assert '"one:tagged" or "two:tagged"' in yard.fails(
+        "check", QUICKSTART, "plugins.paths=mine", TAGGED
+    )
     yard("check", QUICKSTART, "plugins.paths=mine", "callback.extra.use=two:tagged")

@@ -4,9 +4,9 @@ import json
 import os
 import pty
 import re
-import tomllib
 
 import pytest
+import tomllib
 
 from tests.harness import BRIEF, EMBEDDED, QUICKSTART, ROOT, SYNTHETIC
 
@@ -112,7 +112,11 @@ def test_secrets_stay_out_of_the_run_folder(yard):
 
 def test_check_step_prints_shapes_counts_and_memory(yard):
     text = yard("check", QUICKSTART, "--step").stdout
-    for part in ("image: float32 [128, 1, 28, 28]", "logits: float32 [128, 10]", "206,970 trainable"):
+    for part in (
+        "image: float32 [128, 1, 28, 28]",
+        "logits: float32 [128, 10]",
+        "206,970 trainable",
+    ):
         assert part in text
     assert "optimizer state 1.7 MB" in text
     assert not (yard.folder / "runs").exists()

@@ -53,7 +53,8 @@ TEST(Sharding, SharesAreTheRowsThatPairUpFills) {
       Sharding sharding{Shard::optimizer, parts};
       const at::Tensor whole = at::arange(elements);
       const at::Tensor rows = at::full({parts, sharding.chunk(elements)}, -1);
-      Sharding::pair_up(whole, rows, [](const at::Tensor& from, const at::Tensor& to) { to.copy_(from); });
+      Sharding::pair_up(whole, rows,
+                        [](const at::Tensor& from, const at::Tensor& to) { to.copy_(from); });
       std::vector<at::Tensor> shares;
       for (; sharding.part < parts; ++sharding.part) {
         shares.push_back(sharding.share_of(whole));

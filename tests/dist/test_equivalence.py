@@ -6,10 +6,23 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from tests.harness import BRIEF, QUICKSTART, SHARD_MODES, SYNTHETIC, Run, Yard, assert_same_weights, recorder
+from tests.harness import (
+    BRIEF,
+    QUICKSTART,
+    SHARD_MODES,
+    SYNTHETIC,
+    Run,
+    Yard,
+    assert_same_weights,
+    recorder,
+)
 
 # Batches of 10 and 7 do not divide by 3, and about one sample per batch takes the rare branches.
-BUSY = [SYNTHETIC, "run={clip_grad_norm=0.3,eval_weights='ema'}", 'callback.ema={use="ema",decay=0.8}']
+BUSY = [
+    SYNTHETIC,
+    "run={clip_grad_norm=0.3,eval_weights='ema'}",
+    'callback.ema={use="ema",decay=0.8}',
+]
 TOKENS = 'loss.tokens={use="cross_entropy",in={logits="net.token_logits",target="batch.tokens"}}'
 
 
@@ -51,12 +64,20 @@ def test_accumulation_filler_holes_freezing_recomputation_and_offload_agree(yard
     assert_same_result(yard.train(*command, *layout, "--ranks", 3), expected)
 
 
-@pytest.mark.parametrize(("shard", "extra"), [("none", "model.net.fused=false"), ("parameters", "model.net.recompute=true")])
+@pytest.mark.parametrize(
+    ("shard", "extra"),
+    [("none", "model.net.fused=false"), ("parameters", "model.net.recompute=true")],
+)
 def test_synchronised_batch_norm_equals_one_rank(yard, shard, extra):
     # Tiny pictures, in which no max-pool is so close that rounding decides it. The last update of
     # an epoch has 2 samples, so two ranks run filler.
     files = yard.write_idx(np.random.default_rng(0).normal(size=(22, 5, 5)))
-    command = [QUICKSTART, f"dataset.train={{{files}}}", f"dataset.val={{{files}}}", "run={steps=6,batch_size=10}"]
+    command = [
+        QUICKSTART,
+        f"dataset.train={{{files}}}",
+        f"dataset.val={{{files}}}",
+        "run={steps=6,batch_size=10}",
+    ]
     command += ["optimizer.main.use=sgd", "model.net.sync_batch_norm=true", extra]
     expected = yard.train(*command, "run.dir=alone")
     assert_same_result(yard.train(*command, f"run.shard={shard}", "--ranks", 3), expected)
@@ -98,7 +119,10 @@ def test_a_resume_on_the_same_ranks_is_exact(yard, shard):
     unbroken = yard.train(*command, "run.dir=unbroken")
     yard.fails("run", *command, env={"PROBE_FAULT": "term@2@1"}, status=143)
     resumed = yard.train(*command)
-    assert (resumed.saved_bytes(), resumed.figures()) == (unbroken.saved_bytes(), unbroken.figures())
+    assert (resumed.saved_bytes(), resumed.figures()) == (
+        unbroken.saved_bytes(),
+        unbroken.figures(),
+    )
 
 
 def test_sharded_weights_are_loaded_called_and_exported_whole(yard, alone):

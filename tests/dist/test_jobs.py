@@ -17,7 +17,15 @@ from tests.harness import BINARY, SYNTHETIC, Run, arguments, assert_same_weights
 
 ENDLESS = [SYNTHETIC, "run={steps=1000000,dir='r',log_every=10}"]
 # In a network namespace of its own, since mpirun and torchrun listen on every interface.
-OFFLINE = ["unshare", "--map-root-user", "--net", "sh", "-ec", f'{shutil.which("ip")} link set lo up; exec "$@"', "sh"]
+OFFLINE = [
+    "unshare",
+    "--map-root-user",
+    "--net",
+    "sh",
+    "-ec",
+    f'{shutil.which("ip")} link set lo up; exec "$@"',
+    "sh",
+]
 MPIRUN = [*OFFLINE, shutil.which("mpirun"), "--allow-run-as-root", "--oversubscribe"]
 MPIRUN += ["--mca", "pml", "ob1", "--mca", "btl", "self,sm", "--prtemca", "plm_ssh_agent", ""]
 LOOPBACK = {"0100007F", "00000000000000000000000001000000"}  # As /proc/net spells them.
@@ -103,7 +111,12 @@ def test_a_local_launch_listens_only_on_loopback_and_divides_the_threads(yard):
             with contextlib.suppress(OSError):
                 sockets.add(str(link.readlink()))
     tables = [Path("/proc/net", name) for name in ("tcp", "tcp6", "udp", "udp6")]
-    rows = [line.split() for table in tables if table.exists() for line in table.read_text().splitlines()[1:]]
+    rows = [
+        line.split()
+        for table in tables
+        if table.exists()
+        for line in table.read_text().splitlines()[1:]
+    ]
     process.terminate()
     threads = int(re.search(r"2 ranks of (\d+) thread", process.communicate(timeout=30)[1])[1])
     assert threads <= max(1, len(os.sched_getaffinity(0)) // 2)
@@ -133,10 +146,19 @@ def test_slurms_variables_are_recognised(yard):
 
 
 def torchrun(yard, *words, restarts=0):
-    command = [*OFFLINE, sys.executable, "-m", "torch.distributed.run", "--no-python", "--nproc-per-node=3"]
+    command = [
+        *OFFLINE,
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--no-python",
+        "--nproc-per-node=3",
+    ]
     command += ["--master-addr=127.0.0.1", f"--max-restarts={restarts}", BINARY, *arguments(words)]
     environment = yard.env | {"PATH": os.environ["PATH"]}
-    return subprocess.run(command, cwd=yard.folder, env=environment, capture_output=True, text=True, timeout=120)
+    return subprocess.run(
+        command, cwd=yard.folder, env=environment, capture_output=True, text=True, timeout=120
+    )
 
 
 def assert_met(yard, attempt):
@@ -161,18 +183,29 @@ def test_cpu_ranks_under_torchrun_are_told_what_to_use(yard):
     assert result.returncode != 0 and "trainyard run --ranks 3" in result.stderr
 
 
-TWO_HOSTS = ["unshare", "--map-root-user", "--net", "--mount", "--uts", Path(__file__).with_name("two_hosts.sh")]
+TWO_HOSTS = [
+    "unshare",
+    "--map-root-user",
+    "--net",
+    "--mount",
+    "--uts",
+    Path(__file__).with_name("two_hosts.sh"),
+]
 
 
 def test_two_hosts_give_one_hosts_result(yard):
     expected = yard.train(SYNTHETIC, "run.dir=alone")
-    run = yard.train(SYNTHETIC, "run.shard=parameters", prefix=TWO_HOSTS, env={"PATH": os.environ["PATH"]})
+    run = yard.train(
+        SYNTHETIC, "run.shard=parameters", prefix=TWO_HOSTS, env={"PATH": os.environ["PATH"]}
+    )
     assert "2 ranks" in run.log
     assert_same_weights(run.tensors(), expected.tensors())
 
 
 def test_a_cut_link_ends_the_job_by_time_out(yard):
-    process = yard.start("run", *ENDLESS, "run.timeout=3", prefix=TWO_HOSTS, env={"PATH": os.environ["PATH"]})
+    process = yard.start(
+        "run", *ENDLESS, "run.timeout=3", prefix=TWO_HOSTS, env={"PATH": os.environ["PATH"]}
+    )
     try:
         wait_for(under_way(yard), process)
         yard.write("cut", "")

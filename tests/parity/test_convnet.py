@@ -101,7 +101,9 @@ def test_the_twin_loads_the_checkpoint_and_agrees_with_eval_and_predict(yard):
 
     figures = json.loads(yard("eval", run.folder).stdout)
     assert figures == {key: run.result[key] for key in figures}
-    assert figures["val/loss"] == pytest.approx(functional.cross_entropy(logits, labels).item(), abs=1e-5)
+    assert figures["val/loss"] == pytest.approx(
+        functional.cross_entropy(logits, labels).item(), abs=1e-5
+    )
     for k in (1, 3):
         hits = (logits.topk(k).indices == labels[:, None]).sum().item()
         assert figures[f"val/top{k}"] == pytest.approx(hits / 1000, abs=1e-3)

@@ -193,7 +193,9 @@ def test_soft_labels(yard, net):
     )
 
     def soft(n, ids):
-        return functional.cross_entropy(n(ids), torch.cos(torch.arange(1, 4) * (ids[:, None] + 1.0)))
+        return functional.cross_entropy(
+            n(ids), torch.cos(torch.arange(1, 4) * (ids[:, None] + 1.0))
+        )
 
     losses, _ = train(net, [sgd(net.parameters())], soft, steps=3)
     assert run.column("train/loss") == pytest.approx(losses, abs=1e-5)

@@ -21,14 +21,17 @@ void expect_close(const at::Tensor& ours, const at::Tensor& theirs, const char* 
 }
 
 // Against LibTorch's own layers in float64.
-void compare(const at::Tensor& input, bool training, bool pool, Collectives* collectives = nullptr) {
-  SCOPED_TRACE(c10::str(input.sizes(), training ? " training" : " evaluating", pool ? " pooled" : ""));
+void compare(const at::Tensor& input, bool training, bool pool,
+             Collectives* collectives = nullptr) {
+  SCOPED_TRACE(
+      c10::str(input.sizes(), training ? " training" : " evaluating", pool ? " pooled" : ""));
   const std::int64_t channels = input.size(1);
   BatchNorm2d ours(channels, collectives);
   torch::nn::BatchNorm2d theirs(channels);
   theirs->to(at::kDouble);
   for (const char* name : {"weight", "bias"}) {
-    theirs->named_parameters()[name].detach().copy_(ours.named_parameters()[name].detach().normal_());
+    theirs->named_parameters()[name].detach().copy_(
+        ours.named_parameters()[name].detach().normal_());
   }
   ours.train(training);
   theirs->train(training);
@@ -44,7 +47,8 @@ void compare(const at::Tensor& input, bool training, bool pool, Collectives* col
   expect_close(y, expected, "output");
   expect_close(x.grad(), wide.grad(), "input gradient");
   for (const char* name : {"weight", "bias"}) {
-    expect_close(ours.named_parameters()[name].grad(), theirs->named_parameters()[name].grad(), name);
+    expect_close(ours.named_parameters()[name].grad(), theirs->named_parameters()[name].grad(),
+                 name);
   }
   for (const auto& buffer : theirs->named_buffers()) {
     if (collectives != nullptr && buffer.key() == "running_var") continue;  // Twice the samples.
@@ -56,7 +60,8 @@ TEST(BatchNorm, FusedFormMatchesLibTorchOnOddSizes) {
   at::manual_seed(0);
   for (const std::int64_t channels : {1, 3, 16, 21, 40}) {
     for (const auto& [height, width] : {std::pair(2, 2), {7, 5}, {6, 9}, {14, 14}}) {
-      for (const bool training : {true, false}) compare(at::randn({3, channels, height, width}), training, true);
+      for (const bool training : {true, false})
+        compare(at::randn({3, channels, height, width}), training, true);
     }
   }
 }
@@ -74,13 +79,15 @@ TEST(BatchNorm, FusedConvolutionMatchesLibTorchOnEveryInstructionSet) {
         BatchNorm2d ours(out);
         torch::nn::BatchNorm2d theirs(out);
         const at::Tensor y = ours.forward_conv_relu_pool(x, weight);
-        const at::Tensor expected = at::max_pool2d(theirs(at::conv2d(x, weight, {}, 1, 1)).relu(), 2);
+        const at::Tensor expected =
+            at::max_pool2d(theirs(at::conv2d(x, weight, {}, 1, 1)).relu(), 2);
         expect_close(y, expected, "output");
         const Tensors inputs = x.requires_grad() ? Tensors{weight, x} : Tensors{weight};
         const at::Tensor seed = at::randn(y.sizes());
         const Tensors gradients = torch::autograd::grad({y}, inputs, {seed});
         const Tensors wanted = torch::autograd::grad({expected}, inputs, {seed});
-        for (std::size_t i = 0; i < inputs.size(); ++i) expect_close(gradients[i], wanted[i], "gradient");
+        for (std::size_t i = 0; i < inputs.size(); ++i)
+          expect_close(gradients[i], wanted[i], "gradient");
       }
     }
   }

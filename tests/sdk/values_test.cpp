@@ -57,23 +57,27 @@ TEST(Span, ReadsEachUnit) {
 }
 
 TEST(Span, RefusesWhatItCouldOnlyGuessAt) {
-  for (const Value& value : Value::List{0.5, -1, "epoch", "1,5 epochs", "5 ms", "2 epoch 3", "nan s", true}) {
+  for (const Value& value :
+       Value::List{0.5, -1, "epoch", "1,5 epochs", "5 ms", "2 epoch 3", "nan s", true}) {
     EXPECT_THROW(Span::parse(value), Error) << value.str();
   }
 }
 
 TEST(Json, NumbersSurviveARoundTrip) {
-  const Value value = Value::table({{"a", Value::list({0.1 + 0.2, 1e-300, 3.0, INT64_MAX, "é\n"})}});
+  const Value value =
+      Value::table({{"a", Value::list({0.1 + 0.2, 1e-300, 3.0, INT64_MAX, "é\n"})}});
   EXPECT_EQ(parse_json(to_json(value)), value);
 }
 
 TEST(Json, DeepNestingIsRefused) {
-  EXPECT_THAT([] { parse_json(std::string(100'000, '[')); }, ThrowsMessage<Error>(HasSubstr("nested deeper")));
+  EXPECT_THAT([] { parse_json(std::string(100'000, '[')); },
+              ThrowsMessage<Error>(HasSubstr("nested deeper")));
 }
 
 TEST(Fields, AMissingOneIsNamedWithThoseThatExist) {
   const Fields fields{{"image", at::zeros({2, 3})}};
-  EXPECT_THAT([&] { fields.at("label"); }, ThrowsMessage<Error>(HasSubstr("'label', only image: float32 [2, 3]")));
+  EXPECT_THAT([&] { fields.at("label"); },
+              ThrowsMessage<Error>(HasSubstr("'label', only image: float32 [2, 3]")));
 }
 
 TEST(Fields, ALazyImageIsDecodedWholeWhenATensorIsAskedFor) {

@@ -85,7 +85,9 @@ def mounted(script):
 
 def test_a_full_disk_ends_the_run_and_spares_the_last_checkpoint(yard):
     command = [QUICKSTART, *BRIEF, "checkpointer.main={every=1,keep=1}", "run.dir=disk/r"]
-    script = 'mkdir disk; mount -t tmpfs -o size=4m none disk; "$@" || s=$?; cp -r disk/r .; exit $s'
+    script = (
+        'mkdir disk; mount -t tmpfs -o size=4m none disk; "$@" || s=$?; cp -r disk/r .; exit $s'
+    )
     text = yard.fails("run", *command, prefix=mounted(script), status=1)
     assert "saving step 2 failed" in text and "No space left on device" in text
     assert [path.name for path in (yard.folder / "r/checkpoints").iterdir()] == ["step-00000001"]
@@ -123,7 +125,12 @@ def test_changed_data_is_refused_and_moved_data_is_not(yard):
     data = shutil.copytree(EMBEDDED, yard.folder / "data")
     run = yard.train(QUICKSTART, *BRIEF, "vars.data=data")
     moved = (data / "t10k-images-idx3-ubyte.gz").rename(yard.folder / "moved.gz")
-    assert yard.train(run.folder, "dataset.val.images=moved.gz", "run.steps=5", command="resume").steps()[-1] == 5
+    assert (
+        yard.train(
+            run.folder, "dataset.val.images=moved.gz", "run.steps=5", command="resume"
+        ).steps()[-1]
+        == 5
+    )
 
     moved.write_bytes(gzip.decompress(moved.read_bytes()))
     flip_a_bit(moved)

@@ -42,7 +42,9 @@ def test_validation_sees_each_sample_once_with_fixed_draws(yard):
         assert seen(yard, "v", key)[:13] == seen(yard, "v", key)[13:]
 
 
-@pytest.mark.parametrize(("front", "back"), [("0.5", "0.5"), ("0.8", "0.2"), ("[0.3,1]", "[0,0.3]")])
+@pytest.mark.parametrize(
+    ("front", "back"), [("0.5", "0.5"), ("0.8", "0.2"), ("[0.3,1]", "[0,0.3]")]
+)
 def test_a_split_carves_validation_out_of_one_dataset(yard, front, back):
     for phase in ("train", "val"):
         yard.train(
@@ -57,7 +59,9 @@ def test_a_split_carves_validation_out_of_one_dataset(yard, front, back):
 
 
 def test_short_epochs_go_on_through_a_limited_dataset(yard):
-    run = yard.train(SYNTHETIC, recorder("a"), "dataset.train={limit=30,epoch_size=15}", "run.epochs=2")
+    run = yard.train(
+        SYNTHETIC, recorder("a"), "dataset.train={limit=30,epoch_size=15}", "run.epochs=2"
+    )
     assert sorted(seen(yard, "a")) == list(range(30))
     assert [record["epoch"] for record in run.records() if "val/loss" in record] == [1, 2]
 

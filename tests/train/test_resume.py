@@ -58,7 +58,9 @@ def test_twenty_kills_change_no_byte(yard):
 def test_a_signal_saves_and_the_run_goes_on_exactly(yard, name, number):
     command = [*EVERYTHING, "callback.saboteur.use=saboteur"]
     unbroken = yard.train(*command, "run.dir=unbroken")
-    text = yard.fails("run", *command, "run.dir=r", env={"PROBE_FAULT": f"{name}@10"}, status=128 + number)
+    text = yard.fails(
+        "run", *command, "run.dir=r", env={"PROBE_FAULT": f"{name}@10"}, status=128 + number
+    )
     assert "at step 10, which is saved" in text
     assert_same_run(yard.train("r", command="resume"), unbroken)
 

@@ -87,7 +87,11 @@ def test_low_precision_follows_float32_with_float32_masters(yard, precision):
 
 
 def test_the_loss_scale_backs_off_is_resumed_and_grows(yard):
-    command = [SYNTHETIC, "run={precision='fp16',steps=2100,log_every=50,eval_every=9999}", "loss.fit.weight=100"]
+    command = [
+        SYNTHETIC,
+        "run={precision='fp16',steps=2100,log_every=50,eval_every=9999}",
+        "loss.fit.weight=100",
+    ]
     command += ["optimizer.main.lr=1e-6", "checkpointer.main.every=9999"]
     unbroken = yard.train(*command, "run.dir=unbroken")
     scales = unbroken.column("loss_scale")
@@ -130,7 +134,9 @@ def test_a_streak_of_non_finite_updates_ends_the_run_with_a_diagnosis(yard, sett
 
 def test_predict_runs_only_what_its_output_needs(yard):
     run = yard.train(QUICKSTART, *BRIEF)
-    unlabelled = 'dataset.new={use="idx",images="${dataset.val.images}",limit=3,transforms="normalize"}'
+    unlabelled = (
+        'dataset.new={use="idx",images="${dataset.val.images}",limit=3,transforms="normalize"}'
+    )
     predict = ["predict", run.folder, unlabelled, "--dataset", "new", "--output"]
     lines = yard(*predict, "net.logits").stdout.splitlines()
     assert [len(json.loads(line)["net.logits"]) for line in lines] == [10, 10, 10]

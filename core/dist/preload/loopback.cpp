@@ -8,7 +8,8 @@
 #include <cstring>
 
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
-extern "C" __attribute__((visibility("default"))) int bind(int socket, const sockaddr* address, socklen_t length) noexcept {
+extern "C" __attribute__((visibility("default"))) int bind(int socket, const sockaddr* address,
+                                                           socklen_t length) noexcept {
   sockaddr_in four{};
   sockaddr_in6 six{};
   if (address->sa_family == AF_INET && length >= sizeof four) {

@@ -26,7 +26,8 @@ class Convnet final : public ModuleModel {
         .at_least(1);
     spec.option("hidden", &Options::hidden, "The width between the linear layers.").at_least(1);
     spec.option("sync_batch_norm", &Options::sync_batch_norm, "Take statistics over all ranks.");
-    spec.option("fused", &Options::fused, "False uses PyTorch's own operations: slower, but rounded as PyTorch rounds.");
+    spec.option("fused", &Options::fused,
+                "False uses PyTorch's own operations: slower, but rounded as PyTorch rounds.");
     spec.check([](const Options& options) {
       const std::size_t stages = std::min<std::size_t>(options.channels.size(), 32);
       if (options.shape.size() == 3 && (std::min(options.shape[1], options.shape[2]) >> stages) > 0)
@@ -66,7 +67,8 @@ class Convnet final : public ModuleModel {
     Tensors x{options_.checked_input(in).to(at::MemoryFormat::ChannelsLast)};
     for (ConvStage& stage : stages_) {
       x = context_.block(stage.block, x, [this, &stage](const Tensors& inputs) {
-        if (!options_.fused) return Tensors{at::max_pool2d(stage.norm->forward(stage.conv(inputs[0])).relu_(), 2)};
+        if (!options_.fused)
+          return Tensors{at::max_pool2d(stage.norm->forward(stage.conv(inputs[0])).relu_(), 2)};
         return Tensors{stage.norm->forward_conv_relu_pool(inputs[0], stage.conv->weight)};
       });
     }

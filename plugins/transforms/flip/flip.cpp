@@ -36,7 +36,8 @@ class Flip final : public Transform {
     const auto* from = image.const_data_ptr<std::uint8_t>();
     auto* to = out.data_ptr<std::uint8_t>();
     const std::int64_t width = image.size(-1);
-    for (std::int64_t at = 0, end = image.numel(); at < end; at += width) std::reverse_copy(from + at, from + at + width, to + at);
+    for (std::int64_t at = 0, end = image.numel(); at < end; at += width)
+      std::reverse_copy(from + at, from + at + width, to + at);
     return out;
   }
 

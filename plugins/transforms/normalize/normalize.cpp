@@ -48,7 +48,8 @@ class Normalize final : public Transform {
       const auto mean = static_cast<float>(options_.mean[c % options_.mean.size()]);
       const auto spread = static_cast<float>(options_.std[c % options_.std.size()]);
       const std::int64_t plane = image.numel() / channels;
-      for (std::int64_t i = c * plane; i < (c + 1) * plane; ++i) to[i] = (static_cast<float>(from[i]) / range - mean) / spread;
+      for (std::int64_t i = c * plane; i < (c + 1) * plane; ++i)
+        to[i] = (static_cast<float>(from[i]) / range - mean) / spread;
     }
   }
 

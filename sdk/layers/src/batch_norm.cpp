@@ -41,7 +41,8 @@ at::Tensor per_channel(const at::Tensor& values) { return values.view({1, -1, 1,
 // The backward pass accounts for the moments' dependence on x. `source` is x itself or, if there is
 // a `conv_weight`, what was convolved to give x.
 struct Normalize : torch::autograd::Function<Normalize> {
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& source, const at::Tensor& weight, const at::Tensor& bias,
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& source,
+                            const at::Tensor& weight, const at::Tensor& bias,
                             const std::optional<at::Tensor>& conv_weight, const Normalization& n) {
     const at::Tensor scale = weight * n.inv_std;
     const at::Tensor shift = at::addcmul(bias, n.mean, scale, -1);
@@ -51,12 +52,14 @@ struct Normalize : torch::autograd::Function<Normalize> {
       y = empty_pictures(n.x.size(0), {n.x.size(2) / 2, n.x.size(3) / 2, n.x.size(1)});
       picked = at::empty_like(y);
       for_each_picture(n.x.size(0), [&](std::int64_t i, std::int64_t /*part*/) {
-        kernels::relu_pool(shape_of(n.x), picture(n.x, i), affine(scale, shift), picture(y, i), picture(picked, i));
+        kernels::relu_pool(shape_of(n.x), picture(n.x, i), affine(scale, shift), picture(y, i),
+                           picture(picked, i));
       });
     } else {
       y = (n.x * per_channel(scale) + per_channel(shift)).to(n.x.scalar_type());
     }
-    context->save_for_backward({n.x, picked, n.mean, n.inv_std, scale, shift, n.count, source, conv_weight.value_or(at::Tensor())});
+    context->save_for_backward({n.x, picked, n.mean, n.inv_std, scale, shift, n.count, source,
+                                conv_weight.value_or(at::Tensor())});
     context->saved_data["collectives"] = reinterpret_cast<std::int64_t>(n.collectives);
     return y;
   }
@@ -69,13 +72,15 @@ struct Normalize : torch::autograd::Function<Normalize> {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): autograd's context cannot hold a pointer.
     auto* collectives = reinterpret_cast<Collectives*>(context->saved_data["collectives"].toInt());
     const bool pooled = picked.defined();
-    const at::Tensor dy = pooled ? gradients[0].contiguous(at::MemoryFormat::ChannelsLast) : gradients[0].to(scale.scalar_type());
+    const at::Tensor dy = pooled ? gradients[0].contiguous(at::MemoryFormat::ChannelsLast)
+                                 : gradients[0].to(scale.scalar_type());
 
     at::Tensor sums;  // [2, C]: of dy, and of dy * (x - mean)
     if (pooled) {
       sums = at::empty({x.size(0), 2, x.size(1)}, at::kDouble);
       for_each_picture(x.size(0), [&](std::int64_t i, std::int64_t /*part*/) {
-        kernels::gradient_sums(shape_of(x), picture(dy, i), picture(picked, i), affine(scale, shift), mean.data_ptr<float>(),
+        kernels::gradient_sums(shape_of(x), picture(dy, i), picture(picked, i),
+                               affine(scale, shift), mean.data_ptr<float>(),
                                picture<double>(sums, i));
       });
       sums = sums.sum(0).to(at::kFloat);
@@ -84,18 +89,22 @@ struct Normalize : torch::autograd::Function<Normalize> {
     }
 
     // Through the moments, every x gets slope * x + offset.
-    const at::Tensor means = count.defined() ? sum_over_ranks(sums, collectives) / count : at::zeros_like(sums);
+    const at::Tensor means =
+        count.defined() ? sum_over_ranks(sums, collectives) / count : at::zeros_like(sums);
     const at::Tensor slope = -scale * inv_std.square() * means[1];
     const at::Tensor offset = -scale * means[0] - slope * mean;
     const auto fill = [&](std::int64_t i, float* dx) {
-      kernels::input_gradient(shape_of(x), picture(x, i), picture(dy, i), picture(picked, i), affine(scale, shift), affine(slope, offset), dx);
+      kernels::input_gradient(shape_of(x), picture(x, i), picture(dy, i), picture(picked, i),
+                              affine(scale, shift), affine(slope, offset), dx);
     };
     Tensors result{{}, sums[1] * inv_std, sums[0], {}, {}};
     if (conv_weight.defined()) {
       std::tie(result[0], result[3]) = small_conv::backward(source, conv_weight, fill);
     } else if (pooled) {
       result[0] = empty_pictures(x.size(0), shape_of(x));
-      for_each_picture(x.size(0), [&](std::int64_t i, std::int64_t /*part*/) { fill(i, picture(result[0], i)); });
+      for_each_picture(x.size(0), [&](std::int64_t i, std::int64_t /*part*/) {
+        fill(i, picture(result[0], i));
+      });
     } else {
       result[0] = dy * per_channel(scale) + x * per_channel(slope) + per_channel(offset);
     }
@@ -104,7 +113,8 @@ struct Normalize : torch::autograd::Function<Normalize> {
 };
 
 bool can_pool(const at::Tensor& x) {
-  return x.is_cpu() && x.scalar_type() == at::kFloat && x.dim() == 4 && x.size(2) > 1 && x.size(3) > 1;
+  return x.is_cpu() && x.scalar_type() == at::kFloat && x.dim() == 4 && x.size(2) > 1 &&
+         x.size(3) > 1;
 }
 
 }  // namespace
@@ -124,7 +134,9 @@ void BatchNorm2d::check(const at::Tensor& x) const {
 }
 
 Normalization BatchNorm2d::settle(const at::Tensor& x, const at::Tensor& sums, bool pooled) {
-  if (!is_training()) return {x.detach(), running_mean_.clone(), (running_var_ + kEpsilon).rsqrt(), {}, nullptr, pooled};
+  if (!is_training())
+    return {x.detach(), running_mean_.clone(), (running_var_ + kEpsilon).rsqrt(), {}, nullptr,
+            pooled};
   const at::Tensor local_count = at::full({1, x.size(1)}, x.numel() / x.size(1), sums.options());
   const at::Tensor total = sum_over_ranks(at::cat({sums, local_count}), collectives_);
   const at::Tensor count = total[2].clamp_min(1);
@@ -135,14 +147,16 @@ Normalization BatchNorm2d::settle(const at::Tensor& x, const at::Tensor& sums, b
   running_mean_.lerp_(mean.to(dtype), pace);
   running_var_.lerp_((variance * count / (count - 1).clamp_min(1)).to(dtype), pace);
   batches_.add_(1);
-  return {x.detach(), mean.to(dtype), (variance + kEpsilon).rsqrt().to(dtype), count.to(dtype), collectives_, pooled};
+  return {x.detach(),      mean.to(dtype), (variance + kEpsilon).rsqrt().to(dtype),
+          count.to(dtype), collectives_,   pooled};
 }
 
 at::Tensor BatchNorm2d::forward(const at::Tensor& x) {
   check(x);
   if (!is_training() || collectives_ == nullptr) {
     if (is_training()) batches_.add_(1);
-    return at::batch_norm(x, weight_, bias_, running_mean_, running_var_, is_training(), kMomentum, kEpsilon, true);
+    return at::batch_norm(x, weight_, bias_, running_mean_, running_var_, is_training(), kMomentum,
+                          kEpsilon, true);
   }
   const at::Tensor wide = x.detach().to(at::kDouble);
   const at::Tensor sums = at::stack({wide.sum({0, 2, 3}), wide.square().sum({0, 2, 3})});
@@ -157,20 +171,24 @@ at::Tensor BatchNorm2d::forward_relu_pool(const at::Tensor& x) {
   for_each_picture(is_training() ? x.size(0) : 0, [&](std::int64_t i, std::int64_t /*part*/) {
     kernels::channel_sums(shape_of(x), picture(dense, i), picture<double>(sums, i));
   });
-  return Normalize::apply(dense, weight_, bias_, std::optional<at::Tensor>(), settle(dense, sums.sum(0), true));
+  return Normalize::apply(dense, weight_, bias_, std::optional<at::Tensor>(),
+                          settle(dense, sums.sum(0), true));
 }
 
 at::Tensor BatchNorm2d::forward_conv_relu_pool(const at::Tensor& x, const at::Tensor& conv_weight) {
-  if (!can_pool(x) || !small_conv::suits(x, conv_weight) || conv_weight.size(0) != weight_.size(0)) {
+  if (!can_pool(x) || !small_conv::suits(x, conv_weight) ||
+      conv_weight.size(0) != weight_.size(0)) {
     return forward_relu_pool(at::conv2d(x, conv_weight, {}, 1, 1));
   }
   const at::Tensor dense = x.contiguous(at::MemoryFormat::ChannelsLast);
   const kernels::Picture shape{x.size(2), x.size(3), weight_.size(0)};
   const at::Tensor sums = at::zeros({x.size(0), 2, shape.channels}, at::kDouble);
-  const at::Tensor convolved = small_conv::forward(dense, conv_weight, [&](std::int64_t i, const float* y) {
-    if (is_training()) kernels::channel_sums(shape, y, picture<double>(sums, i));
-  });
-  return Normalize::apply(dense, weight_, bias_, std::optional(conv_weight), settle(convolved, sums.sum(0), true));
+  const at::Tensor convolved =
+      small_conv::forward(dense, conv_weight, [&](std::int64_t i, const float* y) {
+        if (is_training()) kernels::channel_sums(shape, y, picture<double>(sums, i));
+      });
+  return Normalize::apply(dense, weight_, bias_, std::optional(conv_weight),
+                          settle(convolved, sums.sum(0), true));
 }
 
 }  // namespace trainyard::layers

@@ -38,8 +38,10 @@ struct Product {
 
 // kRows x kVectors sums stay in registers.
 template <int kRows, int kVectors>
-HWY_INLINE void tile(const Product& p, const std::array<const float*, kRows>& starts, std::int64_t first_row, std::int64_t column) {
-  Vector sums[kRows][kVectors];  // NOLINT(modernize-avoid-c-arrays): vectors cannot be elements of std::array.
+HWY_INLINE void tile(const Product& p, const std::array<const float*, kRows>& starts,
+                     std::int64_t first_row, std::int64_t column) {
+  Vector sums[kRows][kVectors];  // NOLINT(modernize-avoid-c-arrays): vectors cannot be elements of
+                                 // std::array.
   HWY_UNROLL(16)
   for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = hn::Zero(kTag);
   const float* right = p.right + column;
@@ -50,7 +52,8 @@ HWY_INLINE void tile(const Product& p, const std::array<const float*, kRows>& st
       HWY_UNROLL(16)
       for (int i = 0; i < kRows * kVectors; ++i) {
         Vector& sum = sums[i / kVectors][i % kVectors];
-        sum = hn::MulAdd(hn::Set(kTag, starts[i / kVectors][at]), hn::LoadU(kTag, right + i % kVectors * kLanes), sum);
+        sum = hn::MulAdd(hn::Set(kTag, starts[i / kVectors][at]),
+                         hn::LoadU(kTag, right + i % kVectors * kLanes), sum);
       }
     }
   }
@@ -76,7 +79,8 @@ void multiply(const Product p) {
       within = 0;
       run_start += p.line;
     }
-    for (std::int64_t column = 0; column < p.columns; column += kVectors * kLanes) tile<kRows, kVectors>(p, starts, row, column);
+    for (std::int64_t column = 0; column < p.columns; column += kVectors * kLanes)
+      tile<kRows, kVectors>(p, starts, row, column);
   }
 }
 
@@ -88,13 +92,15 @@ void multiply(const Product& p) {
 }  // namespace
 
 // A row is a pixel, and the sum runs over its 3 lines of 3 * C neighbouring values.
-void Convolve(Picture shape, const float* padded, const float* weights, std::int64_t outputs, float* y) {
+void Convolve(Picture shape, const float* padded, const float* weights, std::int64_t outputs,
+              float* y) {
   const auto [h, w, c] = shape;
   multiply({padded, h * w, w, c, (w + 2) * c, 3, 3 * c, 1, weights, outputs, y, false});
 }
 
 // The same with the roles swapped: a row is a neighbour, and the sum runs over the pixels.
-void AddWeightGradient(Picture shape, const float* padded, const float* dy, std::int64_t outputs, float* gradient) {
+void AddWeightGradient(Picture shape, const float* padded, const float* dy, std::int64_t outputs,
+                       float* gradient) {
   const auto [h, w, c] = shape;
   multiply({padded, 9 * c, 3 * c, 1, (w + 2) * c, h, w, c, dy, outputs, gradient, true});
 }
@@ -111,15 +117,18 @@ HWY_EXPORT(AddWeightGradient);
 void pad(Picture shape, const float* x, float* padded) {
   const std::int64_t line = shape.width * shape.channels;
   for (std::int64_t row = 0; row < shape.height; ++row) {
-    std::copy_n(x + row * line, line, padded + ((row + 1) * (shape.width + 2) + 1) * shape.channels);
+    std::copy_n(x + row * line, line,
+                padded + ((row + 1) * (shape.width + 2) + 1) * shape.channels);
   }
 }
 
-void convolve(Picture shape, const float* padded, const float* weights, std::int64_t outputs, float* y) {
+void convolve(Picture shape, const float* padded, const float* weights, std::int64_t outputs,
+              float* y) {
   HWY_DYNAMIC_DISPATCH(Convolve)(shape, padded, weights, outputs, y);
 }
 
-void add_weight_gradient(Picture shape, const float* padded, const float* dy, std::int64_t outputs, float* gradient) {
+void add_weight_gradient(Picture shape, const float* padded, const float* dy, std::int64_t outputs,
+                         float* gradient) {
   HWY_DYNAMIC_DISPATCH(AddWeightGradient)(shape, padded, dy, outputs, gradient);
 }
 

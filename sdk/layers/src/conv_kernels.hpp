@@ -13,9 +13,11 @@ constexpr std::int64_t kOutputMultiple = 16;
 void pad(Picture shape, const float* x, float* padded);
 
 /// weights: [3, 3, C, outputs]. y: [H, W, outputs].
-void convolve(Picture shape, const float* padded, const float* weights, std::int64_t outputs, float* y);
+void convolve(Picture shape, const float* padded, const float* weights, std::int64_t outputs,
+              float* y);
 
 /// Adds this picture's part to the gradient of those weights.
-void add_weight_gradient(Picture shape, const float* padded, const float* dy, std::int64_t outputs, float* gradient);
+void add_weight_gradient(Picture shape, const float* padded, const float* dy, std::int64_t outputs,
+                         float* gradient);
 
 }  // namespace trainyard::layers::kernels

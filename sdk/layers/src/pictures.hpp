@@ -16,7 +16,8 @@ T* picture(const at::Tensor& batch, std::int64_t i) {
 }
 
 inline at::Tensor empty_pictures(std::int64_t count, kernels::Picture shape) {
-  return at::empty({count, shape.channels, shape.height, shape.width}, at::kFloat, at::MemoryFormat::ChannelsLast);
+  return at::empty({count, shape.channels, shape.height, shape.width}, at::kFloat,
+                   at::MemoryFormat::ChannelsLast);
 }
 
 /// Calls `kernel(i, part)` for each of `count` pictures. They are cut into one part per thread, and
@@ -26,7 +27,8 @@ void for_each_picture(std::int64_t count, const Kernel& kernel) {
   const std::int64_t parts = at::get_num_threads();
   at::parallel_for(0, parts, 1, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t part = begin; part < end; ++part) {
-      for (std::int64_t i = part * count / parts; i < (part + 1) * count / parts; ++i) kernel(i, part);
+      for (std::int64_t i = part * count / parts; i < (part + 1) * count / parts; ++i)
+        kernel(i, part);
     }
   });
 }

@@ -13,7 +13,8 @@ constexpr std::int64_t kMostElements = 1 << 17;  // Of one picture, in or out.
 
 // One for each thread.
 at::Tensor padded_scratch(kernels::Picture shape) {
-  return empty_pictures(at::get_num_threads(), {shape.height + 2, shape.width + 2, shape.channels}).zero_();
+  return empty_pictures(at::get_num_threads(), {shape.height + 2, shape.width + 2, shape.channels})
+      .zero_();
 }
 
 }  // namespace
@@ -26,17 +27,20 @@ bool suits(const at::Tensor& x, const at::Tensor& weight) {
   }
   const std::int64_t widest = std::max(x.size(1), weight.size(0));
   return widest <= kMostChannels && widest * x.size(2) * x.size(3) <= kMostElements &&
-         weight.size(0) % kernels::kOutputMultiple == 0 && (!x.requires_grad() || x.size(1) % kernels::kOutputMultiple == 0);
+         weight.size(0) % kernels::kOutputMultiple == 0 &&
+         (!x.requires_grad() || x.size(1) % kernels::kOutputMultiple == 0);
 }
 
-at::Tensor forward(const at::Tensor& x, const at::Tensor& weight, const std::function<void(std::int64_t, const float*)>& then) {
+at::Tensor forward(const at::Tensor& x, const at::Tensor& weight,
+                   const std::function<void(std::int64_t, const float*)>& then) {
   const kernels::Picture shape = shape_of(x);
   const at::Tensor packed = weight.detach().permute({2, 3, 1, 0}).contiguous();
   const at::Tensor padded = padded_scratch(shape);
   at::Tensor y = empty_pictures(x.size(0), {shape.height, shape.width, weight.size(0)});
   for_each_picture(x.size(0), [&](std::int64_t i, std::int64_t part) {
     kernels::pad(shape, picture(x, i), picture(padded, part));
-    kernels::convolve(shape, picture(padded, part), packed.data_ptr<float>(), weight.size(0), picture(y, i));
+    kernels::convolve(shape, picture(padded, part), packed.data_ptr<float>(), weight.size(0),
+                      picture(y, i));
     then(i, picture(y, i));
   });
   return y;
@@ -61,11 +65,13 @@ std::pair<at::Tensor, at::Tensor> backward(const at::Tensor& x, const at::Tensor
     fill(i, picture(dy, part));
     if (weight.requires_grad()) {
       kernels::pad(in, picture(x, i), picture(padded_x, part));
-      kernels::add_weight_gradient(in, picture(padded_x, part), picture(dy, part), out.channels, picture(sums, part));
+      kernels::add_weight_gradient(in, picture(padded_x, part), picture(dy, part), out.channels,
+                                   picture(sums, part));
     }
     if (!dx.defined()) return;
     kernels::pad(out, picture(dy, part), picture(padded_dy, part));
-    kernels::convolve(out, picture(padded_dy, part), mirrored.data_ptr<float>(), in.channels, picture(dx, i));
+    kernels::convolve(out, picture(padded_dy, part), mirrored.data_ptr<float>(), in.channels,
+                      picture(dx, i));
   });
   return {dx, weight.requires_grad() ? sums.sum(0).permute({3, 2, 0, 1}) : at::Tensor()};
 }

@@ -8,11 +8,13 @@
 
 namespace trainyard::layers::small_conv {
 
-/// Whether the kernels can take x [N, C, H, W] and weight [outputs, C, 3, 3], and are the faster way.
+/// Whether the kernels can take x [N, C, H, W] and weight [outputs, C, 3, 3], and are the faster
+/// way.
 bool suits(const at::Tensor& x, const at::Tensor& weight);
 
 /// x is channels-last, and so is the result. `then(i, y)` follows each picture.
-at::Tensor forward(const at::Tensor& x, const at::Tensor& weight, const std::function<void(std::int64_t, const float*)>& then);
+at::Tensor forward(const at::Tensor& x, const at::Tensor& weight,
+                   const std::function<void(std::int64_t, const float*)>& then);
 
 /// The gradients of x and of weight, each only if that needs one. `fill(i, dy)` gives a picture's.
 std::pair<at::Tensor, at::Tensor> backward(const at::Tensor& x, const at::Tensor& weight,

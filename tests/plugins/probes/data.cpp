@@ -23,7 +23,8 @@ class Synthetic final : public Dataset {
 
   static void describe(Spec<Options>& spec) {
     spec.doc("Samples computed from their index.");
-    for (const char* field : {"id", "x", "y", "label", "tokens", "token_count", "draw", "team"}) spec.output(field);
+    for (const char* field : {"id", "x", "y", "label", "tokens", "token_count", "draw", "team"})
+      spec.output(field);
     spec.option("size", &Options::size, "The number of samples.");
     spec.option("offset", &Options::offset, "The first id.");
     spec.option("bad", &Options::bad, "Indices that throw.");
@@ -35,7 +36,9 @@ class Synthetic final : public Dataset {
   explicit Synthetic(Options options) : options_(std::move(options)) {}
 
   std::int64_t size() const override { return options_.size; }
-  Value info() const override { return Value::table({{"classes", 3}, {"shape", Value::list({4})}}); }
+  Value info() const override {
+    return Value::table({{"classes", 3}, {"shape", Value::list({4})}});
+  }
 
   Fields get(std::int64_t index, Random& random) const override {
     if (options_.journal) {
@@ -46,7 +49,8 @@ class Synthetic final : public Dataset {
     const std::int64_t id = index + options_.offset;
     const at::Tensor x = at::sin(at::arange(1, 5, at::kFloat) * (id + 1));
     if (std::ranges::count(options_.infinite, index) > 0) x.fill_(INFINITY);
-    const std::int64_t count = options_.counts.empty() ? 99 : options_.counts[index % std::ssize(options_.counts)];
+    const std::int64_t count =
+        options_.counts.empty() ? 99 : options_.counts[index % std::ssize(options_.counts)];
     const at::Tensor tokens = (at::arange(99) + id) % 3;
     tokens.slice(0, count).fill_(-100);
     at::parallel_for(0, 2, 1, [](std::int64_t, std::int64_t) {});  // As a transform might.
@@ -89,8 +93,10 @@ class Recorder final : public Model {
       line.set(name, Value::list(Value::List(first, first + values.numel())));
     }
     Value& noise = line.set("noise", Value::list());
-    for (Random random : context_.sample_randoms()) noise.edit_items().emplace_back(random.below(1'000'000));
-    std::ofstream(c10::str(path_.string(), ".", ranks.rank()), std::ios::app) << to_json(line) << '\n';
+    for (Random random : context_.sample_randoms())
+      noise.edit_items().emplace_back(random.below(1'000'000));
+    std::ofstream(c10::str(path_.string(), ".", ranks.rank()), std::ios::app)
+        << to_json(line) << '\n';
     return {};
   }
 

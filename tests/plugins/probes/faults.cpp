@@ -15,8 +15,11 @@ namespace {
 void strike(const char* variable, std::int64_t moment, int rank, Run* run) {
   const char* plan = std::getenv(variable);
   const std::vector<std::string_view> parts = c10::split(plan != nullptr ? plan : "", '@');
-  if (parts.size() < 2 || parts[1] != std::to_string(moment) || (parts.size() > 2 && parts[2] != std::to_string(rank))) return;
-  const std::map<std::string_view, int> signals = {{"kill", SIGKILL}, {"int", SIGINT}, {"term", SIGTERM}, {"usr1", SIGUSR1}};
+  if (parts.size() < 2 || parts[1] != std::to_string(moment) ||
+      (parts.size() > 2 && parts[2] != std::to_string(rank)))
+    return;
+  const std::map<std::string_view, int> signals = {
+      {"kill", SIGKILL}, {"int", SIGINT}, {"term", SIGTERM}, {"usr1", SIGUSR1}};
   if (const auto found = signals.find(parts[0]); found != signals.end()) std::raise(found->second);
   if (parts[0] == "int-twice") {
     std::raise(SIGINT);
@@ -34,14 +37,16 @@ class Saboteur final : public Callback {
   };
   static void describe(Spec<Options>& spec) {
     spec.doc("Strikes after the step that PROBE_FAULT names.");
-    spec.option("peek", &Options::peek, "A file for net's first.bias under the set ema, at the end.");
+    spec.option("peek", &Options::peek,
+                "A file for net's first.bias under the set ema, at the end.");
   }
   Saboteur(Options options, Context& context) : options_(std::move(options)), context_(context) {}
 
   void after_update(Run& run) override {
     strike("PROBE_FAULT", run.step(), context_.as<Collectives>()->rank(), &run);
     if (!options_.peek || run.step() != run.steps()) return;
-    const at::Tensor bias = context_.as<Nodes>()->call("net", "first_bias", {}, "ema").tensor("bias");
+    const at::Tensor bias =
+        context_.as<Nodes>()->call("net", "first_bias", {}, "ema").tensor("bias");
     std::ofstream(*options_.peek) << to_json(bias[0].item<double>());
   }
 
@@ -53,7 +58,9 @@ class Saboteur final : public Callback {
 class Tripwire final : public Metric {
  public:
   struct Options {};
-  static void describe(Spec<Options>& spec) { spec.doc("Strikes in the call that PROBE_METRIC_FAULT names."); }
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Strikes in the call that PROBE_METRIC_FAULT names.");
+  }
   Tripwire(Options /*options*/, Context& context) : context_(context) {}
 
   Terms forward(const Fields& /*in*/) override {
@@ -89,7 +96,8 @@ struct Meeting final : Communicator {
     const std::string own = Digest().add(std::to_string(getpid())).hex();
     const std::string got = rendezvous.share(own);
     const char* attempt = std::getenv("TORCHELASTIC_RESTART_COUNT");
-    std::ofstream(c10::str("met.", attempt != nullptr ? attempt : "0", ".", placement.rank)) << own << ' ' << got;
+    std::ofstream(c10::str("met.", attempt != nullptr ? attempt : "0", ".", placement.rank))
+        << own << ' ' << got;
     rendezvous.close();
     // Long enough for the others to write, before a failure makes the launcher kill them.
     std::this_thread::sleep_for(std::chrono::milliseconds(500));

@@ -16,7 +16,11 @@ class Branchy final : public ModuleModel {
   };
 
   static void describe(Spec<Options>& spec) {
-    spec.doc("A net whose path depends on the data.").input("x").input("id").output("y").output("token_logits");
+    spec.doc("A net whose path depends on the data.")
+        .input("x")
+        .input("id")
+        .output("y")
+        .output("token_logits");
     spec.method("first_bias", "Returns first.bias.");
     spec.option("rare", &Options::rare, "Every so-manyth id takes the branches.");
     spec.option("leak", &Options::leak, "Use a weight in a block that does not declare it.");
@@ -27,7 +31,8 @@ class Branchy final : public ModuleModel {
     blocks_[0] = context.declare_block(first_->parameters());
     twice_ = register_module("twice", torch::nn::Linear(7, 7));
     inner_ = register_module("inner", torch::nn::Linear(7, 7));
-    blocks_[1] = context.declare_block({twice_->weight, twice_->bias, inner_->weight, inner_->bias});
+    blocks_[1] =
+        context.declare_block({twice_->weight, twice_->bias, inner_->weight, inner_->bias});
     side_ = register_module("side", torch::nn::Linear(7, 7));
     blocks_[2] = context.declare_block(side_->parameters());
     outer_ = register_module("outer", torch::nn::Linear(7, 7));
@@ -48,13 +53,16 @@ class Branchy final : public ModuleModel {
       })[0];
     }
     // Every rank enters this block, but only some use what it gives.
-    const at::Tensor side = context_.block(blocks_[2], {h}, [this](const Tensors& x) { return Tensors{side_(x[0])}; })[0];
+    const at::Tensor side = context_.block(
+        blocks_[2], {h}, [this](const Tensors& x) { return Tensors{side_(x[0])}; })[0];
     const at::Tensor y = head_(any ? h + rare * (outer_(h) + side) : h);
     return {{"y", y}, {"token_logits", y.unsqueeze(2).expand({-1, -1, 99})}};
   }
 
   Fields call(const std::string& /*method*/, const Fields& /*in*/) override {
-    return {{"bias", context_.block(blocks_[0], {}, [this](const Tensors&) { return Tensors{first_->bias.clone()}; })[0]}};
+    return {{"bias", context_.block(blocks_[0], {}, [this](const Tensors&) {
+               return Tensors{first_->bias.clone()};
+             })[0]}};
   }
 
  private:

@@ -21,7 +21,7 @@ class BatchNorm2d : public torch::nn::Module {
   /// never stores the full-size activations in between, and gives channels-last output.
   at::Tensor forward_relu_pool(const at::Tensor& x);
 
- /// forward_relu_pool(conv2d(x, conv_weight, padding = 1)), for a 3x3 weight. With few channels
+  /// forward_relu_pool(conv2d(x, conv_weight, padding = 1)), for a 3x3 weight. With few channels
   /// the convolution joins those kernels, and each picture goes through while it is in the cache.
   at::Tensor forward_conv_relu_pool(const at::Tensor& x, const at::Tensor& conv_weight);
 

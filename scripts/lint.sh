@@ -1,0 +1,55 @@
+#!/usr/bin/env bash
+# Every linter, over the whole checkout or the given files. `./x lint` runs it in the environment.
+set -uo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit 2
+
+fix=false
+if [[ ${1:-} == --fix ]]; then
+  fix=true
+  shift
+fi
+chosen=("${@:-.}")
+failed=()
+
+# The chosen files whose names match an extended regular expression.
+files() {
+  git ls-files --cached --others --exclude-standard --deduplicate -- "${chosen[@]}" | grep -E "$1" |
+    while read -r file; do [[ ! -f $file ]] || echo "$file"; done
+}
+
+# check PATTERN COMMAND...: runs the command on those files, if there are any.
+check() {
+  local names
+  mapfile -t names < <(files "$1")
+  ((${#names[@]} == 0)) || "${@:2}" "${names[@]}" || failed+=("$2")
+}
+
+# core and plugins both depend on sdk, and never on each other.
+layering() {
+  ! grep -nE '#include *[<"](\.\./)*(core|plugins)/' "$@"
+}
+
+clang_tidy() {
+  printf '%s\0' "$@" | xargs -0 -n 1 -P "${TRAINYARD_JOBS:-$(nproc)}" \
+    clang-tidy -p build --quiet 2> >(grep -vE '^[0-9]+ warnings? generated' >&2)
+}
+
+cpp='\.(cpp|hpp)$'
+if $fix; then
+  check "$cpp" clang-format -i
+  check '\.py$' ruff check --quiet --fix-only
+  check '\.py$' ruff format --quiet
+else
+  check "$cpp" clang-format --dry-run --Werror
+  check "^(core|plugins|sdk)/.*$cpp" layering
+  check '^x$|^\.ci/run$|\.(sh|sbatch)$' shellcheck --external-sources
+  check '\.py$' ruff check --quiet
+  check '\.py$' ruff format --quiet --check
+  check '^tests/bench/.*\.py$' mypy --no-error-summary
+  check '\.cpp$' clang_tidy
+fi
+
+if ((${#failed[@]} > 0)); then
+  echo "lint: ${failed[*]} failed; ./x lint --fix mends the formatting" >&2
+  exit 1
+fi
