@@ -12,10 +12,6 @@ include(cmake/Toolchain.cmake)
 add_subdirectory(sdk)
 add_subdirectory(core)
 add_subdirectory(plugins)
-
-find_package(GTest CONFIG QUIET)
-if(GTest_FOUND)
-  add_subdirectory(tests EXCLUDE_FROM_ALL)
-endif()
+add_subdirectory(tests EXCLUDE_FROM_ALL)
 
 install(DIRECTORY configs pipelines DESTINATION share/trainyard)

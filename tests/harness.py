@@ -6,9 +6,6 @@ import subprocess
 import time
 from pathlib import Path
 
-import numpy as np
-from safetensors.numpy import load_file
-
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("TRAINYARD_BUILD", ROOT / "build"))
 BINARY = BUILD / "bin" / "trainyard"
@@ -77,7 +74,7 @@ class Yard:
 
     def write_idx(self, pictures):
         """Returns the options of an `idx` dataset of these pictures, in two classes."""
-        sizes = np.array(pictures.shape, ">i4").tobytes()
+        sizes = b"".join(size.to_bytes(4, "big") for size in pictures.shape)
         self.write("x", b"\0\0\x0d\x03" + sizes + pictures.astype(">f4").tobytes())
         self.write("y", b"\0\0\x08\x01" + sizes[:4] + bytes(i % 2 for i in range(len(pictures))))
         return 'images="x",labels="y"'
@@ -133,6 +130,8 @@ class Run:
         return files
 
     def tensors(self, part="model", step=None):
+        from safetensors.numpy import load_file  # tests/gpu runs without it.
+
         return load_file(self.checkpoint(step) / f"{part}.safetensors")
 
 

@@ -62,9 +62,9 @@ int check_step(const Sources& sources) {
 
   Tally tally(experiment.machine.device);
   tally.add(scores, false);
-  std::vector<double> nothing_else;
+  tally.reduce(experiment.group);
   Value figures = Value::table();
-  add_figures(figures, "train", tally.reduce(experiment.group, nothing_else), *experiment.graph);
+  add_figures(figures, "train", tally.totals(), *experiment.graph);
   print("\n");
   for (const auto& [name, figure] : figures.entries())
     print(fmt::format("{} = {:.5g}\n", name, figure.as_number()));

@@ -94,6 +94,10 @@ void RunKeys::describe(Spec<RunKeys>& spec) {
   spec.option("threads", &K::threads, "Compute threads per rank.")
       .at_least(1)
       .at_most(kMostThreads);
+  spec.option("lag", &K::lag,
+              "How many updates the host may queue ahead of the device; auto: 2 on GPUs.")
+      .at_least(0)
+      .at_most(16);
   spec.option("shard", &K::shard, "What the ranks split among them (ZeRO 1 to 3).")
       .one_of({"none", "optimizer", "gradients", "parameters"});
   spec.option("timeout", &K::timeout,

@@ -35,6 +35,7 @@ struct RunKeys {
   std::variant<bool, std::string> deterministic = "auto";
   Automatic workers;
   Automatic threads;
+  Automatic lag;
   std::string shard = "none";
   std::variant<double, Span> timeout = Span{1800, Span::Unit::seconds};
   std::optional<fs::path> dir;

@@ -79,8 +79,8 @@ Value identity_of(const Value& tree) {
   for (const char* section : {"vars", "plugins", "logger", "checkpointer", "communicator"}) {
     identity.erase(section);
   }
-  for (const char* key : {"micro_batch_size", "workers", "threads", "device", "shard", "eval_every",
-                          "log_every", "timeout", "dir", "max_skipped_updates"}) {
+  for (const char* key : {"micro_batch_size", "workers", "threads", "lag", "device", "shard",
+                          "eval_every", "log_every", "timeout", "dir", "max_skipped_updates"}) {
     identity.find("run")->erase(key);
   }
   for (const auto& [section, key] : {std::pair("model", "recompute"),

@@ -24,6 +24,7 @@ void Group::join(Staged<Communicator> communicator, at::Device device,
 void Group::close() {
   if (!communicator_) return;
   sum({0});
+  watchdog_.reset();
   communicator_->call(&Communicator::close);
   communicator_.reset();
 }
@@ -47,12 +48,20 @@ void Group::broadcast(const at::Tensor& tensor) {
   if (!tensor.is_contiguous()) tensor.detach().copy_(dense);
 }
 
-void Group::wait(const std::unique_ptr<Work>& work) {
-  if (!work || guarded(communicator_->key(), [&] { return work->wait(timeout_); })) return;
+void Group::wait(std::unique_ptr<Work> work) {
+  if (!work) return;
+  const std::string& key = communicator_->key();
+  if (!guarded(key, [&] { return work->wait(timeout_); })) throw Error(give_up());
+  if (guarded(key, [&] { return work->finished(); })) return;
+  if (!watchdog_) watchdog_.emplace(key, timeout_, [this] { return give_up(); });
+  watchdog_->watch(std::move(work));
+}
+
+std::string Group::give_up() const {
   const std::string absentees = call_the_roll();
   limit_daemons_life();
-  throw Error("no answer from the other ranks within run.timeout (",
-              std::chrono::duration<double>(timeout_).count(), " s)", absentees);
+  return fmt::format("no answer from the other ranks within run.timeout ({} s){}",
+                     std::chrono::duration<double>(timeout_).count(), absentees);
 }
 
 // Every rank that is still waiting times out at about the same moment and signs in.
@@ -70,13 +79,10 @@ std::string Group::call_the_roll() const {
   return fmt::format("; rank {} stalled or is out of reach", some_of(missing));
 }
 
-std::vector<double> Group::sum(std::vector<double> numbers) {
-  if (!communicator_) return numbers;
-  const at::Tensor local = at::tensor(numbers, at::kDouble).to(device_);
-  all_reduce(local);
-  const at::Tensor total = local.cpu();
-  std::copy_n(total.data_ptr<double>(), numbers.size(), numbers.begin());
-  return numbers;
+Readback Group::start_sum(const std::vector<double>& numbers) {
+  const at::Tensor terms = upload(numbers, device_);
+  all_reduce(terms);
+  return Readback(terms);
 }
 
 Names Group::gather(const std::string& text) {

@@ -1,7 +1,9 @@
 // The ranks of a job. On one rank every collective is the identity.
 #pragma once
 
+#include "dist/watchdog.hpp"
 #include "registry/stages.hpp"
+#include "system/transfer.hpp"
 #include "trainyard/communicator.hpp"
 
 namespace trainyard::host {
@@ -25,20 +27,24 @@ class Group {
   int rank() const { return rank_; }
   int size() const { return size_; }
   bool is_first() const { return rank_ == 0; }
+  bool has_communicator() const { return communicator_ != nullptr; }
 
   /// These two return at once; null on one rank.
   std::unique_ptr<Work> start_all_reduce(const at::Tensor& tensor);
   std::unique_ptr<Work> start_reduce_scatter(const at::Tensor& rows);
-  void wait(const std::unique_ptr<Work>& work);
+  /// On a GPU it is the stream that waits, and not this thread.
+  void wait(std::unique_ptr<Work> work);
 
   void all_reduce(const at::Tensor& tensor) { wait(start_all_reduce(tensor)); }
   void all_gather(const at::Tensor& rows);
   void broadcast(const at::Tensor& tensor);
-  std::vector<double> sum(std::vector<double> numbers);
+  Readback start_sum(const std::vector<double>& numbers);
+  std::vector<double> sum(const std::vector<double>& numbers) { return start_sum(numbers).get(); }
   /// Every rank's text, by rank.
   Names gather(const std::string& text);
 
  private:
+  std::string give_up() const;
   std::string call_the_roll() const;
 
   std::unique_ptr<Staged<Communicator>> communicator_;
@@ -47,6 +53,7 @@ class Group {
   fs::path roll_call_;
   int rank_ = 0;
   int size_ = 1;
+  std::optional<Watchdog> watchdog_;
 };
 
 }  // namespace trainyard::host

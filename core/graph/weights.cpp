@@ -245,4 +245,8 @@ void Snapshot::restore() const {
   for (const auto& [tensor, contents] : saved_) tensor.copy_(contents);
 }
 
+void Snapshot::restore_unless(const at::Tensor& keep) {
+  for (auto& [tensor, contents] : saved_) at::where_out(tensor, keep, tensor, contents);
+}
+
 }  // namespace trainyard::host

@@ -102,6 +102,8 @@ class Snapshot {
  public:
   explicit Snapshot(const Pieces& pieces);
   void restore() const;
+  /// `keep` is a bool scalar on the device.
+  void restore_unless(const at::Tensor& keep);
 
  private:
   std::vector<std::pair<at::Tensor, at::Tensor>> saved_;

@@ -25,14 +25,15 @@ class Cadence {
   }
 
   /// Ranks may disagree about time, so they must agree on the answer.
-  bool is_due(std::int64_t step) const {
+  bool time_is_up() const { return since_.seconds() >= seconds_; }
+
+  bool falls_on(std::int64_t step) const {
     // A period need not be whole: "0.5 epochs" of 5 steps falls on steps 3 and 5.
     const auto turns = [](std::int64_t at, double period) {
       return std::floor(static_cast<double>(at) / period + 1e-9);
     };
-    return since_.seconds() >= seconds_ || std::ranges::any_of(periods_, [&](double period) {
-             return turns(step, period) > turns(step - 1, period);
-           });
+    return std::ranges::any_of(
+        periods_, [&](double period) { return turns(step, period) > turns(step - 1, period); });
   }
   void restart() { since_.lap(); }
 

@@ -159,8 +159,7 @@ void Gradients::launch(Bucket& bucket) {
 void Gradients::retire_oldest() {
   Bucket& bucket = *in_flight_.front();
   in_flight_.pop_front();
-  group_.wait(bucket.work);
-  bucket.work.reset();
+  group_.wait(std::move(bucket.work));
   if (!transient_) return;
   const at::Tensor sum = std::exchange(bucket.rows, at::Tensor())[sharding_.part];
   first_round_ ? bucket.share.copy_(sum) : bucket.share.add_(sum);
@@ -185,8 +184,8 @@ at::Tensor Gradients::squared_norm_term() const {
   return at::stack(at::_foreach_norm(terms, 2)).to(at::kDouble).square().sum();
 }
 
-void Gradients::scale(double factor) {
-  if (factor == 1) return;
+void Gradients::scale(const at::Tensor& factor) {
+  if (factor.is_cpu() && factor.item<double>() == 1) return;
   for (const Bucket& bucket : buckets_) bucket.share.mul_(factor);
 }
 

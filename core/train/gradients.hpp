@@ -26,7 +26,7 @@ class Gradients {
   bool used(std::size_t parameter) const { return entries_[parameter].used; }
   /// This rank's term of the squared norm; the terms of all ranks add up to it.
   at::Tensor squared_norm_term() const;
-  void scale(double factor);
+  void scale(const at::Tensor& factor);
 
  private:
   struct Entry {

@@ -73,6 +73,7 @@ Machine set_up_machine(const RunKeys& run, at::Device device, Group& group) {
   const int share = std::max(1, at::get_num_threads() / (preset ? 1 : sharers));
   machine.threads = static_cast<int>(run.threads.number.value_or(share));
   machine.workers = static_cast<int>(run.workers.number.value_or(std::clamp(share, 1, 16)));
+  machine.lag = run.lag.number.value_or(device.is_cpu() ? 0 : 2);
   if (!set_threads_here(machine.threads)) at::set_num_threads(machine.threads);
 
   const bool deterministic =

@@ -15,6 +15,7 @@ struct Machine {
   std::optional<at::ScalarType> autocast;
   int threads = 1;
   int workers = 1;
+  std::size_t lag = 0;
 };
 
 /// Collective. Settles every "auto", and sets up LibTorch and the allocator to match.

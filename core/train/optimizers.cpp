@@ -133,18 +133,31 @@ void Optimizers::add_plan(const std::string& name, const Value& table, std::vect
 }
 
 void Optimizers::allocate(ParameterGroup& group, bool offload) {
+  if (group.members.empty()) return;
   const Names slots = group.optimizer.call(&Optimizer::slots);
-  for (Member& member : group.members) {
+  const at::Device device = offload ? at::kCPU : group.members.front().parameter->share.device();
+  group.steps = at::zeros({std::ssize(group.members)}, at::dtype(at::kLong).device(device));
+  group.float_steps = group.steps.to(at::kFloat);
+  for (std::int64_t i = 0; i < std::ssize(group.members); ++i) {
+    Member& member = group.members[i];
     const Parameter& parameter = *member.parameter;
-    const auto options =
-        offload ? parameter.share.options().device(at::kCPU) : parameter.share.options();
     for (const std::string& slot : slots) {
-      member.slots.push_back(at::zeros(parameter.share.sizes(), options));
+      member.slots.push_back(
+          at::zeros(parameter.share.sizes(), parameter.share.options().device(device)));
       state_.push_back({parameter.name + "." + slot, member.slots.back(), &parameter});
     }
-    member.steps = at::zeros({}, at::kLong);
-    state_.push_back({parameter.name + ".step", member.steps});
+    member.step = group.float_steps[i];
+    state_.push_back({parameter.name + ".step", group.steps[i]});
   }
+}
+
+void Optimizers::count_steps(const ParameterGroup& group, const std::vector<bool>& used,
+                             const at::Tensor& apply) {
+  std::vector<std::int64_t> stepping;
+  for (const Member& member : group.members) stepping.push_back(used[member.number] ? 1 : 0);
+  group.steps.addcmul_(upload(at::tensor(stepping), group.steps.device()),
+                       apply.to(group.steps.options()));
+  group.float_steps.copy_(group.steps);
 }
 
 double Optimizers::rate(const Plan& plan, double lr, std::int64_t step) const {
@@ -157,18 +170,21 @@ double Optimizers::rate(const Plan& plan, double lr, std::int64_t step) const {
   return scheduled * plan.scale;
 }
 
-void Optimizers::step(std::int64_t step, const Gradients& gradients,
-                      const std::vector<bool>& used) {
+void Optimizers::step(std::int64_t step, const Gradients& gradients, const std::vector<bool>& used,
+                      const at::Tensor& apply) {
   const at::NoGradGuard no_gradients;
+  const at::Tensor skip = apply.logical_not().to(at::kFloat);
   for (const Plan& plan : plans_) {
     for (const ParameterGroup& group : plan.groups) {
+      if (group.members.empty()) continue;
+      count_steps(group, used, apply);
       std::vector<ParameterUpdate> updates;
       std::vector<std::pair<at::Tensor, at::Tensor>> offloaded;
       for (const Member& member : group.members) {
         if (!used[member.number]) continue;
-        const std::int64_t steps = ++*member.steps.data_ptr<std::int64_t>();
+
         ParameterUpdate update{member.parameter->share, gradients.share(member.number),
-                               member.slots, steps};
+                               member.slots, member.step};
         if (update.value.numel() == 0) continue;
         if (plan.keys.offload && !update.value.is_cpu()) {
           update.value = offloaded.emplace_back(update.value, update.value.cpu()).second;
@@ -181,8 +197,9 @@ void Optimizers::step(std::int64_t step, const Gradients& gradients,
         }
         updates.push_back(std::move(update));
       }
-      if (!updates.empty())
-        group.optimizer.call(&Optimizer::step, updates, rate(plan, group.lr, step));
+      if (updates.empty()) continue;
+      group.optimizer.call(&Optimizer::step_unless, skip.to(group.steps.device()), updates,
+                           rate(plan, group.lr, step));
       for (const auto& [share, stepped] : offloaded) share.copy_(stepped);
     }
   }

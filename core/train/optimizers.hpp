@@ -16,8 +16,10 @@ class Optimizers {
   Optimizers(const Pipeline& pipeline, Stages& stages, const Weights& weights,
              std::int64_t steps_per_epoch);
 
-  /// Makes update `step`, counted from 0, to the parameters that are `used`.
-  void step(std::int64_t step, const Gradients& gradients, const std::vector<bool>& used);
+  /// Makes update `step`, counted from 0, to the parameters that are `used`, if the bool scalar
+  /// `apply` on the device is true.
+  void step(std::int64_t step, const Gradients& gradients, const std::vector<bool>& used,
+            const at::Tensor& apply);
   /// Adds `lr`, and `lr/NAME` if there are several optimizers, as update `step` has them.
   void add_rates(Value& record, std::int64_t step) const;
   /// NODE.PARAMETER.SLOT, and NODE.PARAMETER.step.
@@ -28,13 +30,15 @@ class Optimizers {
     std::size_t number;  // Among the trainable parameters.
     const Parameter* parameter;
     Tensors slots;
-    at::Tensor steps;
+    at::Tensor step;  // Its element of `float_steps`.
   };
   struct ParameterGroup {
     Staged<Optimizer> optimizer;
     double lr = 0;
     bool elementwise = true;
     std::vector<Member> members;
+    at::Tensor steps;        // [members], int64: how often each has been updated.
+    at::Tensor float_steps;  // The same, as optimizers take it.
   };
   struct Plan {
     std::string name;
@@ -49,6 +53,8 @@ class Optimizers {
   void add_plan(const std::string& name, const Value& table, std::vector<Member> members,
                 Stages& stages, Faults& faults);
   void allocate(ParameterGroup& group, bool offload);
+  static void count_steps(const ParameterGroup& group, const std::vector<bool>& used,
+                          const at::Tensor& apply);
   double rate(const Plan& plan, double lr, std::int64_t step) const;
 
   std::int64_t steps_per_epoch_;

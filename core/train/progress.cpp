@@ -5,8 +5,6 @@
 namespace trainyard::host {
 namespace {
 
-constexpr std::int64_t kLossScaleGrowthInterval = 2000;
-
 constexpr std::array<std::pair<const char*, std::int64_t Progress::*>, 7> kCounters{{
     {"step", &Progress::step},
     {"stopped_short_of", &Progress::stopped_short_of},
@@ -22,8 +20,8 @@ double number_in(const Value& value) { return value.is_none() ? NAN : value.as_n
 
 }  // namespace
 
-void Progress::add(const Outcome& outcome, bool scales_loss) {
-  ++step;
+void Progress::add(const Outcome& outcome) {
+  loss_scale = outcome.loss_scale;
   bad_samples += outcome.bad_samples;
   bad_samples_in_epoch += outcome.bad_samples;
   finite_streak = outcome.finite ? finite_streak + 1 : 0;
@@ -31,10 +29,9 @@ void Progress::add(const Outcome& outcome, bool scales_loss) {
   if (outcome.finite) {
     add_totals(meters, outcome.totals);
     grad_norm = outcome.grad_norm;
-    if (scales_loss && finite_streak % kLossScaleGrowthInterval == 0) loss_scale *= 2;
+
   } else {
     ++skipped_updates;
-    if (scales_loss) loss_scale /= 2;
   }
 }
 

@@ -28,8 +28,8 @@ struct Progress {
   double best_score = 0;
   Value last_record;
 
-  /// Counts an update. `scales_loss` makes the loss scale follow it, as float16 needs.
-  void add(const Outcome& outcome, bool scales_loss);
+  /// Takes in the outcome of an update that `step` already counts.
+  void add(const Outcome& outcome);
   bool is_finished(std::int64_t steps) const;
 
   Value save() const;

@@ -50,9 +50,9 @@ void Tally::add(const std::vector<Score>& scores, bool filler) {
     const auto& [node, terms] = scores[i];
     if (i == sizes_.size()) sizes_.emplace_back(node->plan.name, terms.sum.numel());
     if (sizes_[i].second != terms.sum.numel()) changed_size(node->plan.name);
-    const at::Tensor count = terms.count.to(device_, at::kDouble, /*non_blocking=*/true);
+    const at::Tensor count = upload(terms.count, device_).to(at::kDouble);
     parts.push_back(
-        at::where(count != 0, terms.sum.detach().to(device_, at::kDouble).flatten(), 0));
+        at::where(count != 0, upload(terms.sum.detach(), device_).to(at::kDouble).flatten(), 0));
     parts.push_back(count.flatten());
   }
   const at::Tensor packed = at::cat(parts);
@@ -60,20 +60,29 @@ void Tally::add(const std::vector<Score>& scores, bool filler) {
   packed_ = packed_.defined() ? packed_ + packed : packed;
 }
 
-Totals Tally::reduce(Group& group, std::vector<double>& numbers, const at::Tensor& term) const {
-  Tensors parts{at::tensor(numbers, at::kDouble).to(device_, at::kDouble, /*non_blocking=*/true)};
-  if (term.defined()) {
-    parts.push_back(term.flatten());
-    numbers.push_back(0);
-  }
-  if (packed_.defined()) parts.push_back(packed_);
-  at::Tensor all = at::cat(parts);
+at::Tensor Tally::reduce(Group& group, const Tensors& others) {
+  if (!packed_.defined()) packed_ = at::empty({0}, at::dtype(at::kDouble).device(device_));
+  Tensors parts{packed_};
+  for (const at::Tensor& other : others) parts.push_back(other.flatten());
+  const at::Tensor all = at::cat(parts);
   group.all_reduce(all);
-  all = all.cpu();
+  packed_ = all.narrow(0, 0, packed_.numel());
+  reduced_.emplace(packed_);
+  return all.slice(0, packed_.numel());
+}
 
-  const double* at = all.data_ptr<double>();
-  std::copy_n(at, numbers.size(), numbers.begin());
-  at += numbers.size();
+Terms Tally::terms_of(const std::string& loss) const {
+  std::int64_t at = 0;
+  for (const auto& [name, size] : sizes_) {
+    if (name == loss) return {packed_[at], packed_[at + 1]};
+    at += size + 1;
+  }
+  return {packed_.new_zeros({}), packed_.new_zeros({})};
+}
+
+Totals Tally::totals() const {
+  const std::vector<double> numbers = reduced_->get();
+  const double* at = numbers.data();
   Totals totals;
   for (const auto& [name, size] : sizes_) {
     totals[name] = {{at, at + size}, at[size]};

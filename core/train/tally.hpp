@@ -19,7 +19,7 @@ std::optional<double> total_loss(const Totals& totals, const Graph& graph);
 void add_figures(Value& record, const std::string& prefix, const Totals& totals,
                  const Graph& graph);
 
-/// Adds up scores on the device, so that nothing waits for it until `reduce`.
+/// Adds up scores on the device, so that nothing waits for it until `totals`.
 class Tally {
  public:
   explicit Tally(at::Device device) : device_(device) {}
@@ -27,13 +27,18 @@ class Tally {
   /// Filler only shows the scores' sizes, which must be the same on every rank.
   void add(const std::vector<Score>& scores, bool filler);
 
-  /// Collective. `numbers` is summed over the ranks too, with `term` appended if it is defined.
-  Totals reduce(Group& group, std::vector<double>& numbers, const at::Tensor& term = {}) const;
+  /// Collective, and follows the last `add`. Returns the sum of `others`, which travel along.
+  at::Tensor reduce(Group& group, const Tensors& others = {});
+  /// After `reduce`: a loss's float64 sum and count, still on the device.
+  Terms terms_of(const std::string& loss) const;
+  /// After `reduce`.
+  Totals totals() const;
 
  private:
   at::Device device_;
   std::vector<std::pair<std::string, std::int64_t>> sizes_;
   at::Tensor packed_;  // For each node, its sum and then its count.
+  std::optional<Readback> reduced_;
 };
 
 }  // namespace trainyard::host

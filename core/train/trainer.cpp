@@ -27,6 +27,7 @@ Trainer::Trainer(Experiment& experiment, std::int64_t steps)
       updater_(*experiment.graph, experiment.weights, optimizers_, experiment.group,
                experiment.machine.device, keys_.clip_grad_norm),
       saved_weights_(saved_weights()),
+      applied_(at::ones({}, at::dtype(at::kBool).device(experiment.machine.device))),
       eval_cadence_(keys_.eval_every, plan_.steps_per_epoch()),
       log_cadence_(keys_.log_every, plan_.steps_per_epoch()),
       save_cadence_(saving_.every, plan_.steps_per_epoch()) {
@@ -53,10 +54,16 @@ int Trainer::train(const fs::path& path, RunFolder* folder) {
                 experiment_.training_stream(progress_.step, steps_), experiment_.workers,
                 experiment_.machine.device);
 
+  if (experiment_.machine.precision == "fp16")
+    updater_.scale_loss(progress_.loss_scale, progress_.finite_streak);
+
   Agenda agenda;
   while (!progress_.is_finished(steps_) && !agenda.signalled) {
     if (progress_.concluded) update(loader);
-    agenda = agree();
+    agenda = agree(experiment_.group.has_communicator() ? experiment_.machine.lag : 0);
+    const bool pauses =
+        agenda.validate || agenda.log || agenda.save || agenda.signalled || is_ending();
+    if (pauses) settle(0);
     progress_.concluded = conclude_step(agenda);
     agenda.signalled |= !progress_.concluded;
     if (agenda.save || agenda.signalled || is_ending()) save();
@@ -70,47 +77,70 @@ int Trainer::train(const fs::path& path, RunFolder* folder) {
 
 void Trainer::update(Loader& loader) {
   Stopwatch watch;
-  const std::vector<MicroBatch> batches = loader.next();
+  std::vector<MicroBatch> batches = loader.next();
   reporter_->times().data += watch.lap();
 
-  const std::int64_t step = progress_.step;
-  const bool scales_loss = experiment_.machine.precision == "fp16";
-  const Outcome outcome = updater_.update(step, batches, plan_.samples(step), progress_.loss_scale);
-  if (step % steps_per_epoch() == 0) progress_.bad_samples_in_epoch = 0;
-  progress_.add(outcome, scales_loss);
-  check_bad_samples(experiment_.datasets.open(keys_.train), progress_.bad_samples_in_epoch,
-                    batches);
-
-  if (outcome.finite) {
-    for (const auto& callback : callbacks_) callback.call(&Callback::after_update, *this);
-  } else if (progress_.skipped_streak >= keys_.max_skipped_updates ||
-             (progress_.skipped_streak == steps_ && !scales_loss)) {
-    throw Error(std::to_string(progress_.skipped_streak),
-                " updates in a row were not finite, up to step ", progress_.step, ": ",
-                updater_.diagnose(batches));
-  } else if (progress_.skipped_streak == 1 && !scales_loss) {
-    warn(fmt::format("step {} is skipped: its loss or gradient is not finite", progress_.step));
-  }
+  QueuedUpdate queued = updater_.update(progress_.step, batches, plan_.samples(progress_.step));
+  applied_ = queued.finite;
+  unsettled_.push_back({++progress_.step, std::move(batches), std::move(queued)});
+  for (const auto& callback : callbacks_) callback.call(&Callback::after_update, *this);
   reporter_->times().step += watch.lap();
 
-  reporter_->show_progress(outcome);
+  settle(experiment_.machine.lag);
   if (saver_) saver_->poll();
-  reporter_->times().log += watch.lap();
 }
 
-Trainer::Agenda Trainer::agree() {
-  const std::int64_t step = progress_.step;
+void Trainer::settle(std::size_t lag) {
+  const bool scales_loss = experiment_.machine.precision == "fp16";
+  for (; unsettled_.size() > lag; unsettled_.pop_front()) {
+    const auto& [step, batches, update] = unsettled_.front();
+    Stopwatch watch;
+    const Outcome outcome = update.outcome();
+    reporter_->times().step += watch.lap();
+
+    if ((step - 1) % steps_per_epoch() == 0) progress_.bad_samples_in_epoch = 0;
+    progress_.add(outcome);
+    check_bad_samples(experiment_.datasets.open(keys_.train), progress_.bad_samples_in_epoch,
+                      batches);
+    if (progress_.skipped_streak >= keys_.max_skipped_updates ||
+        (progress_.skipped_streak == steps_ && !scales_loss)) {
+      throw Error(std::to_string(progress_.skipped_streak),
+                  " updates in a row were not finite, up to step ", step, ": ",
+                  updater_.diagnose(batches));
+    }
+    if (progress_.skipped_streak == 1 && !scales_loss) {
+      warn(fmt::format("step {} is skipped: its loss or gradient is not finite", step));
+    }
+    reporter_->show_progress(outcome);
+    reporter_->times().log += watch.lap();
+  }
+}
+
+// Every rank knows what falls on a step. Clocks, signals and callbacks take a vote.
+Trainer::Agenda Trainer::agree(std::size_t lag) {
+  const Stopwatch watch;
   const auto vote = [](bool yes) { return yes ? 1.0 : 0.0; };
-  const std::vector<double> votes = experiment_.group.sum(
-      {vote(eval_cadence_.is_due(step) || !progress_.concluded), vote(log_cadence_.is_due(step)),
-       vote(save_cadence_.is_due(step)), vote(stop_signal() != 0), vote(!wish_to_stop_.empty())});
-  if (votes[4] > 0) {
+  votes_.push_back(experiment_.group.start_sum(
+      {vote(eval_cadence_.time_is_up()), vote(log_cadence_.time_is_up()),
+       vote(save_cadence_.time_is_up()), vote(stop_signal() != 0), vote(!wish_to_stop_.empty())}));
+  const std::int64_t step = progress_.step;
+  const bool validates = !experiment_.pipeline.validate.empty();
+  std::array<bool, 5> due{eval_cadence_.falls_on(step) || !progress_.concluded,
+                          log_cadence_.falls_on(step), save_cadence_.falls_on(step)};
+  const auto pauses = [&] {
+    return (due[0] && validates) || due[1] || due[2] || due[3] || due[4] || is_ending();
+  };
+  for (; votes_.size() > (pauses() ? 0 : lag); votes_.pop_front()) {
+    std::ranges::transform(due, votes_.front().get(), due.begin(),
+                           [](bool yes, double votes) { return yes || votes > 0; });
+  }
+  if (due[4]) {
     progress_.stop_reason =
         std::ranges::max(experiment_.group.gather(std::exchange(wish_to_stop_, "")));
     progress_.stopped_short_of = steps_;
   }
-  return {votes[0] > 0 && !experiment_.pipeline.validate.empty(), votes[1] > 0, votes[2] > 0,
-          votes[3] > 0};
+  reporter_->times().step += watch.seconds();
+  return {due[0] && validates, due[1], due[2], due[3]};
 }
 
 bool Trainer::conclude_step(Agenda& agenda) {
@@ -120,7 +150,7 @@ bool Trainer::conclude_step(Agenda& agenda) {
   if (validated && !add_validation(record)) return false;
 
   for (const auto& callback : callbacks_) callback.call(&Callback::after_record, *this, record);
-  if (!callbacks_.empty()) agree();
+  if (!callbacks_.empty()) agree(0);
   if (!validated && is_ending() && !add_validation(record)) return false;
 
   agenda.save |= improves(record);

@@ -24,6 +24,7 @@ class Trainer final : public Run {
   std::int64_t step() const override { return progress_.step; }
   std::int64_t steps() const override { return steps_; }
   std::int64_t steps_per_epoch() const override { return plan_.steps_per_epoch(); }
+  at::Tensor applied() const override { return applied_; }
   void stop(const std::string& reason) override {
     wish_to_stop_ = reason.empty() ? "a callback asked for it" : reason;
   }
@@ -38,8 +39,18 @@ class Trainer final : public Run {
     bool signalled = false;
   };
 
+  /// An update whose outcome the host has not read yet.
+  struct Unsettled {
+    std::int64_t step;  // Counted from 1.
+    std::vector<MicroBatch> batches;
+    QueuedUpdate update;
+  };
+
   void update(Loader& loader);
-  Agenda agree();
+  /// Reads the outcomes of all but the last `lag` updates.
+  void settle(std::size_t lag);
+  /// Reads the votes of all but the last `lag` steps, or of all if there is something to do.
+  Agenda agree(std::size_t lag);
   bool is_ending() const { return progress_.step >= steps_ || !progress_.stop_reason.empty(); }
   /// False if a signal interrupted it.
   bool conclude_step(Agenda& agenda);
@@ -59,6 +70,9 @@ class Trainer final : public Run {
   Updater updater_;
   Pieces saved_weights_;
   std::vector<Staged<Callback>> callbacks_;
+  at::Tensor applied_;
+  std::deque<Unsettled> unsettled_;
+  std::deque<Readback> votes_;
   std::string wish_to_stop_;
   bool started_ = false;
   Cadence eval_cadence_;

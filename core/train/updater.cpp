@@ -9,20 +9,11 @@
 namespace trainyard::host {
 namespace {
 
-at::Tensor objective_of(const std::vector<Score>& scores,
-                        const std::map<const Node*, double>& divisors, double scale) {
-  at::Tensor objective;
-  for (const auto& [node, terms] : scores) {
-    const auto divisor = divisors.find(node);
-    if (divisor == divisors.end() || divisor->second == 0) continue;
-    if (terms.count.is_cpu() && terms.count.item<double>() == 0) continue;
-    const at::Tensor sum =
-        terms.count.is_cpu() ? terms.sum : at::where(terms.count != 0, terms.sum, 0);
-    const at::Tensor term = sum.to(at::promote_types(sum.scalar_type(), at::kFloat)) *
-                            (node->weight * scale / divisor->second);
-    objective = objective.defined() ? objective + term : term;
-  }
-  return objective;
+constexpr std::int64_t kLossScaleGrowthInterval = 2000;
+
+// Whether those that are not 0 agree. This waits for the device.
+bool are_alike(const at::Tensor& corrections) {
+  return ((corrections == 0) | (corrections >= corrections.max() * (1 - 1e-7))).all().item<bool>();
 }
 
 bool is_finite(const at::Tensor& tensor) {
@@ -38,6 +29,12 @@ std::string first_non_finite(const Fields& fields) {
 
 }  // namespace
 
+Outcome QueuedUpdate::outcome() const {
+  const std::vector<double> numbers = verdict.get();
+  return {tally.totals(), numbers[0], static_cast<std::int64_t>(numbers[1]), numbers[2] != 0,
+          numbers[3]};
+}
+
 Updater::Updater(Graph& graph, Weights& weights, Optimizers& optimizers, Group& group,
                  at::Device device, std::optional<double> clip)
     : graph_(graph),
@@ -47,7 +44,8 @@ Updater::Updater(Graph& graph, Weights& weights, Optimizers& optimizers, Group& 
       device_(device),
       clip_(clip),
       gradients_(weights, graph.blocks(), group),
-      used_(weights.trainable().size()) {
+      used_(weights.trainable().size()),
+      loss_scale_(at::ones({}, device)) {
   for (const Node& node : graph.nodes()) {
     if (node.weight != 0 && node.needs_gradient && node.plan.runs_in(kTraining))
       losses_.push_back(&node);
@@ -58,105 +56,138 @@ Updater::Updater(Graph& graph, Weights& weights, Optimizers& optimizers, Group& 
   }
 }
 
+void Updater::scale_loss(double scale, std::int64_t finite_streak) {
+  loss_scale_.fill_(scale);
+  growth_count_ =
+      at::full({}, finite_streak % kLossScaleGrowthInterval, at::dtype(at::kInt).device(device_));
+}
+
 Updater::Divisors Updater::known_counts(const std::vector<MicroBatch>& batches) {
   Divisors divisors;
   for (const Node* loss : losses_) {
     if (!loss->count_field) continue;
-    double count = 0;
+    const at::Tensor& count = divisors[loss] =
+        at::zeros({}, at::dtype(at::kDouble).device(device_));
     for (const MicroBatch& batch : batches) {
       if (batch.samples() == 0) continue;
-      count += guarded(loss->plan.key() + ".count",
-                       [&] { return count_in(batch, *loss->count_field).item<double>(); });
+      guarded(loss->plan.key() + ".count",
+              [&] { count.add_(count_in(batch, *loss->count_field)); });
     }
-    divisors[loss] = group_.sum({count}).front();
+    group_.all_reduce(count);
   }
   return divisors;
 }
 
 // From the first micro-batch of every rank, as if the rest were like them.
 void Updater::estimate(Divisors& divisors, const std::vector<Score>& scores,
-                       const MicroBatch& batch, std::int64_t samples) {
+                       const std::vector<MicroBatch>& batches, std::int64_t samples) {
   if (divisors.size() == losses_.size()) return;
-  std::vector<double> seen(losses_.size() + 1);
-  if (losses_.size() > 1) {
-    for (std::size_t i = 0; i < losses_.size() && batch.samples() > 0; ++i) {
-      seen[i] = std::ranges::find(scores, losses_[i], &Score::node)->terms.count.item<double>();
-    }
-    seen.back() = static_cast<double>(batch.samples());
-    seen = group_.sum(seen);
+  const auto planned = static_cast<double>(samples);
+  if (losses_.size() == 1) {
+    divisors[losses_.front()] = at::full({}, planned, at::dtype(at::kDouble).device(device_));
+    return;
   }
-  for (std::size_t i = 0; i < losses_.size(); ++i) {
-    divisors.try_emplace(losses_[i],
-                         static_cast<double>(samples) * (seen[i] > 0 ? seen[i] / seen.back() : 1));
+  Tally seen(device_);
+  seen.add(scores, batches.front().filler);
+  const at::Tensor seen_samples =
+      seen.reduce(group_, {upload({static_cast<double>(batches.front().samples())}, device_)})[0];
+  for (const Node* loss : losses_) {
+    const at::Tensor count = seen.terms_of(loss->plan.name).count;
+    divisors.try_emplace(loss, batches.size() == 1
+                                   ? count
+                                   : planned * at::where(count > 0, count / seen_samples, 1));
   }
 }
 
-Outcome Updater::accumulate(const std::vector<MicroBatch>& batches, Divisors& divisors,
-                            std::int64_t samples, double loss_scale) {
+at::Tensor Updater::objective_of(const std::vector<Score>& scores, const Divisors& divisors) const {
+  at::Tensor objective;
+  for (const auto& [node, terms] : scores) {
+    const auto divisor = divisors.find(node);
+    if (divisor == divisors.end()) continue;
+    if (terms.count.is_cpu() && terms.count.item<double>() == 0) continue;
+    const at::Tensor sum =
+        terms.count.is_cpu() ? terms.sum : at::where(terms.count != 0, terms.sum, 0);
+    const at::ScalarType dtype = at::promote_types(sum.scalar_type(), at::kFloat);
+    const at::Tensor factor = loss_scale_.to(at::kDouble) * node->weight / divisor->second;
+    const at::Tensor term = sum.to(dtype) * at::where(divisor->second != 0, factor, 0).to(dtype);
+    objective = objective.defined() ? objective + term : term;
+  }
+  return objective;
+}
+
+Updater::Sums Updater::accumulate(const std::vector<MicroBatch>& batches, Divisors& divisors,
+                                  std::int64_t samples) {
   Tally tally(device_);
   std::vector<double> numbers(used_.size() + 1);  // Who used each parameter; then bad samples.
   gradients_.begin_update();
   for (const MicroBatch& batch : batches) {
     const std::vector<Score> scores =
         batch.indices.empty() ? std::vector<Score>() : graph_.forward(kTraining, batch);
-    estimate(divisors, scores, batch, samples);
-    gradients_.backward(objective_of(scores, divisors, loss_scale), &batch == &batches.back(),
-                        batch.filler);
+    estimate(divisors, scores, batches, samples);
+    gradients_.backward(objective_of(scores, divisors), &batch == &batches.back(), batch.filler);
     tally.add(scores, batch.filler);
     numbers.back() += static_cast<double>(batch.bad.size());
   }
   gradients_.finish_update();
 
-  for (std::size_t i = 0; i < used_.size(); ++i) numbers[i] = gradients_.used(i) ? 1 : 0;
-  Outcome outcome{tally.reduce(group_, numbers, gradients_.squared_norm_term())};
-  for (std::size_t i = 0; i < used_.size(); ++i) used_[i] = numbers[i] > 0;
-  outcome.bad_samples = static_cast<std::int64_t>(numbers[used_.size()]);
-  outcome.grad_norm = std::sqrt(numbers.back());
-  return outcome;
-}
-
-// The one factor that makes up for the estimates, if there is one; 0 if nothing counted.
-std::optional<double> Updater::correction(const Divisors& divisors, const Totals& totals) const {
-  double factor = 0;
-  for (const Node* loss : losses_) {
-    const auto total = totals.find(loss->plan.name);
-    if (total == totals.end() || total->second.count == 0) continue;
-    const double own = divisors.at(loss) / total->second.count;
-    if (factor != 0 && std::abs(own / factor - 1) > 1e-7) return std::nullopt;
-    if (factor == 0) factor = own;
+  for (std::size_t i = 0; i < used_.size(); ++i)
+    numbers[i] = (used_[i] = gradients_.used(i)) ? 1 : 0;
+  const at::Tensor sums =
+      tally.reduce(group_, {upload(numbers, device_), gradients_.squared_norm_term()});
+  // Only a rank that left a parameter out has to wait, to hear whether the others did too.
+  if (group_.size() > 1 && std::ranges::count(used_, false) > 0) {
+    numbers = Readback(sums).get();
+    for (std::size_t i = 0; i < used_.size(); ++i) used_[i] = numbers[i] > 0;
   }
-  return factor;
+  return {std::move(tally), sums[-2], sums[-1]};
 }
 
-Outcome Updater::update(std::int64_t step, const std::vector<MicroBatch>& batches,
-                        std::int64_t samples, double loss_scale) {
-  const Snapshot buffers(weights_.live_buffers());
+// For each loss, the factor that makes up for its estimate; 0 if it counted nothing.
+at::Tensor Updater::corrections(const Divisors& divisors, const Tally& tally) const {
+  Tensors factors;
+  for (const Node* loss : losses_) {
+    const at::Tensor count = tally.terms_of(loss->plan.name).count;
+    factors.push_back(at::where(count != 0, divisors.at(loss) / count, 0));
+  }
+  return at::stack(factors);
+}
+
+QueuedUpdate Updater::update(std::int64_t step, const std::vector<MicroBatch>& batches,
+                             std::int64_t samples) {
+  Snapshot buffers(weights_.live_buffers());
   Divisors divisors = known_counts(batches);
-  Outcome outcome = accumulate(batches, divisors, samples, loss_scale);
-  std::optional<double> factor = correction(divisors, outcome.totals);
-  if (!factor) {
+  const bool guesses = losses_.size() > 1 && divisors.size() < losses_.size() && batches.size() > 1;
+  Sums sums = accumulate(batches, divisors, samples);
+  if (guesses && !are_alike(corrections(divisors, sums.tally))) {
     if (!std::exchange(warned_of_counts_, true)) {
       warn(
           "the losses' counts differ between micro-batches, so such updates run twice; to avoid "
-          "that, give "
-          "each loss a `count` field");
+          "that, give each loss a `count` field");
     }
-    for (const Node* loss : losses_) divisors[loss] = outcome.totals.at(loss->plan.name).count;
+    for (const Node* loss : losses_) divisors[loss] = sums.tally.terms_of(loss->plan.name).count;
     buffers.restore();
-    outcome = accumulate(batches, divisors, samples, loss_scale);
+    sums = accumulate(batches, divisors, samples);
   }
 
-  double scale = factor.value_or(1) / loss_scale;
-  outcome.grad_norm *= scale;
-  outcome.finite = std::isfinite(outcome.grad_norm) &&
-                   std::isfinite(total_loss(outcome.totals, graph_).value_or(0));
-  if (!outcome.finite) buffers.restore();
-  if (!outcome.finite || scale == 0) return outcome;
-  if (clip_) scale *= std::min(1.0, *clip_ / (outcome.grad_norm + 1e-6));
-  gradients_.scale(scale);
-  optimizers_.step(step, gradients_, used_);
+  at::Tensor scale = corrections(divisors, sums.tally).max() / loss_scale_;
+  const at::Tensor norm = sums.squared_norm.sqrt() * scale;
+  at::Tensor everything = norm;
+  for (const Node& node : graph_.nodes()) {
+    if (node.weight != 0) everything = everything + sums.tally.terms_of(node.plan.name).sum;
+  }
+  const at::Tensor finite = everything.isfinite();
+  buffers.restore_unless(finite);
+  if (clip_) scale = scale * (*clip_ / (norm + 1e-6)).clamp_max(1);
+  gradients_.scale(at::where(finite, scale, 1));
+  optimizers_.step(step, gradients_, used_, finite & (scale != 0));
   weights_.spread_updates();
-  return outcome;
+  if (growth_count_.defined()) {
+    at::_amp_update_scale_(loss_scale_, growth_count_, finite.logical_not().to(at::kFloat), 2, 0.5,
+                           kLossScaleGrowthInterval);
+  }
+  const at::Tensor verdict =
+      at::stack({norm, sums.bad_samples, finite.to(at::kDouble), loss_scale_.to(at::kDouble)});
+  return {std::move(sums.tally), Readback(verdict), finite};
 }
 
 std::string Updater::diagnose(const std::vector<MicroBatch>& batches) {

@@ -13,30 +13,49 @@ struct Outcome {
   std::int64_t bad_samples = 0;
   /// If not, nothing was changed: no weight, no buffer and no optimizer state.
   bool finite = true;
+  double loss_scale = 1;  // For the next update.
 };
 
+/// An update that the device may still be working on.
+struct QueuedUpdate {
+  Tally tally;
+  Readback verdict;
+  at::Tensor finite;  // A bool scalar on the device.
+
+  /// Waits for it.
+  Outcome outcome() const;
+};
+
+/// Every decision within an update is made on the device, so that the host can go on to the next.
 class Updater {
  public:
   Updater(Graph& graph, Weights& weights, Optimizers& optimizers, Group& group, at::Device device,
           std::optional<double> clip);
 
+  /// Turns on dynamic loss scaling, as float16 needs, after so many finite updates in a row.
+  void scale_loss(double scale, std::int64_t finite_streak);
   /// Collective. `samples` is the planned size of the update, over all ranks.
-  Outcome update(std::int64_t step, const std::vector<MicroBatch>& batches, std::int64_t samples,
-                 double loss_scale);
-
+  QueuedUpdate update(std::int64_t step, const std::vector<MicroBatch>& batches,
+                      std::int64_t samples);
   /// Collective. Follows an update that was not finite, and says where that began.
   std::string diagnose(const std::vector<MicroBatch>& batches);
 
  private:
-  /// By loss: what its sum is divided by in the backward pass.
-  using Divisors = std::map<const Node*, double>;
+  /// By loss: the float64 scalar that its sum is divided by in the backward pass.
+  using Divisors = std::map<const Node*, at::Tensor>;
+  /// Summed over the update and the ranks.
+  struct Sums {
+    Tally tally;
+    at::Tensor bad_samples;
+    at::Tensor squared_norm;
+  };
 
   Divisors known_counts(const std::vector<MicroBatch>& batches);
-  void estimate(Divisors& divisors, const std::vector<Score>& scores, const MicroBatch& batch,
-                std::int64_t samples);
-  Outcome accumulate(const std::vector<MicroBatch>& batches, Divisors& divisors,
-                     std::int64_t samples, double loss_scale);
-  std::optional<double> correction(const Divisors& divisors, const Totals& totals) const;
+  void estimate(Divisors& divisors, const std::vector<Score>& scores,
+                const std::vector<MicroBatch>& batches, std::int64_t samples);
+  at::Tensor objective_of(const std::vector<Score>& scores, const Divisors& divisors) const;
+  Sums accumulate(const std::vector<MicroBatch>& batches, Divisors& divisors, std::int64_t samples);
+  at::Tensor corrections(const Divisors& divisors, const Tally& tally) const;
 
   Graph& graph_;
   Weights& weights_;
@@ -47,6 +66,8 @@ class Updater {
   Gradients gradients_;
   std::vector<const Node*> losses_;  // Those that add to the gradient.
   std::vector<bool> used_;
+  at::Tensor loss_scale_;
+  at::Tensor growth_count_;  // Defined if the loss scale is dynamic.
   bool warned_of_counts_ = false;
 };
 

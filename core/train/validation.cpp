@@ -21,9 +21,9 @@ bool validate_set(Experiment& experiment, const std::string& name, Value& figure
     }
     check_bad_samples(dataset, bad, batches);
   }
-  std::vector<double> numbers{static_cast<double>(bad)};
-  add_figures(figures, name, tally.reduce(experiment.group, numbers), *experiment.graph);
-  bad = static_cast<std::int64_t>(numbers.front());
+  tally.reduce(experiment.group);
+  add_figures(figures, name, tally.totals(), *experiment.graph);
+  bad = static_cast<std::int64_t>(experiment.group.sum({static_cast<double>(bad)}).front());
   check_bad_samples(dataset, bad, {});
   if (bad > 0) figures.set(name + "/bad_samples", bad);
   return true;

@@ -38,6 +38,13 @@ double Metric::finish(const at::Tensor& sum, double count) const {
   return sum.sum().item<double>() / count;
 }
 
+void Optimizer::step_unless(const at::Tensor& skip, const std::vector<ParameterUpdate>& parameters,
+                            double lr) {
+  if (skip.item<float>() == 0) step(parameters, lr);
+}
+
+bool Work::finished() { return true; }
+
 void Logger::start(const Value& /*run*/) {}
 void Logger::progress(const Value& /*status*/) {}
 void Logger::finish() {}

@@ -1,6 +1,7 @@
 """Training speed of the Fashion-MNIST net, after a warm-up, without validation or saving."""
 
 import gzip
+import importlib.util
 import os
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 from tests.bench.measure import ROOT, in_turns, output_of, records_of, show
 
 DATA = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
-DEVICE = os.environ.get("TRAINYARD_BENCH_DEVICE", "cpu")
+DEVICE = os.environ.get("TRAINYARD_DEVICE", "cpu")
 BATCH, WARM_UP, STEPS = 128, 50, 300
 PEER = [sys.executable, "-m", "tests.bench.convnet_peer"]
 
@@ -58,6 +59,9 @@ def one_process(scratch: Path, rounds: int) -> None:
         "PyTorch, DataLoader with 2 workers": partial(loader, "2"),
         "PyTorch, in memory, channels-last, fused": partial(peer, "tuned"),
     }
+    if importlib.util.find_spec("torchvision") is None:
+        print("The DataLoader scripts are left out: they need torchvision.")
+        contenders = {name: run for name, run in contenders.items() if "DataLoader" not in name}
     show(
         f"The Fashion-MNIST net, batch {BATCH}, on {DEVICE}",
         "images/s",

@@ -69,7 +69,7 @@ TEST(Cadence, PartsOfEpochsDoNotDrift) {
   const Cadence cadence({Span::parse("0.5 epochs"), Span::parse(7)}, 5);
   std::vector<int> due;
   for (int step = 1; step <= 10; ++step) {
-    if (cadence.is_due(step)) due.push_back(step);
+    if (cadence.falls_on(step)) due.push_back(step);
   }
   EXPECT_THAT(due, ElementsAre(3, 5, 7, 8, 10));
 }

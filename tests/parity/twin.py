@@ -3,7 +3,6 @@
 import gzip
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
@@ -33,7 +32,7 @@ def read_set(folder: Path, part: str) -> tuple[torch.Tensor, torch.Tensor]:
 
     def array(name: str, header: int) -> torch.Tensor:
         data = gzip.decompress((folder / f"{part}-{name}-ubyte.gz").read_bytes())
-        return torch.from_numpy(np.frombuffer(data, np.uint8, offset=header).copy())
+        return torch.frombuffer(bytearray(data), dtype=torch.uint8, offset=header)
 
     return array("images-idx3", 16).view(-1, 1, 28, 28), array("labels-idx1", 8).long()
 

@@ -24,7 +24,9 @@ class Ema final : public Callback {
     spec.option("set", &Options::set, "The name for run.eval_weights and `export --weights`.");
   }
 
-  explicit Ema(Options options) : options_(std::move(options)) {}
+  Ema(Options options, Context& context)
+      : options_(std::move(options)),
+        updates_(at::zeros({}, at::dtype(at::kLong).device(context.device()))) {}
 
   NamedTensors state() override { return {{"updates", updates_}}; }
 
@@ -39,17 +41,19 @@ class Ema final : public Callback {
     }
   }
 
-  void after_update(Run& /*run*/) override {
-    const auto n = updates_.add_(1).item<double>();
-    const double decay =
-        options_.warmup ? std::min(options_.decay, (1 + n) / (10 + n)) : options_.decay;
-    at::_foreach_lerp_(averages_, live_, 1 - decay);
-    for (const WeightPair& pair : copied_) pair.copy.copy_(pair.live);
+  void after_update(Run& run) override {
+    const at::Tensor applied = run.applied();
+    const at::Tensor n = updates_.add_(applied).to(at::kDouble);
+    const at::Tensor decay = options_.warmup ? ((1 + n) / (10 + n)).clamp_max(options_.decay)
+                                             : at::full_like(n, options_.decay);
+    const at::Tensor weight = ((1 - decay) * applied).to(at::kFloat);
+    for (std::size_t i = 0; i < live_.size(); ++i) averages_[i].lerp_(live_[i], weight);
+    for (WeightPair& pair : copied_) at::where_out(pair.copy, applied, pair.live, pair.copy);
   }
 
  private:
   Options options_;
-  at::Tensor updates_ = at::zeros({}, at::kLong);
+  at::Tensor updates_;
   Tensors live_;
   Tensors averages_;
   std::vector<WeightPair> copied_;

@@ -4,7 +4,6 @@
 #include <nccl.h>
 
 #include <cstring>
-#include <thread>
 
 #include "rendezvous.hpp"
 
@@ -33,17 +32,19 @@ class Launched final : public Work {
     done_.record(stream);
   }
 
-  // A peer's failure shows only as an asynchronous error, or not at all, so this polls both.
-  bool wait(std::chrono::milliseconds timeout) override {
-    const auto deadline = std::chrono::steady_clock::now() + timeout;
-    while (!done_.query()) {
-      ncclResult_t state = ncclSuccess;
-      check(ncclCommGetAsyncError(communicator_, &state), communicator_);
-      check(state, communicator_);
-      if (std::chrono::steady_clock::now() > deadline) return false;
-      std::this_thread::yield();
-    }
+  bool wait(std::chrono::milliseconds /*timeout*/) override {
+    done_.block(c10::impl::VirtualGuardImpl(at::kCUDA).getStream(tensor_.device()));
+    tensor_.reset();  // Whatever takes its memory next is queued behind the collective.
     return true;
+  }
+
+  // A peer's failure shows only as an asynchronous error, or not at all.
+  bool finished() override {
+    if (done_.query()) return true;
+    ncclResult_t state = ncclSuccess;
+    check(ncclCommGetAsyncError(communicator_, &state), communicator_);
+    check(state, communicator_);
+    return false;
   }
 
  private:

@@ -1,9 +1,9 @@
-#include <trainyard/trainyard.hpp>
+#include "../fused.hpp"
 
 namespace trainyard {
 namespace {
 
-class AdamW final : public Optimizer {
+class AdamW final : public FusedOptimizer {
  public:
   struct Options {
     std::vector<double> betas{0.9, 0.999};
@@ -25,31 +25,14 @@ class AdamW final : public Optimizer {
   explicit AdamW(Options options) : options_(std::move(options)) {}
 
   std::vector<std::string> slots() const override { return {"exp_avg", "exp_avg_sq"}; }
-  bool elementwise() const override { return true; }
-
-  void step(const std::vector<ParameterUpdate>& parameters, double lr) override {
-    Tensors values;
-    Tensors gradients;
-    Tensors means;
-    Tensors squares;
-    Tensors steps;
-    std::map<std::int64_t, at::Tensor> counts;  // Nearly always one for all.
-    for (const ParameterUpdate& parameter : parameters) {
-      values.push_back(parameter.value);
-      gradients.push_back(parameter.gradient);
-      means.push_back(parameter.slots[0]);
-      squares.push_back(parameter.slots[1]);
-      at::Tensor& count = counts[parameter.step];
-      if (!count.defined())
-        count = at::full({}, parameter.step, parameter.value.options().dtype(at::kFloat));
-      steps.push_back(count);
-    }
-    at::_fused_adamw_(values, gradients, means, squares, {}, steps, lr, options_.betas[0],
-                      options_.betas[1], options_.weight_decay, options_.eps, /*amsgrad=*/false,
-                      /*maximize=*/false);
-  }
 
  private:
+  void fused_step(const Lists& lists, double lr, const std::optional<at::Tensor>& skip) override {
+    at::_fused_adamw_(lists.values, lists.gradients, lists.slots[0], lists.slots[1], {},
+                      lists.steps, lr, options_.betas[0], options_.betas[1], options_.weight_decay,
+                      options_.eps, /*amsgrad=*/false, /*maximize=*/false, /*grad_scale=*/{}, skip);
+  }
+
   Options options_;
 };
 

@@ -1,9 +1,9 @@
-#include <trainyard/trainyard.hpp>
+#include "../fused.hpp"
 
 namespace trainyard {
 namespace {
 
-class Sgd final : public Optimizer {
+class Sgd final : public FusedOptimizer {
  public:
   struct Options {
     double momentum = 0;
@@ -29,24 +29,15 @@ class Sgd final : public Optimizer {
     if (options_.momentum == 0) return {};
     return {"momentum_buffer"};
   }
-  bool elementwise() const override { return true; }
-
-  void step(const std::vector<ParameterUpdate>& parameters, double lr) override {
-    Tensors values;
-    Tensors gradients;
-    Tensors velocities;
-    for (const ParameterUpdate& parameter : parameters) {
-      values.push_back(parameter.value);
-      gradients.push_back(parameter.gradient);
-      velocities.insert(velocities.end(), parameter.slots.begin(), parameter.slots.end());
-    }
-    // Without dampening, a velocity of zero makes the first step no special case.
-    at::_fused_sgd_(values, gradients, velocities, options_.weight_decay, options_.momentum, lr,
-                    /*dampening=*/0, options_.nesterov, /*maximize=*/false,
-                    /*is_first_step=*/false);
-  }
 
  private:
+  void fused_step(const Lists& lists, double lr, const std::optional<at::Tensor>& skip) override {
+    // Without dampening, a velocity of zero makes the first step no special case.
+    at::_fused_sgd_(lists.values, lists.gradients, lists.slots[0], options_.weight_decay,
+                    options_.momentum, lr, /*dampening=*/0, options_.nesterov, /*maximize=*/false,
+                    /*is_first_step=*/false, /*grad_scale=*/{}, skip);
+  }
+
   Options options_;
 };
 

@@ -25,7 +25,11 @@ class TRAINYARD_API Run : public Queryable {
   virtual std::int64_t steps() const = 0;
   virtual std::int64_t steps_per_epoch() const = 0;
 
+  /// A bool scalar on the device: false if the last update was skipped for not being finite.
+  /// Reading it waits for a GPU, and computing with it does not.
+  virtual at::Tensor applied() const = 0;
   /// Ends the run after this step, with a validation and a checkpoint. One rank's wish is enough.
+  /// From Callback::after_update, it takes `run.lag` more steps to reach other ranks.
   virtual void stop(const std::string& reason) = 0;
 
   /// Copies all that trains into a named set, which the host shards and saves, and which
@@ -40,7 +44,7 @@ class TRAINYARD_API Callback : public Stage {
 
   /// Before the first step, and before a checkpoint overwrites `state` and the weight sets.
   virtual void start(Run& run);
-  /// After each update that was not skipped.
+  /// After each update; see Run::applied.
   virtual void after_update(Run& run);
   /// With each line of metrics.jsonl, before that step's checkpoint.
   virtual void after_record(Run& run, const Value& record);

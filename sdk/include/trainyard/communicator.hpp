@@ -21,12 +21,15 @@ struct Placement {
   std::chrono::milliseconds timeout{0};
 };
 
-/// A collective under way. Training thread.
+/// A collective under way.
 class TRAINYARD_API Work : public Queryable {
  public:
-  /// True once what follows on this thread will see the result; false if `timeout` passed first.
-  /// Throws if the collective failed.
+  /// True once what this thread does or queues next will see the result; false if `timeout` passed
+  /// first. Throws if the collective failed. Training thread.
   virtual bool wait(std::chrono::milliseconds timeout) = 0;
+  /// For a `wait` that only makes a device's stream wait: whether the collective has really ended.
+  /// Throws if it failed. Polled after `wait`, from any one thread at a time.
+  virtual bool finished();
 };
 
 /// Carries collectives between ranks. The training thread calls it, in the same order on every

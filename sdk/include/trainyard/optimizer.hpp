@@ -9,12 +9,14 @@
 
 namespace trainyard {
 
-/// One parameter's part in an update. Its tensors have equal shapes and strides.
+/// One parameter's part in an update. Value, gradient and slots have equal shapes and strides.
 struct ParameterUpdate {
   at::Tensor value;
   at::Tensor gradient;
-  Tensors slots;          // In the order of Optimizer::slots; zero at first.
-  std::int64_t step = 0;  // How often this parameter has been updated, this time included.
+  /// In the order of Optimizer::slots; zero at first.
+  Tensors slots;
+  /// How often this parameter has been updated, this time included: a float32 scalar on its device.
+  at::Tensor step;
 };
 
 /// Keeps no state of its own: the host allocates, shards and saves the slots. Each parameter
@@ -30,6 +32,10 @@ class TRAINYARD_API Optimizer : public Stage {
   virtual bool elementwise() const = 0;
   /// Updates values and slots in place. Parameters without a gradient are left out.
   virtual void step(const std::vector<ParameterUpdate>& parameters, double lr) = 0;
+  /// What the host calls: `step`, unless `skip`, a float32 scalar on the device, is 1. By default
+  /// this reads `skip`, which waits for a GPU; override it to leave the decision there.
+  virtual void step_unless(const at::Tensor& skip, const std::vector<ParameterUpdate>& parameters,
+                           double lr);
 };
 
 class TRAINYARD_API Schedule : public Stage {

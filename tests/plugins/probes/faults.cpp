@@ -1,5 +1,7 @@
 // Things that go wrong at a chosen moment. Variables set them off, not options, so that the
 // experiment stays the same one: PROBE_FAULT=ACTION@N[@RANK].
+#include <c10/core/Event.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -53,6 +55,33 @@ class Saboteur final : public Callback {
  private:
   Options options_;
   Context& context_;
+};
+
+// Gives the GPU a long task after each update, and notes whether it is still at it after the next.
+class Pace final : public Callback {
+ public:
+  struct Options {
+    std::filesystem::path path;
+  };
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Notes whether the host runs ahead of the GPU.");
+    spec.option("path", &Options::path, "Gets `ahead` or `waited` for each step.").required();
+  }
+  Pace(const Options& options, Context& context)
+      : notes_(options.path),
+        matrix_(at::zeros({8192, 8192}, context.device())),
+        done_(context.device().type()) {}
+
+  void after_update(Run& /*run*/) override {
+    notes_ << (done_.query() ? "waited" : "ahead") << '\n';
+    for (int i = 0; i < 8; ++i) matrix_.mm(matrix_);
+    done_.record(c10::impl::VirtualGuardImpl(done_.device_type()).getStream(matrix_.device()));
+  }
+
+ private:
+  std::ofstream notes_;
+  at::Tensor matrix_;
+  c10::Event done_;
 };
 
 class Tripwire final : public Metric {
@@ -113,10 +142,49 @@ struct Meeting final : Communicator {
   void close() override {}
 };
 
+// A lone rank whose collectives are only queued, as NCCL's are, and then never end.
+class Queued final : public Communicator {
+ public:
+  struct Options {
+    bool fails = false;
+  };
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Its collectives never end.");
+    spec.option("fails", &Options::fails, "They report an error instead.");
+  }
+  explicit Queued(Options options) : options_(options) {}
+
+  int rank() const override { return 0; }
+  int size() const override { return 1; }
+  std::unique_ptr<Work> all_reduce(const at::Tensor& /*tensor*/) override {
+    return std::make_unique<Endless>(options_.fails);
+  }
+  std::unique_ptr<Work> reduce_scatter(const at::Tensor& rows) override { return all_reduce(rows); }
+  std::unique_ptr<Work> all_gather(const at::Tensor& rows) override { return all_reduce(rows); }
+  std::unique_ptr<Work> broadcast(const at::Tensor& tensor) override { return all_reduce(tensor); }
+  void close() override {}
+
+ private:
+  struct Endless final : Work {
+    explicit Endless(bool fails) : fails(fails) {}
+    bool wait(std::chrono::milliseconds /*timeout*/) override { return true; }
+    bool finished() override {
+      if (fails && ++polls > 1) throw Error("the peer is gone");
+      return false;
+    }
+    bool fails;
+    int polls = 0;
+  };
+
+  Options options_;
+};
+
 }  // namespace
 }  // namespace trainyard
 
 TRAINYARD_EXPORT(callback, saboteur, trainyard::Saboteur)
+TRAINYARD_EXPORT(callback, pace, trainyard::Pace)
 TRAINYARD_EXPORT(metric, tripwire, trainyard::Tripwire)
 TRAINYARD_EXPORT(logger, failing, trainyard::FailingLogger)
 TRAINYARD_EXPORT(communicator, meeting, trainyard::Meeting)
+TRAINYARD_EXPORT(communicator, queued, trainyard::Queued)

@@ -1,0 +1,40 @@
+// What the optimizers that are one fused ATen call share.
+#pragma once
+
+#include <trainyard/trainyard.hpp>
+
+namespace trainyard {
+
+class FusedOptimizer : public Optimizer {
+ public:
+  bool elementwise() const final { return true; }
+
+  void step(const std::vector<ParameterUpdate>& parameters, double lr) final {
+    step_unless({}, parameters, lr);
+  }
+
+  void step_unless(const at::Tensor& skip, const std::vector<ParameterUpdate>& parameters,
+                   double lr) final {
+    Lists lists;
+    for (const ParameterUpdate& parameter : parameters) {
+      lists.values.push_back(parameter.value);
+      lists.gradients.push_back(parameter.gradient);
+      lists.steps.push_back(parameter.step);
+      for (std::size_t i = 0; i < parameter.slots.size(); ++i)
+        lists.slots.at(i).push_back(parameter.slots[i]);
+    }
+    fused_step(lists, lr, skip.defined() ? std::optional(skip) : std::nullopt);
+  }
+
+ protected:
+  struct Lists {
+    Tensors values;
+    Tensors gradients;
+    Tensors steps;
+    std::array<Tensors, 2> slots;
+  };
+
+  virtual void fused_step(const Lists& lists, double lr, const std::optional<at::Tensor>& skip) = 0;
+};
+
+}  // namespace trainyard
