@@ -8,6 +8,8 @@ project(Trainyard VERSION 0.1.0 LANGUAGES CXX)
 option(TRAINYARD_ALL_PLUGINS "Fail if a plugin's library is missing, instead of leaving it out" OFF)
 
 include(cmake/Toolchain.cmake)
+include(cmake/Highway.cmake)
+find_package(ZLIB REQUIRED)
 
 add_subdirectory(sdk)
 add_subdirectory(core)

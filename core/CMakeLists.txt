@@ -1,5 +1,4 @@
 find_package(CLI11 CONFIG REQUIRED)
-find_package(Iconv REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 find_package(TBB CONFIG REQUIRED)
 find_package(tomlplusplus CONFIG REQUIRED)
@@ -14,7 +13,7 @@ target_include_directories(trainyard_host PUBLIC .)
 target_include_directories(trainyard_host SYSTEM PRIVATE "${BOOST_DLL_INCLUDE}")
 target_link_libraries(trainyard_host
   PUBLIC Trainyard::sdk spdlog::spdlog
-  PRIVATE Iconv::Iconv TBB::tbb tomlplusplus::tomlplusplus ${CMAKE_DL_LIBS})
+  PRIVATE TBB::tbb tomlplusplus::tomlplusplus ${CMAKE_DL_LIBS})
 target_compile_definitions(trainyard_host
   PUBLIC TRAINYARD_VERSION="${PROJECT_VERSION}"
   PRIVATE BOOST_DLL_USE_STD_FS TRAINYARD_MPIRUN="${MPIRUN}")
@@ -22,7 +21,7 @@ trainyard_use_pch(trainyard_host)
 
 file(GLOB sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(trainyard ${sources})
-target_link_libraries(trainyard PRIVATE trainyard_host CLI11::CLI11)
+target_link_libraries(trainyard PRIVATE trainyard_host Trainyard::layers CLI11::CLI11)
 # Nothing names a symbol of libtorch.so, but loading it is what registers the CUDA back end.
 target_link_libraries(trainyard PRIVATE
   "-Wl,--push-state,--no-as-needed,${TRAINYARD_TORCH_ROOT}/lib/libtorch.so,--pop-state")

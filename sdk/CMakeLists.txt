@@ -1,14 +1,15 @@
+find_package(Iconv REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_path(XXHASH_INCLUDE xxhash.h REQUIRED)
 
 add_library(trainyard_sdk SHARED
-  src/digest.cpp src/fields.cpp src/json.cpp src/module.cpp src/random.cpp src/span.cpp
-  src/spec.cpp src/stages.cpp src/value.cpp)
+  src/digest.cpp src/fields.cpp src/files.cpp src/json.cpp src/module.cpp src/random.cpp
+  src/span.cpp src/spec.cpp src/stages.cpp src/value.cpp)
 add_library(Trainyard::sdk ALIAS trainyard_sdk)
 target_include_directories(trainyard_sdk PUBLIC
   "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:include>")
 target_include_directories(trainyard_sdk SYSTEM PRIVATE "${XXHASH_INCLUDE}")
-target_link_libraries(trainyard_sdk PUBLIC Trainyard::torch PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(trainyard_sdk PUBLIC Trainyard::torch PRIVATE Iconv::Iconv nlohmann_json::nlohmann_json)
 set_target_properties(trainyard_sdk PROPERTIES EXPORT_NAME sdk SOVERSION 1)
 trainyard_use_pch(trainyard_sdk)
 

@@ -45,10 +45,10 @@ class Yard:
         environment = self.env | (env or {})
         return subprocess.Popen(command, cwd=self.folder, env=environment, text=True, **options)
 
-    def __call__(self, *words, status=0, **options):
+    def __call__(self, *words, status=0, seconds=180, **options):
         process = self.start(*words, **options)
         try:
-            out, err = process.communicate(timeout=180)
+            out, err = process.communicate(timeout=seconds)
         finally:
             process.kill()
         assert process.returncode == status, err
@@ -140,3 +140,13 @@ def assert_same_weights(ours, theirs, tolerance=1e-5):
     for name in ours:
         assert ours[name].shape == theirs[name].shape, name
         assert abs(ours[name] - theirs[name]).max() <= tolerance, name
+
+
+def hub_environment():
+    """What the binary needs to share this user's cache of the hub, and to reach the hub."""
+    wanted = ("HF_", "SSL_", "CURL_CA", "REQUESTS_CA", "XDG_CACHE", "HOME")
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(wanted) or name.lower().endswith("_proxy")
+    }

@@ -1,6 +1,7 @@
 #include <cstring>
 
 #include "cli/commands.hpp"
+#include "config/reader.hpp"
 #include "trainyard/error.hpp"
 
 namespace trainyard::cli {
@@ -20,9 +21,18 @@ RunAddress Arguments::need_run() const {
       runs.empty() ? "`trainyard run` makes one" : suggest(inputs.front(), runs)));
 }
 
+void Arguments::need_dataset(const Pipeline& pipeline) const {
+  if (pipeline.tree["dataset"].find(dataset) != nullptr) return;
+  throw UsageError(fmt::format("--dataset {}: there is no such dataset; {}", dataset,
+                               suggest(dataset, names_in(pipeline.tree["dataset"]))));
+}
+
 Sources Arguments::sources() const {
   Sources sources{{inputs.begin(), inputs.end()}, set, unset};
-  if (const auto address = run()) sources.files.front() = address->folder / "pipeline.toml";
+  if (const auto address = run()) {
+    sources.files.front() = address->folder / "pipeline.toml";
+    sources.is_stored = true;
+  }
   return sources;
 }
 

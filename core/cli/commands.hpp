@@ -1,7 +1,7 @@
 // The subcommands. Each returns the exit status, and prints its result on stdout.
 #pragma once
 
-#include "config/document.hpp"
+#include "config/pipeline.hpp"
 #include "store/checkpoints.hpp"
 #include "trainyard/communicator.hpp"
 
@@ -16,6 +16,8 @@ struct Arguments {
   Names unset;
   bool allow_changed_data = false;
   bool step = false;
+  bool data = false;
+  std::string sheet;
   std::string dataset;
   Names outputs;
   std::string out;
@@ -28,6 +30,8 @@ struct Arguments {
   std::optional<RunAddress> run() const;
   /// The same, throwing UsageError if it does not.
   RunAddress need_run() const;
+  /// Throws UsageError unless the pipeline has the one that --dataset names.
+  void need_dataset(const Pipeline& pipeline) const;
   /// With a run's pipeline.toml in place of the run.
   Sources sources() const;
 };
@@ -40,6 +44,8 @@ int predict(const Arguments& arguments);
 int export_weights(const Arguments& arguments);
 
 int check(const Arguments& arguments);
+/// `check --data`.
+int check_samples(const Arguments& arguments);
 int show(const Arguments& arguments);
 int graph(const Arguments& arguments);
 

@@ -4,6 +4,7 @@
 #include "cli/commands.hpp"
 #include "config/reader.hpp"
 #include "config/render.hpp"
+#include "store/initial_weights.hpp"
 #include "train/trainer.hpp"
 
 namespace trainyard::cli {
@@ -85,12 +86,19 @@ std::string use_of(const Value& stage) {
 }  // namespace
 
 int check(const Arguments& arguments) {
-  if (arguments.step) return check_step(arguments.sources());
+  if (arguments.step || arguments.data) {
+    const int status = arguments.step ? check_step(arguments.sources()) : 0;
+    return arguments.data ? check_samples(arguments) : status;
+  }
   const Pipeline pipeline = PipelineSource(arguments.sources(), Purpose::train).resolve();
   print(fmt::format("{}: no faults\n", join(arguments.inputs)));
   for (const std::string& name : pipeline.waiting) {
     inform(fmt::format("what depends on the facts of dataset.{} is not checked; --step opens it",
                        name));
+  }
+  for (const auto& [name, table] : pipeline.stages(Kind::model)) {
+    if (table["weights"].items().empty()) continue;
+    inform(fmt::format("what depends on model.{}.weights is not checked; --step opens them", name));
   }
   return 0;
 }
@@ -100,6 +108,12 @@ int show(const Arguments& arguments) {
   Pipeline pipeline = source.resolve();
   Stages stages(source.registry());
   stages.services().seed = pipeline.run.seed;
+  try {
+    TensorFiles files(pipeline, stages);
+    if (!arguments.run()) configure_models(source, pipeline, files);
+  } catch (const std::exception& error) {
+    warn("what the weights imply is left out:\n" + message_of(error));
+  }
   try {
     Datasets(pipeline, stages).complete(source);
   } catch (const std::exception& error) {

@@ -12,6 +12,7 @@ constexpr const char* kExamples = R"(Examples:
   trainyard run pipelines/quickstart.toml --set optimizer.main.lr=1e-3 --set run.epochs=2
   trainyard run base.toml overlay.toml --ranks 2
   trainyard check mine.toml --step
+  trainyard check mine.toml --data --sheet samples.png
   trainyard resume runs/quickstart --set run.epochs=10
   trainyard eval runs/quickstart@best
   trainyard predict runs/quickstart --dataset val --output net.logits
@@ -63,9 +64,17 @@ class CommandLine {
     add_list(command, "--only", arguments_.only, "NODE",
              "Only this model; if just one, without its name in front.");
 
-    add("check", "Report every fault of a pipeline, opening no data.", check, kFiles)
-        ->add_flag("--step", arguments_.step,
-                   "Also run one micro-batch, and print shapes and memory.");
+    command = add("check", "Report every fault of a pipeline, opening no data.", check, kFiles);
+    command->add_flag("--step", arguments_.step,
+                      "Also run one micro-batch, and print shapes and memory.");
+    CLI::Option* data = command->add_flag(
+        "--data", arguments_.data, "Also read every training sample, and list the bad ones.");
+    command->add_option("--dataset", arguments_.dataset, "Read this dataset instead.")
+        ->needs(data)
+        ->type_name("NAME");
+    command->add_option("--sheet", arguments_.sheet, "Write some augmented pictures to a PNG file.")
+        ->needs(data)
+        ->type_name("FILE");
     add("show", "Print the resolved pipeline.", show, kFiles);
     add("graph", "Print the graph.", graph, kFiles);
 

@@ -63,10 +63,29 @@ std::vector<Wire> parse_ports(const Names& outputs, const Pipeline& pipeline) {
   return ports;
 }
 
-std::string prediction_lines(const Fields& outputs, const MicroBatch& batch) {
+// Logits with one column for each class also give the likeliest one's name.
+void add_classes(std::vector<Value>& lines, const Field& logits, const Value::List& names) {
+  if (!logits.is_tensor() ||
+      logits.tensor().sizes() != at::IntArrayRef{std::ssize(lines), std::ssize(names)})
+    return;
+  const auto [probabilities, classes] = logits.tensor().cpu().softmax(1, at::kFloat).max(1);
+  for (std::int64_t i = 0; i < std::ssize(lines); ++i) {
+    lines[i].set("class", names[classes[i].item<std::int64_t>()]);
+    lines[i].set("probability", nested(probabilities[i]));
+  }
+}
+
+std::string prediction_lines(const Fields& outputs, const MicroBatch& batch,
+                             const Value& class_names) {
   std::vector<Value> lines;
   for (const std::int64_t index : batch.indices) lines.push_back(Value::table({{"index", index}}));
+  if (const Field* paths = batch.fields.find("path");
+      paths != nullptr && paths->is_list() && paths->list().size() == lines.size()) {
+    for (std::size_t i = 0; i < lines.size(); ++i) lines[i].set("path", value_of(paths->list()[i]));
+  }
   for (const auto& [port, field] : outputs) {
+    if (port.ends_with(".logits") && lines.front().find("class") == nullptr)
+      add_classes(lines, field, class_names.items());
     const Value rows = value_of(field);
     if (!rows.is_list() || rows.items().size() != lines.size()) {
       throw Error(port, " is ", field.summary(), ", not one row for each of ", lines.size(),
@@ -115,15 +134,13 @@ int predict(const Arguments& arguments) {
   const RunAddress run = arguments.need_run();
   Experiment experiment(arguments.sources(), Purpose::evaluate);
   const Pipeline& pipeline = experiment.pipeline;
-  if (pipeline.tree["dataset"].find(arguments.dataset) == nullptr) {
-    throw UsageError(fmt::format("--dataset {}: there is no such dataset; {}", arguments.dataset,
-                                 suggest(arguments.dataset, names_in(pipeline.tree["dataset"]))));
-  }
+  arguments.need_dataset(pipeline);
   const std::vector<Wire> ports = parse_ports(arguments.outputs, pipeline);
   load_run(experiment, run, pipeline.run.eval_weights.value_or(""));
 
   const at::NoGradGuard no_gradients;
   const DatasetView& dataset = experiment.datasets.open(arguments.dataset);
+  const Value class_names = experiment.datasets.facts()["class_names"];
   const Loader::Stream stream = experiment.evaluation_stream(dataset);
   Loader loader(dataset, stream, experiment.workers, experiment.machine.device);
   std::int64_t bad = 0;
@@ -132,7 +149,7 @@ int predict(const Arguments& arguments) {
     for (const MicroBatch& batch : batches) {
       bad += std::ssize(batch.bad);
       if (batch.samples() > 0)
-        print(prediction_lines(experiment.graph->outputs(ports, batch), batch));
+        print(prediction_lines(experiment.graph->outputs(ports, batch), batch, class_names));
     }
     check_bad_samples(dataset, bad, batches);
   }

@@ -9,6 +9,8 @@ struct Sources {
   std::vector<fs::path> files;
   Names set;    // KEY=VALUE
   Names unset;  // KEY
+  /// Whether the first file is a run folder's, which already holds all that weights imply.
+  bool is_stored = false;
 };
 
 /// Throws UsageError if a file cannot be read; other faults are collected. `${}` stays as it is.

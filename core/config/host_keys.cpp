@@ -133,13 +133,16 @@ void TransformKeys::describe(Spec<TransformKeys>& spec) {
 
 void WeightSource::describe(Spec<WeightSource>& spec) {
   using K = WeightSource;
-  spec.option("path", &K::path, "A file of tensors, or RUN, RUN@best or RUN@STEP.").required();
+  spec.option("path", &K::path,
+              "A file or folder of tensors, hf:ORG/NAME, or RUN, RUN@best or RUN@STEP.")
+      .required();
   spec.option("rename", &K::rename,
               "From the file's names to the model's: a table of prefixes, or a list of "
               "[regular expression, replacement].");
   spec.option("only", &K::only, "Globs: load only these of the model's tensors.");
   spec.option("skip", &K::skip, "Globs: do not load these.");
   spec.option("grow", &K::grow, "Globs: these may have more rows than in the file.");
+  spec.option("config", &K::config, "Take options that the model leaves out from its config.json.");
 }
 
 void ModelKeys::describe(Spec<ModelKeys>& spec) {

@@ -86,6 +86,7 @@ struct WeightSource {
   Names only;
   Names skip;
   Names grow;
+  bool config = true;
   static void describe(Spec<WeightSource>& spec);
 };
 

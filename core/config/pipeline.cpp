@@ -291,6 +291,14 @@ PipelineSource::PipelineSource(const Sources& sources, Purpose purpose)
       registry_(plugin_paths(document_, faults_)),
       purpose_(purpose) {}
 
+void PipelineSource::add_defaults(const std::string& model, const Value& options,
+                                  const Value& place) {
+  Value& table = *document_.find("model")->find(model);
+  for (const auto& [name, value] : options.entries()) {
+    if (table.is_table() && table.find(name) == nullptr) table.set(name, placed_at(value, place));
+  }
+}
+
 Pipeline PipelineSource::resolve(const DatasetFacts& facts) {
   Faults faults = faults_;
   Pipeline pipeline = Resolver(document_, registry_, facts, faults).resolve();

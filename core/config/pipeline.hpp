@@ -39,6 +39,8 @@ class PipelineSource {
 
   /// Throws UsageError with every fault. Opens no data.
   Pipeline resolve(const DatasetFacts& facts = {});
+  /// Gives a model those of `options` that no file or --set does, as if they stood at `place`.
+  void add_defaults(const std::string& model, const Value& options, const Value& place);
   Registry& registry() { return registry_; }
 
  private:

@@ -1,40 +1,17 @@
 #include "config/reader.hpp"
 
-#include <iconv.h>
-
 #include <toml++/toml.h>
 #include <algorithm>
 #include <sstream>
 
 #include "trainyard/error.hpp"
+#include "trainyard/files.hpp"
 
 namespace trainyard::host {
 namespace {
 
 constexpr std::size_t kMaxFileBytes = 4 << 20;
 constexpr int kMaxDepth = 64;
-
-std::string to_utf8(std::string bytes, const fs::path& file) {
-  if (bytes.starts_with("\xef\xbb\xbf")) return bytes.substr(3);
-  if (!bytes.starts_with("\xff\xfe") && !bytes.starts_with("\xfe\xff")) {
-    if (bytes.find('\0') == std::string::npos) return bytes;
-    throw Error(shown(file),
-                " is not text, or is UTF-16 with no byte-order mark; save it as UTF-8");
-  }
-  std::string text(bytes.size() * 2, '\0');
-  char* in = bytes.data();
-  char* out = text.data();
-  std::size_t in_left = bytes.size();
-  std::size_t out_left = text.size();
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<std::intptr_t>(converter) != -1) {
-    iconv(converter, &in, &in_left, &out, &out_left);
-    iconv_close(converter);
-  }
-  if (in_left > 0) throw Error(shown(file), " is not valid UTF-16; save it as UTF-8");
-  text.resize(text.size() - out_left);
-  return text;
-}
 
 Origin moved_to(Origin origin, const toml::source_region& region, bool follow) {
   if (follow) {
@@ -84,7 +61,7 @@ std::string syntax_remedy(const std::string& description) {
   const auto mentions = [&](const char* word) {
     return description.find(word) != std::string::npos;
   };
-  if (mentions("utf-8")) return "save the file as UTF-8";
+
   if (mentions("escape sequence")) return "write a backslash as \\\\, or use 'single quotes'";
   if (mentions("redefine")) return "a file may set a key once; override it from another file";
   return "this is not TOML: text needs straight \"quotes\", and numbers a decimal point";
@@ -96,7 +73,7 @@ Value read_toml(const fs::path& file, const Value& named_by, Faults& faults) {
   auto source = std::make_shared<Origin::Source>();
   try {
     source->name = shown(file.lexically_normal());
-    source->text = to_utf8(read_file(file, kMaxFileBytes), file);
+    source->text = read_text(shown(file), kMaxFileBytes);
     source->folder = fs::weakly_canonical(fs::absolute(file).parent_path());
     return convert(toml::parse(source->text), Origin{source}, true);
   } catch (const toml::parse_error& error) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include "trainyard/image.hpp"
 
 namespace trainyard::host {
 
@@ -54,6 +55,7 @@ Fields DatasetView::get(std::int64_t index, Random& random) const {
   try {
     Random own = random.fork("");
     Fields sample = source_.unguarded().get(index, own);
+    if (inspect_) inspect_(sample);
     for (const Step& step : steps_) {
       stage = &step.transform.key();
       Fields in;
@@ -98,8 +100,17 @@ std::vector<std::int64_t> DatasetView::blocks() const {
   return sizes;
 }
 
-Fields DatasetView::collate(const std::vector<Fields>& samples) const {
-  return collator_.call(&Collator::collate, samples);
+Fields DatasetView::get_decoded(std::int64_t index, Random& random) const {
+  Fields sample = get(index, random);
+  for (const auto& [name, field] : sample) {
+    if (!field.is_object() || field.object().as<Image>() == nullptr) continue;
+    guarded(key(), [&] { sample.set(name, field.tensor()); });
+  }
+  return sample;
+}
+
+Fields DatasetView::collate(const std::vector<Fields>& samples, Random random) const {
+  return collator_.call(&Collator::collate, samples, random);
 }
 
 SampleOrder DatasetView::training_order(std::int64_t seed) const {
@@ -108,10 +119,24 @@ SampleOrder DatasetView::training_order(std::int64_t seed) const {
   return std::get<bool>(keys_.shuffle) ? SampleOrder(size_, key) : SampleOrder(size_);
 }
 
-Datasets::Datasets(Pipeline& pipeline, Stages& stages) : pipeline_(pipeline), stages_(stages) {
+Datasets::Datasets(Pipeline& pipeline, Stages& stages, Value stored_facts)
+    : pipeline_(pipeline), stages_(stages), stored_facts_(std::move(stored_facts)) {
+  stages.services().interfaces[TrainingSet::kInterface] = static_cast<TrainingSet*>(this);
   stages.services().dataset = [this](const std::string& name) -> const Dataset& {
     return open(name);
   };
+}
+
+Value Datasets::facts() {
+  if (!stored_facts_.is_none()) return stored_facts_;
+  const std::string& train = pipeline_.run.train;
+  const bool is_asking = !opening_.empty() && pipeline_.training_sets().contains(opening_.back());
+  if (is_asking || pipeline_.tree["dataset"].find(train) == nullptr) return {};
+  return open_source(train).info();
+}
+
+void Datasets::inspect_with(const Inspector& inspect) {
+  for (const auto& entry : views_) entry.second->inspect_with(inspect);
 }
 
 DatasetView& Datasets::open_source(const std::string& name) {

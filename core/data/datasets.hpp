@@ -5,8 +5,12 @@
 #include "data/order.hpp"
 #include "registry/stages.hpp"
 #include "trainyard/data.hpp"
+#include "trainyard/services.hpp"
 
 namespace trainyard::host {
+
+/// Loader workers call it. If it throws, the sample is bad.
+using Inspector = std::function<void(const Fields&)>;
 
 /// A dataset as the pipeline describes it: split, limited and transformed.
 class DatasetView final : public Dataset {
@@ -22,7 +26,10 @@ class DatasetView final : public Dataset {
   std::string fingerprint() const override;
   std::vector<std::int64_t> blocks() const override;
 
-  Fields collate(const std::vector<Fields>& samples) const;
+  /// `get`, with every image that no transform took decoded.
+  Fields get_decoded(std::int64_t index, Random& random) const;
+  Fields collate(const std::vector<Fields>& samples, Random random) const;
+  void inspect_with(Inspector inspect) { inspect_ = std::move(inspect); }
   const std::string& key() const { return source_.key(); }
   const DatasetKeys& keys() const { return keys_; }
   SampleOrder training_order(std::int64_t seed) const;
@@ -38,15 +45,21 @@ class DatasetView final : public Dataset {
   DatasetKeys keys_;
   std::vector<Step> steps_;
   Staged<Collator> collator_;
+  Inspector inspect_;
   Random split_key_;
   std::int64_t source_size_ = 0;
   std::int64_t first_ = 0;
   std::int64_t size_ = 0;
 };
 
-class Datasets {
+class Datasets final : public TrainingSet {
  public:
-  Datasets(Pipeline& pipeline, Stages& stages);
+  /// `stored_facts` are those of the training set when a stored run was trained, or none.
+  Datasets(Pipeline& pipeline, Stages& stages, Value stored_facts = {});
+
+  Value facts() override;
+  /// Shows every sample to `inspect` before its transforms, in the datasets that are open.
+  void inspect_with(const Inspector& inspect);
 
   const DatasetView& open(const std::string& name);
   /// Opens what the pipeline is waiting for, and resolves it again until nothing is missing.
@@ -60,6 +73,7 @@ class Datasets {
   Stages& stages_;
   std::map<std::string, std::unique_ptr<DatasetView>> views_;
   Names opening_;
+  Value stored_facts_;
 };
 
 }  // namespace trainyard::host

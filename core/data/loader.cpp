@@ -101,12 +101,12 @@ MicroBatch Loader::load(const MicroBatch& wanted) const {
   samples.reserve(wanted.indices.size());
   const auto read = [&](std::int64_t index, Random key) {
     try {
-      samples.push_back(dataset_.get(index, key));
+      samples.push_back(dataset_.get_decoded(index, key));
       batch.indices.push_back(index);
       batch.keys.push_back(key);
     } catch (const Error& error) {
       if (batch.filler) return;
-      if (dataset_.keys().max_bad_samples == 0) {
+      if (dataset_.keys().max_bad_samples == 0 && !stream_.lists_all_bad) {
         throw Error(error.what(), "\n  to pass over bad samples, set ", dataset_.key(),
                     ".max_bad_samples");
       }
@@ -124,7 +124,7 @@ MicroBatch Loader::load(const MicroBatch& wanted) const {
     if (samples.empty()) throw Error(dataset_.key(), ": not one sample can be read");
   }
   if (samples.empty()) return batch;
-  batch.fields = dataset_.collate(samples);
+  batch.fields = dataset_.collate(samples, batch.key.fork("collator"));
   if (!device_.is_cpu()) batch.fields = to_device(batch.fields, device_);
   return batch;
 }

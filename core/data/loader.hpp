@@ -45,6 +45,8 @@ class Loader {
     Random key;
     std::int64_t first_step = 0;
     std::int64_t end_step = 0;
+    /// Even where `max_bad_samples` is 0, a bad sample leaves a hole and does not throw.
+    bool lists_all_bad = false;
   };
 
   Loader(const DatasetView& dataset, Stream stream, Workers& workers, at::Device device);

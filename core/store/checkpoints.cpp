@@ -6,12 +6,13 @@
 
 #include "trainyard/digest.hpp"
 #include "trainyard/error.hpp"
+#include "trainyard/files.hpp"
 
 namespace trainyard::host {
 namespace {
 
 constexpr std::int64_t kFormat = 1;
-constexpr std::size_t kMaxManifestBytes = 64 << 20;
+
 constexpr const char* kManifest = "manifest.json";
 const std::string kPrefix = "step-";
 const std::string kDraft = ".draft-";        // Being written.
@@ -111,7 +112,7 @@ std::vector<std::int64_t> Checkpoints::steps() const {
 Checkpoint Checkpoints::trust(const fs::path& folder) {
   const fs::path file = folder / kManifest;
   if (!fs::exists(file)) throw Damaged(kManifest, " is missing");
-  const std::string text = read_file(file, kMaxManifestBytes);
+  const std::string text = read_bytes(shown(file), kMaxManifestBytes);
   Value manifest;
   try {
     manifest = parse_json(text);

@@ -8,6 +8,8 @@
 
 namespace trainyard::host {
 
+constexpr std::size_t kMaxManifestBytes = 256 << 20;
+
 /// RUN, RUN@last, RUN@best, RUN@STEP, or a checkpoint's own folder.
 struct RunAddress {
   fs::path folder;

@@ -47,9 +47,9 @@ fs::path file_of(const Value& path, const std::string& key) {
   if (const auto run = RunAddress::parse(path.as_text())) {
     return Checkpoints(run->folder).find(run->which).file(weights_part(""));
   }
-  if (!fs::exists(path.as_text())) {
+  if (origin_of(path).is_path && !fs::exists(path.as_text())) {
     raise_fault(path, key, shown(path.as_text()) + " does not exist",
-                "name a file of tensors, or a run folder");
+                "name a file or folder of tensors, a run folder, or hf:ORG/NAME");
   }
   return path.as_text();
 }
@@ -170,6 +170,33 @@ class ModelLoader {
 };
 
 }  // namespace
+
+void configure_models(PipelineSource& source, Pipeline& pipeline, TensorFiles& files) {
+  bool changed = false;
+  for (const auto& [name, table] : pipeline.stages(Kind::model)) {
+    for (const Value& given : table["weights"].items()) {
+      const Component& component = source.registry().get(Kind::model, table["use"]);
+      const Value& path = given.is_table() ? given["path"] : given;
+      if (component.schema["configurable"] != true || given["config"] == false || !path.is_text())
+        continue;
+      const std::string key = "model." + name + ".weights";
+      const Value config = guarded(key, [&] { return files.config(path.as_text()); });
+      if (config.is_none()) continue;
+      try {
+        source.add_defaults(name, component.entry->options_for(config), path);
+      } catch (const std::exception& error) {
+        raise_fault(
+            path, key,
+            fmt::format("the config of {} does not fit {}: {}", shown(path.as_text()),
+                        component.name, message_of(error)),
+            "use another model, or write { path = ..., config = false } and give the options");
+      }
+      changed = true;
+      break;
+    }
+  }
+  if (changed) pipeline = source.resolve();
+}
 
 Value load_initial_weights(const Pipeline& pipeline, Weights& weights, TensorFiles& files) {
   Faults faults;

@@ -7,6 +7,7 @@
 
 #include "config/render.hpp"
 #include "trainyard/error.hpp"
+#include "trainyard/files.hpp"
 
 namespace trainyard::host {
 namespace {
@@ -45,7 +46,7 @@ void clone_checkpoint(const fs::path& from, const fs::path& to) {
 Value read_manifest(const fs::path& folder) {
   const fs::path file = folder / kManifest;
   if (!fs::exists(file)) return {};
-  const std::string text = read_file(file);
+  const std::string text = read_bytes(shown(file), kMaxManifestBytes);
   Value manifest;
   try {
     manifest = parse_json(text);

@@ -35,21 +35,47 @@ TensorFiles::TensorFiles(const Pipeline& pipeline, Stages& stages)
   for (const auto& [name, table] : pipeline.stages(Kind::checkpointer)) {
     formats_.push_back(stages.create<Checkpointer>(table, "checkpointer." + name));
     has_own_ = true;
+    if (!own()->call(&Checkpointer::suffix).empty()) continue;
+    raise_fault(table["use"], own()->key(), table["use"].str() + " only reads files",
+                "use one that writes; `weights` finds this one by itself");
   }
+  stages.services().interfaces[TensorFormats::kInterface] = static_cast<TensorFormats*>(this);
 }
 
-TensorFile TensorFiles::open(const fs::path& path) {
+const Staged<Checkpointer>* TensorFiles::find(
+    const std::function<bool(const Staged<Checkpointer>&)>& fits) {
   for (std::size_t i = 0; i < formats_.size() || !untried_.empty(); ++i) {
     if (i == formats_.size()) {
       formats_.push_back(
           stages_.create<Checkpointer>(Value::table({{"use", untried_.back()}}), untried_.back()));
       untried_.pop_back();
     }
-    if (formats_[i].call(&Checkpointer::can_open, path)) return {path, formats_[i]};
+    if (fits(formats_[i])) return &formats_[i];
   }
+  return nullptr;
+}
+
+const Staged<Checkpointer>& TensorFiles::format_of(const fs::path& path) {
+  const auto* found =
+      find([&](const auto& format) { return format.call(&Checkpointer::can_open, path); });
+  if (found != nullptr) return *found;
   throw Error(shown(path), " is in no format that a checkpointer here reads (",
               join(stages_.registry().offered(Kind::checkpointer)),
               "); convert it, or add a plugin for it");
+}
+
+std::unique_ptr<TensorReader> TensorFiles::reader(const fs::path& path) {
+  const Checkpointer& format = format_of(path).unguarded();
+  return guarded(shown(path), [&] { return format.open(path); });
+}
+
+Value TensorFiles::config(const fs::path& path) {
+  Value config;
+  find([&](const auto& format) {
+    config = guarded(shown(path), [&] { return format.unguarded().config(path); });
+    return !config.is_none();
+  });
+  return config;
 }
 
 void write_pieces(const Staged<Checkpointer>& format, const fs::path& path, const Pieces& pieces,

@@ -4,6 +4,7 @@
 #include "config/pipeline.hpp"
 #include "graph/weights.hpp"
 #include "trainyard/checkpointer.hpp"
+#include "trainyard/services.hpp"
 
 namespace trainyard::host {
 
@@ -25,16 +26,22 @@ class TensorFile {
   std::map<std::string, TensorInfo> tensors_;
 };
 
-class TensorFiles {
+class TensorFiles final : public TensorFormats {
  public:
   TensorFiles(const Pipeline& pipeline, Stages& stages);
 
   /// The pipeline's checkpointer; null if it is switched off.
   const Staged<Checkpointer>* own() const { return has_own_ ? &formats_.front() : nullptr; }
   /// Tries the pipeline's checkpointer first, and then every other one on the plugin path.
-  TensorFile open(const fs::path& path);
+  TensorFile open(const fs::path& path) { return {path, format_of(path)}; }
+  std::unique_ptr<TensorReader> reader(const fs::path& path) override;
+  /// What was published with the weights at `path`, or none.
+  Value config(const fs::path& path);
 
  private:
+  /// The first that `fits`, or null. Each is created when it is first asked.
+  const Staged<Checkpointer>* find(const std::function<bool(const Staged<Checkpointer>&)>& fits);
+  const Staged<Checkpointer>& format_of(const fs::path& path);
   Stages& stages_;
   std::deque<Staged<Checkpointer>> formats_;
   bool has_own_ = false;

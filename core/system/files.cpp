@@ -47,17 +47,6 @@ void File::sync() const {
   if (::fsync(descriptor_) != 0 && errno != EINVAL) fail("write");
 }
 
-std::string read_file(const fs::path& path, std::size_t limit) {
-  const File file(path, O_RDONLY);
-  std::string text;
-  std::vector<char> chunk(1 << 16);
-  while (const std::size_t count = file.read(chunk.data(), chunk.size())) {
-    text.append(chunk.data(), count);
-    if (text.size() > limit) throw Error(shown(path), " is larger than ", limit, " bytes");
-  }
-  return text;
-}
-
 void replace_file(const fs::path& path, std::string_view contents) {
   const fs::path partial = path.string() + ".partial";
   {

@@ -29,8 +29,6 @@ class File {
   int descriptor_;
 };
 
-/// Refuses a file of more than `limit` bytes.
-std::string read_file(const fs::path& path, std::size_t limit = SIZE_MAX);
 /// Leaves either the old contents or the new, whenever the process or the machine stops.
 void replace_file(const fs::path& path, std::string_view contents);
 void make_folder(const fs::path& path);

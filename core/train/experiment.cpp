@@ -2,6 +2,7 @@
 
 #include "config/render.hpp"
 #include "store/initial_weights.hpp"
+#include "store/run_folder.hpp"
 
 namespace trainyard::host {
 namespace {
@@ -18,6 +19,10 @@ Staged<Communicator> create_communicator(const Pipeline& pipeline, Stages& stage
   }
   const char* use = stages.services().device.is_cuda() ? "nccl" : "mpi";
   return stages.create<Communicator>(Value::table({{"use", use}}), use);
+}
+
+Value stored_facts(const Sources& sources) {
+  return sources.is_stored ? read_manifest(sources.files.front().parent_path())["facts"] : Value();
 }
 
 // Everything that decides which collectives a rank issues, and what goes into them.
@@ -48,10 +53,11 @@ Experiment::Experiment(const Sources& sources, Purpose purpose, Placement placem
       pipeline(source.resolve()),
       stages(source.registry()),
       machine(start()),
-      datasets(pipeline, stages),
+      datasets(pipeline, stages, stored_facts(sources)),
       workers(machine.workers),
       files(pipeline, stages),
       weights(group, shard_named(pipeline.run.shard), machine.device) {
+  if (!sources.is_stored) configure_models(source, pipeline, files);
   datasets.complete(source);
 }
 

@@ -44,6 +44,18 @@ void check_data(const Value& manifest, const Value& fingerprints, bool allowed) 
       "\nRestore it, start afresh under another run.name, or go on with --allow-changed-data.");
 }
 
+void check_classes(const Value& facts_before, const Value& facts_now) {
+  const Value::List& before = facts_before["class_names"].items();
+  const Value::List& now = facts_now["class_names"].items();
+  const auto [was, is] = std::ranges::mismatch(before, now);
+  if (before.empty() || (was == before.end() && is == now.end())) return;
+  throw UsageError(
+      fmt::format("the classes have changed since the checkpoint: number {} was {} and is "
+                  "{}\nRestore them, or start afresh under another run.name.",
+                  was - before.begin(), was == before.end() ? "unused" : was->str(),
+                  is == now.end() ? "gone" : is->str()));
+}
+
 Value circumstances(Experiment& experiment) {
   Value plugins = Value::table();
   for (const auto& entry : experiment.source.registry().loaded()) {

@@ -85,7 +85,10 @@ class Session {
     folder_ = std::make_unique<RunFolder>(path);
     if (!start_.run) folder_->check_experiment(identity_);
     checkpoint_ = Checkpoints(path).newest(/*set_aside=*/true);
-    if (checkpoint_) check_data(folder_->manifest(), data_, start_.allow_changed_data);
+    if (checkpoint_) {
+      check_classes(folder_->manifest()["facts"], experiment_.datasets.facts());
+      check_data(folder_->manifest(), data_, start_.allow_changed_data);
+    }
     if (start_.run ? fs::is_symlink(path.parent_path() / keys.name) : !keys.dir)
       folder_->link_as(keys.name);
   }
@@ -164,6 +167,7 @@ class Session {
     if (!manifest.find("experiment")) manifest.set("experiment", identity_);
     manifest.set("steps", steps_);
     manifest.set("data", data_);
+    manifest.set("facts", experiment_.datasets.open(experiment_.pipeline.run.train).info());
     for (const auto& [key, value] : now.entries()) manifest.set(key, value);
 
     // Variables are spent, and may hold secrets; the folder itself may be moved.

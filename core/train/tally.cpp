@@ -36,10 +36,16 @@ void add_figures(Value& record, const std::string& prefix, const Totals& totals,
     const auto found = totals.find(node.plan.name);
     if (found == totals.end() || found->second.count == 0) continue;
     const Total& total = found->second;
-    record.set(prefix + "/" + node.plan.name,
-               node.loss ? total.sum.front() / total.count
-                         : node.metric.call(&Metric::finish, at::tensor(total.sum, at::kDouble),
-                                            total.count));
+    const std::string name = prefix + "/" + node.plan.name;
+    if (node.loss) {
+      record.set(name, total.sum.front() / total.count);
+      continue;
+    }
+    const at::Tensor sum = at::tensor(total.sum, at::kDouble);
+    record.set(name, node.metric.call(&Metric::finish, sum, total.count));
+    const Value details = node.metric.call(&Metric::details, sum, total.count);
+    for (const auto& [key, figure] : details.entries())
+      record.set(fmt::format("{}/{}", name, key), figure);
   }
 }
 

@@ -1,7 +1,7 @@
 // What the small classifiers share. They have the same ports, so either can stand for the other.
 #pragma once
 
-#include <trainyard/trainyard.hpp>
+#include "pictures.hpp"
 
 namespace trainyard {
 
@@ -25,14 +25,10 @@ struct ClassifierOptions {
 
   /// The input, if it is what the model was built for.
   at::Tensor checked_input(const Fields& in) const {
-    at::Tensor image = in.tensor("image");
+    at::Tensor image = floating_pictures(in);
     if (image.dim() == 0 || image.sizes().slice(1) != shape) {
       throw Error("expected samples of the shape ", at::IntArrayRef(shape), ", got a batch of ",
                   image.sizes(), "; set `shape`, or change the data");
-    }
-    if (!image.is_floating_point()) {
-      throw Error("expected floating-point input, got ", dtype_name(image.scalar_type()),
-                  "; add the transform `normalize`");
     }
     return image;
   }

@@ -173,6 +173,12 @@ Description& Description::method(const std::string& name, const std::string& doc
   return *this;
 }
 
+Description& Description::configure(Value (*options_for)(const Value& config)) {
+  schema_.set("configurable", true);
+  options_for_ = options_for;
+  return *this;
+}
+
 OptionSpec Description::add_option(const std::string& name, Value type, Value fallback,
                                    const std::string& doc) {
   Value& options = section(schema_, "properties");

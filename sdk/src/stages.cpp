@@ -15,6 +15,8 @@ const char* kind_name(Kind kind) {
 Queryable::~Queryable() = default;
 Collectives::~Collectives() = default;
 Nodes::~Nodes() = default;
+TrainingSet::~TrainingSet() = default;
+TensorFormats::~TensorFormats() = default;
 
 void* Queryable::query(std::string_view /*name*/) { return nullptr; }
 void* Image::query(std::string_view name) { return name == kInterface ? this : nullptr; }
@@ -36,6 +38,15 @@ Terms::Terms(at::Tensor sum, std::int64_t count)
     : Terms(std::move(sum), at::scalar_tensor(count, at::kLong)) {}
 double Metric::finish(const at::Tensor& sum, double count) const {
   return sum.sum().item<double>() / count;
+}
+
+Value Metric::details(const at::Tensor& /*sum*/, double /*count*/) const { return {}; }
+
+std::string Checkpointer::suffix() const { return {}; }
+Value Checkpointer::config(const std::filesystem::path& /*path*/) const { return {}; }
+std::unique_ptr<TensorWriter> Checkpointer::create(
+    const std::filesystem::path& /*path*/, const std::vector<TensorInfo>& /*tensors*/) const {
+  throw Error("this checkpointer only reads");
 }
 
 void Optimizer::step_unless(const at::Tensor& skip, const std::vector<ParameterUpdate>& parameters,

@@ -1,19 +1,21 @@
 """./x bench [CASE...]: Trainyard beside PyTorch, on the same LibTorch build and cores."""
 
 import argparse
+import importlib
 import os
 import tempfile
 from pathlib import Path
 
 import torch
 
-from tests.bench import checkpoint, convnet, sharding
-
+# Each is a module and its function. They are imported late, since a GPU host may lack their peers.
 CASES = {
-    "convnet": convnet.one_process,
-    "checkpoint": checkpoint.stall,
-    "ranks": convnet.two_ranks,
-    "sharding": sharding.memory,
+    "convnet": ("convnet", "one_process"),
+    "checkpoint": ("checkpoint", "stall"),
+    "ranks": ("convnet", "two_ranks"),
+    "sharding": ("sharding", "memory"),
+    "images": ("images", "loading"),
+    "index": ("images", "large_folder"),
 }
 
 
@@ -33,8 +35,10 @@ def main() -> None:
         f"{processor}, {len(os.sched_getaffinity(0))} cores, {capability}; PyTorch {torch.__version__}"
     )
     for name in options.cases or CASES:
+        module, function = CASES[name]
+        case = getattr(importlib.import_module(f"tests.bench.{module}"), function)
         with tempfile.TemporaryDirectory() as scratch:
-            CASES[name](Path(scratch), options.rounds)
+            case(Path(scratch), options.rounds)
 
 
 main()

@@ -1,10 +1,13 @@
 """Running contenders in turns, and showing the result."""
 
+import contextlib
 import json
 import os
+import re
 import statistics
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -33,6 +36,29 @@ def records_of(scratch: Path, settings: list[str], ranks: int = 1) -> list[dict[
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         output_of(run_command(Path(folder), settings, ranks))
         return [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+
+
+def descendants(pid: int) -> list[int]:
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    children = [int(child) for path in lists for child in path.read_text().split()]
+    return children + [further for child in children for further in descendants(child)]
+
+
+def peak_bytes(command: list[str]) -> int:
+    """Of the largest of its processes, from its start to its end."""
+    peak = 0
+    with tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log)
+        while process.poll() is None:
+            with contextlib.suppress(OSError):  # Processes come and go.
+                for pid in [process.pid, *descendants(process.pid)]:
+                    status = Path(f"/proc/{pid}/status").read_text()
+                    peak = max([peak, *map(int, re.findall(r"VmHWM:\s+(\d+) kB", status))])
+            time.sleep(0.01)
+        if process.returncode != 0:
+            log.seek(0)
+            raise SystemExit(log.read())
+    return 1024 * peak
 
 
 def in_turns(contenders: dict[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:

@@ -29,11 +29,16 @@ step() {
   echo "$1: $((SECONDS - start)) s"
 }
 
-dependency() {
-  cmake -S "$deps/src/$1" -B "$deps/build/$1" -DCMAKE_BUILD_TYPE=Release \
+build_tbb() {
+  cmake -S "$deps/src/onetbb" -B "$deps/tbb" -DCMAKE_BUILD_TYPE=Release \
     -DCMAKE_INSTALL_PREFIX="$deps" -DCMAKE_INSTALL_LIBDIR=lib -DCMAKE_POLICY_VERSION_MINIMUM=3.5 \
-    "${@:2}" && cmake --build "$deps/build/$1" --target install
+    -DTBB_TEST=OFF -DTBB_STRICT=OFF -DTBBMALLOC_BUILD=OFF -DTBB_ENABLE_IPO=OFF \
+    -DTBB_DISABLE_HWLOC_AUTOMATIC_SEARCH=ON && cmake --build "$deps/tbb" --target install
 }
+
+build_zlib() (
+  cd "$deps/src/zlib" && ./configure --prefix="$deps" && make -j install
+)
 
 [[ -f $pack ]] || fail "$pack does not exist; make it with tests/gpu/pack.sh"
 torch=$(python3 -c 'import importlib.util as u; print(u.find_spec("torch").origin)') ||
@@ -42,12 +47,11 @@ torch=$(python3 -c 'import importlib.util as u; print(u.find_spec("torch").origi
 
 mkdir -p "$deps"
 tar -xzf "$pack" -C "$deps"
-step oneTBB dependency onetbb -DTBB_TEST=OFF -DTBB_STRICT=OFF -DTBBMALLOC_BUILD=OFF \
-  -DTBB_ENABLE_IPO=OFF -DTBB_DISABLE_HWLOC_AUTOMATIC_SEARCH=ON
-step zlib dependency zlib
+step oneTBB build_tbb
+step zlib build_zlib
 step configure cmake -S . -B "$build" -DCMAKE_BUILD_TYPE=Release \
   -DCMAKE_PREFIX_PATH="$deps;${torch%/*}" -DTRAINYARD_TORCH_ROOT="${torch%/*}"
-step build cmake --build "$build" --target all probes
+step build cmake --build "$build" --target all probes -- -k
 
 export PYTHONPATH=$deps/python TRAINYARD_BUILD=$build TRAINYARD_DEVICE=$device
 export FASHION_MNIST=${FASHION_MNIST:-$PWD/pipelines/data/fashion-mnist}

@@ -169,7 +169,7 @@ class Safetensors final : public Checkpointer {
     std::array<char, 10> start{};
     std::ifstream(path, std::ios::binary).read(start.data(), start.size());
     return (start[7] == 0 && start[8] == '{') ||
-           (path.extension() == suffix() && !is_directory(path));
+           (path.extension() == suffix() && is_regular_file(path));
   }
 
   std::unique_ptr<TensorReader> open(const std::filesystem::path& path) const override {

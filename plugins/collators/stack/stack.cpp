@@ -18,7 +18,7 @@ class Stack final : public Collator {
 
   explicit Stack(Options options) : options_(std::move(options)) {}
 
-  Fields collate(const std::vector<Fields>& samples) const override {
+  Fields collate(const std::vector<Fields>& samples, Random& /*random*/) const override {
     Fields batch;
     for (const Fields& sample : samples) {
       for (const auto& entry : sample) {
@@ -40,8 +40,7 @@ class Stack final : public Collator {
                   "'; give it to all, or name it in `concatenate`");
     }
     const Field& first = fields.front();
-    if (!first.is_tensor() && !(first.is_object() && first.object().as<Image>() != nullptr))
-      return fields;
+    if (!first.is_tensor()) return fields;
 
     Tensors tensors;
     for (const Field& field : fields) tensors.push_back(field.tensor());

@@ -38,6 +38,14 @@ class Mix final : public Dataset {
       sources_.push_back(&context.dataset(name));
       ends_.push_back((ends_.empty() ? 0 : ends_.back()) + sources_.back()->size());
     }
+    const Value classes = sources_.front()->info()["class_names"];
+    for (std::size_t i = 1; i < sources_.size(); ++i) {
+      const Value others = sources_[i]->info()["class_names"];
+      if (classes.is_none() || others.is_none() || classes == others) continue;
+      throw OptionError("sources", "dataset.", options.sources.front(), " and dataset.",
+                        options.sources[i],
+                        " number their classes differently; give both the same `class_names`");
+    }
     std::partial_sum(options.weights.begin(), options.weights.end(), std::back_inserter(odds_));
   }
 

@@ -45,7 +45,8 @@ class Console final : public Logger {
       if (name == "step" || name == "epoch" || name == "grad_norm" || name.starts_with("time/") ||
           value == 0)
         continue;
-      if (value.is_number())
+      const bool is_detail = std::ranges::count(name, '/') > 1;
+      if (value.is_number() && !is_detail)
         line += "  " + name + " " + (is_count ? value.str() : number("%.4g", value.as_number()));
     }
     if (!terminal_)

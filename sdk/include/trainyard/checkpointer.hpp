@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "trainyard/stage.hpp"
+#include "trainyard/value.hpp"
 
 namespace trainyard {
 
@@ -38,13 +39,17 @@ class TRAINYARD_API Checkpointer : public Stage {
  public:
   static constexpr Kind kKind = Kind::checkpointer;
 
-  /// What its files' names end in, with the dot.
-  virtual std::string suffix() const = 0;
-  /// Whether `path` looks like its format; asked for each source of `weights`.
+  /// What its files' names end in, with the dot. Empty, the default, if it only reads.
+  virtual std::string suffix() const;
+  /// Whether `path` looks like its format; asked for each source of `weights`, which may also be a
+  /// folder or an address such as hf:ORG/NAME.
   virtual bool can_open(const std::filesystem::path& path) const = 0;
   virtual std::unique_ptr<TensorReader> open(const std::filesystem::path& path) const = 0;
   virtual std::unique_ptr<TensorWriter> create(const std::filesystem::path& path,
-                                               const std::vector<TensorInfo>& tensors) const = 0;
+                                               const std::vector<TensorInfo>& tensors) const;
+  /// The description that was published with the weights at `path`, for Description::configure.
+  /// None, the default, if it knows of none.
+  virtual Value config(const std::filesystem::path& path) const;
 };
 
 }  // namespace trainyard

@@ -21,7 +21,8 @@ class TRAINYARD_API Dataset : public Stage {
   /// One sample. Throw to mark it bad, naming its file. Loader workers.
   virtual Fields get(std::int64_t index, Random& random) const = 0;
 
-  /// Facts for `${dataset.NAME.info.KEY}`. The host adds `size`. Training thread.
+  /// Facts for `${dataset.NAME.info.KEY}`. The host adds `size`, and keeps the training set's with
+  /// the run; `predict` uses `class_names`. Training thread.
   virtual Value info() const;
   /// Changes when the samples do, and not when they move. Without one, a resume notices only a
   /// change of size. Training thread.
@@ -43,8 +44,8 @@ class TRAINYARD_API Collator : public Stage {
  public:
   static constexpr Kind kKind = Kind::collator;
 
-  /// Joins one or more samples into a micro-batch. Loader workers.
-  virtual Fields collate(const std::vector<Fields>& samples) const = 0;
+  /// Joins one or more samples, whose images are decoded, into a micro-batch. Loader workers.
+  virtual Fields collate(const std::vector<Fields>& samples, Random& random) const = 0;
 };
 
 }  // namespace trainyard

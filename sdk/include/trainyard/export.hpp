@@ -12,6 +12,7 @@ struct Entry {
   Value (*describe)();
   void (*check)(const Value& options);
   Stage* (*create)(const Value& options, Context& context);
+  Value (*options_for)(const Value& config);
 };
 
 template <Kind kind, class Component>
@@ -36,7 +37,9 @@ struct Exported {
       return new Component();
     }
   }
-  static constexpr Entry kEntry{&describe, &check, &create};
+  static Value options_for(const Value& config) { return spec().options_for(config); }
+
+  static constexpr Entry kEntry{&describe, &check, &create, &options_for};
 };
 
 }  // namespace trainyard

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "trainyard/stage.hpp"
+#include "trainyard/value.hpp"
 
 namespace trainyard {
 
@@ -52,6 +53,8 @@ class TRAINYARD_API Metric : public Stage {
   virtual Terms forward(const Fields& in) = 0;
   /// The figure to log, from the totals (flat float64; `count` is positive). By default the mean.
   virtual double finish(const at::Tensor& sum, double count) const;
+  /// A table of further figures, logged as DATASET/METRIC/KEY. By default none.
+  virtual Value details(const at::Tensor& sum, double count) const;
 };
 
 }  // namespace trainyard

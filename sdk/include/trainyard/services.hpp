@@ -3,7 +3,9 @@
 
 #include <string>
 
+#include "trainyard/checkpointer.hpp"
 #include "trainyard/fields.hpp"
+#include "trainyard/value.hpp"
 
 namespace trainyard {
 
@@ -31,6 +33,26 @@ class TRAINYARD_API Nodes {
   /// gradients. `weight_set` is empty for the live weights.
   virtual Fields call(const std::string& node, const std::string& method, const Fields& in,
                       const std::string& weight_set) = 0;
+};
+
+/// Lets a dataset number its classes as the training set does.
+class TRAINYARD_API TrainingSet {
+ public:
+  static constexpr const char* kInterface = "training-set/1";
+  virtual ~TrainingSet();
+
+  /// Its Dataset::info; for a stored run, as it was then. None if there is no such set, or if the
+  /// caller is that set or one of its sources. In a dataset's constructor.
+  virtual Value facts() = 0;
+};
+
+/// Opens a file of tensors through whichever checkpointer reads it.
+class TRAINYARD_API TensorFormats {
+ public:
+  static constexpr const char* kInterface = "tensor-formats/1";
+  virtual ~TensorFormats();
+
+  virtual std::unique_ptr<TensorReader> reader(const std::filesystem::path& path) = 0;
 };
 
 }  // namespace trainyard

@@ -65,6 +65,11 @@ class TRAINYARD_API Description {
   /// What Model::call takes.
   Description& method(const std::string& name, const std::string& doc);
 
+  /// For a model: turns the config.json of its `weights` into a table of options, which stand in
+  /// for those that the pipeline leaves out. It throws if the config asks for what it cannot build.
+  Description& configure(Value (*options_for)(const Value& config));
+  Value options_for(const Value& config) const { return options_for_(config); }
+
   /// JSON Schema, with further keys for the ports.
   const Value& schema() const { return schema_; }
 
@@ -74,6 +79,7 @@ class TRAINYARD_API Description {
 
  private:
   Value schema_;
+  Value (*options_for_)(const Value&) = nullptr;
 };
 
 template <class Options>

@@ -10,6 +10,7 @@
 #include "trainyard/digest.hpp"
 #include "trainyard/error.hpp"
 #include "trainyard/export.hpp"
+#include "trainyard/files.hpp"
 #include "trainyard/image.hpp"
 #include "trainyard/logger.hpp"
 #include "trainyard/module.hpp"

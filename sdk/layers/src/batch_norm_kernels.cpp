@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "targets.hpp"
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "batch_norm_kernels.cpp"
 #include <hwy/foreach_target.h>  // Must come before highway.h.

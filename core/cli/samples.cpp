@@ -1,0 +1,88 @@
+// `check --data`: one pass over a dataset, as training would read it.
+#include <trainyard/layers/sheet.hpp>
+
+#include "cli/commands.hpp"
+#include "system/clock.hpp"
+#include "train/experiment.hpp"
+#include "trainyard/image.hpp"
+
+namespace trainyard::cli {
+namespace {
+
+constexpr std::int64_t kSheetPictures = 32;
+
+// Adds the pictures of the batch's first field that holds any, until there are enough.
+void collect(Tensors& pictures, const Fields& batch) {
+  for (const auto& [name, field] : batch) {
+    if (!field.is_tensor() || field.tensor().dim() != 4) continue;
+    for (const at::Tensor& picture :
+         field.tensor().slice(0, 0, kSheetPictures - std::ssize(pictures)).unbind())
+      pictures.push_back(picture.cpu());
+    return;
+  }
+}
+
+}  // namespace
+
+int check_samples(const Arguments& arguments) {
+  Experiment experiment(arguments.sources(), Purpose::evaluate);
+  const RunKeys& run = experiment.pipeline.run;
+  Arguments chosen = arguments;
+  if (chosen.dataset.empty()) chosen.dataset = run.train;
+  chosen.need_dataset(experiment.pipeline);
+  const DatasetView& dataset = experiment.datasets.open(chosen.dataset);
+
+  // A crop decodes only its region, and another epoch's would meet damage that this one misses.
+  std::atomic<double> inspecting = 0;
+  experiment.datasets.inspect_with([&](const Fields& sample) {
+    const Stopwatch watch;
+    for (const auto& [name, field] : sample) {
+      if (field.is_object() && field.object().as<Image>() != nullptr) field.tensor();
+    }
+    inspecting += watch.seconds();
+  });
+
+  const std::int64_t micro = experiment.micro_batch_size();
+  const BatchPlan plan{dataset.size(), micro, micro};
+  const Stopwatch watch;
+  Stopwatch since_shown;
+  Loader loader(dataset,
+                {dataset.training_order(run.seed), plan, Random(run.seed).fork("training"), 0,
+                 plan.steps_per_epoch(), true},
+                experiment.workers, at::kCPU);
+  std::int64_t bad = 0;
+  Tensors pictures;
+  for (std::int64_t step = 0; step < plan.steps_per_epoch(); ++step) {
+    const MicroBatch batch = loader.next().front();
+    for (const std::string& why : batch.bad) print("bad: " + why + "\n");
+    bad += std::ssize(batch.bad);
+    if (!arguments.sheet.empty()) collect(pictures, batch.fields);
+    if (since_shown.seconds() < 10) continue;
+    since_shown.lap();
+    inform(fmt::format("read {} of {}", with_commas(plan.position(step + 1)),
+                       with_commas(dataset.size())));
+  }
+  const std::int64_t busy =
+      std::clamp<std::int64_t>(experiment.machine.workers, 1, plan.steps_per_epoch());
+  const double seconds = watch.seconds() - inspecting / static_cast<double>(busy);
+  print(fmt::format("{}: {} samples, {} bad; {} samples/s on {} workers\n", dataset.key(),
+                    with_commas(dataset.size()), with_commas(bad),
+                    with_commas(std::llround(static_cast<double>(dataset.size()) / seconds)),
+                    experiment.machine.workers));
+
+  if (!arguments.sheet.empty()) {
+    if (pictures.empty()) throw Error("--sheet: no batch has a field of [N, C, H, W]");
+    const fs::path out = absolute_path(arguments.sheet);
+    make_folder(out.parent_path());
+    replace_file(out, layers::encode_png(layers::make_sheet(pictures)));
+    inform(fmt::format("wrote {} samples to {}", pictures.size(), shown(out)));
+  }
+  experiment.group.close();
+  if (bad <= dataset.keys().max_bad_samples) return 0;
+  report_error(fmt::format(
+      "error: {0} allows {1} bad samples; mend or remove them, or set {0}.max_bad_samples",
+      dataset.key(), dataset.keys().max_bad_samples));
+  return 1;
+}
+
+}  // namespace trainyard::cli

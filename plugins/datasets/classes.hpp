@@ -1,0 +1,91 @@
+// Numbers the classes of a dataset that knows them by name, so that all datasets of a run agree.
+#pragma once
+
+#include <trainyard/trainyard.hpp>
+
+namespace trainyard {
+
+struct ClassOptions {
+  std::optional<std::vector<std::string>> class_names;
+
+  template <class Options>
+  static void describe(Spec<Options>& spec) {
+    spec.option("class_names", &Options::class_names,
+                "The classes, in the order of their numbers. By default the training set's, or "
+                "else its own.")
+        .min_length(1);
+    spec.check([](const Options& options) {
+      std::set<std::string> seen;
+      for (const std::string& name : options.class_names.value_or(std::vector<std::string>())) {
+        if (!seen.insert(name).second)
+          throw OptionError("class_names", "'", name, "' is there twice");
+      }
+    });
+  }
+};
+
+class Classes {
+ public:
+  /// Has the names that the options or the training set fix, if any.
+  Classes(const ClassOptions& options, Context& context) {
+    for (const std::string& name : options.class_names.value_or(std::vector<std::string>()))
+      add(name);
+    if (!names_.empty()) return;
+    const Value facts = context.as<TrainingSet>()->facts();
+    for (const Value& name : facts["class_names"].items()) add(name.as_text());
+    owner_ = "the training set";
+    if (names_.empty() && facts["classes"].is_number()) unnamed_ = facts["classes"].as_integer();
+  }
+
+  bool has_names() const { return !names_.empty(); }
+
+  /// Takes these, in their order, unless it has names already.
+  void offer(const std::vector<std::string>& own) {
+    if (has_names() || own.empty()) return;
+    if (unnamed_ > 0) {
+      throw Error("its classes have names and the training set's only numbers; list the ", unnamed_,
+                  " names in that order as `class_names`");
+    }
+    for (const std::string& name : own) add(name);
+  }
+
+  /// `where` starts the message if there is no such class.
+  std::int64_t number_of(const std::string& name, const std::string& where) const {
+    auto found = numbers_.find(name);
+    if (found == numbers_.end()) found = numbers_.find(storable(name));
+    if (found != numbers_.end()) return found->second;
+    std::string some;
+    for (const Value& known : std::span(names_).first(std::min<std::size_t>(8, names_.size())))
+      some += (some.empty() ? "" : ", ") + known.str();
+    throw Error(where, ": the class '", name, "' is not among the ", names_.size(), " of ", owner_,
+                " (", some, names_.size() > 8 ? ", ..." : "",
+                "); rename or remove it, or list every class in `class_names` of the training set");
+  }
+
+  /// For Dataset::info.
+  Value facts() const {
+    if (!has_names()) return Value::table();
+    return Value::table({{"classes", names_.size()}, {"class_names", Value::list(names_)}});
+  }
+
+ private:
+  // A run folder keeps the names as JSON, which replaces what is not UTF-8.
+  static std::string storable(const std::string& name) {
+    return parse_json(to_json(name)).as_text();
+  }
+
+  void add(const std::string& name) {
+    names_.emplace_back(storable(name));
+    if (!numbers_.emplace(names_.back().as_text(), names_.size() - 1).second) {
+      throw Error("two classes are named ", names_.back().str(),
+                  "; give them distinct names in UTF-8");
+    }
+  }
+
+  Value::List names_;
+  std::unordered_map<std::string, std::int64_t> numbers_;
+  std::string owner_ = "`class_names`";
+  std::int64_t unnamed_ = 0;
+};
+
+}  // namespace trainyard

@@ -1,0 +1,127 @@
+#include "../../shared/pictures/picture.hpp"
+#include "../../shared/tables/json.hpp"
+#include "../classes.hpp"
+
+namespace trainyard {
+namespace {
+
+namespace fs = std::filesystem;
+using simdjson::dom::element;
+
+// Calls `visit` for each entry of a list, and says where a fault lies.
+template <class Visit>
+void for_each(const fs::path& file, element document, const char* list, const Visit& visit) {
+  simdjson::dom::array entries;
+  if ((document.is_array() ? document.get(entries) : document[list].get(entries)) !=
+      simdjson::SUCCESS) {
+    throw Error(file.string(), " has no list '", list, "'; name a file such as train2019.json");
+  }
+  std::int64_t number = 0;
+  for (const element entry : entries) {
+    try {
+      visit(entry);
+    } catch (const std::exception& error) {
+      throw Error(file.string(), ": entry ", number, " of '", list, "', ",
+                  simdjson::minify(entry).substr(0, 200), ": ", error.what());
+    }
+    ++number;
+  }
+}
+
+// Ids are numbers in some years and text in others.
+std::string text_at(element entry, const std::string& key) {
+  element value;
+  if (entry[key].get(value) != simdjson::SUCCESS || value.is_null())
+    throw Error("it has no '", key, "'");
+  return tables::text_of(value);
+}
+
+class INaturalist final : public Dataset {
+ public:
+  struct Options : pictures::Decoding, ClassOptions {
+    fs::path annotations;
+    std::optional<fs::path> root;
+    std::optional<fs::path> categories;
+    std::string rank = "name";
+  };
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc(
+        "iNaturalist's competitions. Classes are numbered as they first appear in the training "
+        "set.");
+    spec.option("annotations", &Options::annotations, "A file such as train2019.json.").required();
+    spec.option("root", &Options::root, "Where its file names start. By default its folder.");
+    spec.option(
+        "categories", &Options::categories,
+        "A file with the real names. By default categories.json beside it, if there is one.");
+    spec.option("rank", &Options::rank, "What makes a class: name, genus, family, kingdom, ...");
+    ClassOptions::describe(spec);
+    pictures::Decoding::describe(spec);
+    spec.output("label", "int64: the number of its class.");
+  }
+
+  INaturalist(Options options, Context& context)
+      : options_(std::move(options)), classes_(options_, context) {
+    const fs::path& file = options_.annotations;
+    const fs::path folder = file.parent_path();
+    if (!is_regular_file(file))
+      throw OptionError("annotations", file.string(),
+                        " is no file; name one such as train2019.json");
+    options_.root = options_.root.value_or(folder);
+    const tables::JsonFile json(file);
+
+    std::unordered_map<std::string, std::string> names;
+    const fs::path named_in = options_.categories.value_or(
+        exists(folder / "categories.json") ? folder / "categories.json" : file);
+    std::optional<tables::JsonFile> other;
+    for_each(named_in, named_in == file ? json.root() : other.emplace(named_in).root(),
+             "categories",
+             [&](element entry) { names[text_at(entry, "id")] = text_at(entry, options_.rank); });
+
+    std::unordered_map<std::string, const std::string*> class_by_image;
+    std::vector<std::string> order;
+    std::unordered_set<std::string> seen;
+    for_each(file, json.root(), "annotations", [&](element entry) {
+      const auto name = names.find(text_at(entry, "category_id"));
+      if (name == names.end()) throw Error("that category is not in ", named_in.string());
+      if (*class_by_image.emplace(text_at(entry, "image_id"), &name->second).first->second !=
+          name->second)
+        throw Error("that image has another class already");
+      if (seen.insert(name->second).second) order.push_back(name->second);
+    });
+    classes_.offer(order);
+
+    for_each(file, json.root(), "images", [&](element entry) {
+      const auto name = class_by_image.find(text_at(entry, "id"));
+      if (name == class_by_image.end()) throw Error("it has no annotation");
+      samples_.emplace_back(text_at(entry, "file_name"),
+                            classes_.number_of(*name->second, options_.rank));
+    });
+  }
+
+  std::int64_t size() const override { return std::ssize(samples_); }
+
+  Fields get(std::int64_t index, Random& /*random*/) const override {
+    Fields sample = pictures::read_sample(*options_.root / samples_[index].first, options_);
+    sample.set("label", at::scalar_tensor(samples_[index].second, at::kLong));
+    return sample;
+  }
+
+  Value info() const override { return classes_.facts(); }
+
+  std::string fingerprint() const override {
+    Digest digest;
+    for (const auto& [file, label] : samples_) digest.add(file).add(&label, sizeof label);
+    return digest.hex();
+  }
+
+ private:
+  Options options_;
+  Classes classes_;
+  std::vector<std::pair<std::string, std::int64_t>> samples_;
+};
+
+}  // namespace
+}  // namespace trainyard
+
+TRAINYARD_EXPORT(dataset, inaturalist, trainyard::INaturalist)

@@ -1,0 +1,35 @@
+# The optional libraries. Each that is there becomes a target found::NAME.
+
+# find_optional(NAME HEADER [PREFIX...])
+function(find_optional name header)
+  find_path(${name}_INCLUDE ${header} HINTS ${ARGN} PATH_SUFFIXES include)
+  find_library(${name}_LIBRARY NAMES ${name} lib${name}.so.2 HINTS ${ARGN} PATH_SUFFIXES lib lib64)
+  if(${name}_INCLUDE AND ${name}_LIBRARY)
+    add_library(found::${name} INTERFACE IMPORTED)
+    target_include_directories(found::${name} INTERFACE "${${name}_INCLUDE}")
+    target_link_libraries(found::${name} INTERFACE "${${name}_LIBRARY}")
+  endif()
+endfunction()
+
+find_optional(archive archive.h)
+find_optional(crypto openssl/evp.h)
+find_optional(curl curl/curl.h)
+find_optional(jpeg jpeglib.h)
+find_optional(png png.h)
+find_optional(simdjson simdjson.h)
+find_optional(webp webp/decode.h)
+find_optional(webpdemux webp/demux.h)
+
+file(GLOB system_mpi /usr/lib/*/openmpi)
+find_optional(mpi mpi.h "$ENV{CONDA_PREFIX}" ${system_mpi})
+
+set(cuda_folders "$ENV{CUDA_HOME}" /usr/local/cuda)
+find_path(CUDA_RUNTIME_INCLUDE crt/host_defines.h
+  HINTS "${TRAINYARD_TORCH_ROOT}/targets/x86_64-linux" ${cuda_folders} PATH_SUFFIXES include)
+if(CUDA_RUNTIME_INCLUDE)
+  # The NCCL that LibTorch itself loads goes first: a process can hold only one.
+  find_optional(nccl nccl.h "${TRAINYARD_TORCH_ROOT}/../nvidia/nccl" "${TRAINYARD_TORCH_ROOT}" ${cuda_folders})
+endif()
+if(TARGET found::nccl)
+  target_include_directories(found::nccl INTERFACE "${CUDA_RUNTIME_INCLUDE}")
+endif()

@@ -1,0 +1,158 @@
+#include <trainyard/layers/transformer.hpp>
+
+#include "../pictures.hpp"
+#include "options.hpp"
+
+namespace trainyard::vit {
+namespace {
+
+constexpr double kPositionBase = 10000;
+
+class Vit final : public ModuleModel {
+ public:
+  using Options = vit::Options;
+  static void describe(Spec<Options>& spec) { vit::describe(spec); }
+
+  Vit(Options options, Context& context) : options_(std::move(options)), context_(context) {
+    build_embedding();
+    const auto list = register_module("blocks", std::make_shared<torch::nn::Module>());
+    for (std::int64_t i = 0; i < options_.depth; ++i) {
+      const auto layer = list->register_module(std::to_string(i), build_layer(i));
+      layers_.emplace_back(layer, context.declare_block(layer->parameters()));
+    }
+    norm_ =
+        register_module("norm", std::make_shared<layers::Norm>(
+                                    options_.width, layers::NormOptions{.eps = options_.norm_eps}));
+    if (options_.classes > 0)
+      head_ =
+          register_module("head", std::make_shared<layers::Linear>(options_.width, options_.classes,
+                                                                   true, options_.init_std));
+  }
+
+  NamedTensors weights() override {
+    return layers::renamed(ModuleModel::weights(), renaming(options_.names));
+  }
+
+  Fields forward(const Fields& in) override {
+    at::Tensor x = embed(floating_pictures(in));
+    layers::Sequence sequence;
+    if (const bool latent = options_.attention == "latent";
+        latent || options_.positions == "rotary") {
+      const std::int64_t width = latent ? options_.rotary_width : options_.width / options_.heads;
+      sequence.rotary.emplace(positions(),
+                              layers::frequencies(width, kPositionBase, context_.device()),
+                              layers::Rotary::Pairs::adjacent);
+    }
+
+    Tensors balances;
+    Tensors loads;
+    for (const auto& [layer, block] : layers_) {
+      const Tensors out =
+          context_.block(block, {x}, [layer = layer, sequence](const Tensors& inputs) {
+            return layer->forward(inputs[0], sequence);
+          });
+      x = out[0];
+      if (out.size() == 1) continue;
+      balances.push_back(out[1]);
+      loads.push_back(out[2]);
+    }
+
+    x = norm_->forward(x);
+    Fields out{{"tokens", x}};
+    if (head_)
+      out.set("logits",
+              head_->forward(options_.pool == "token" ? x.select(1, 0) : x.slice(1, 1).mean(1)));
+    if (loads.empty()) return out;
+    out.set("balance", at::stack(balances).mean(0));
+    out.set("load", at::stack(loads));
+    return out;
+  }
+
+ private:
+  std::int64_t rows() const { return options_.image_size.front() / options_.patch_size; }
+  std::int64_t columns() const { return options_.image_size.back() / options_.patch_size; }
+  at::Tensor positions() const { return at::arange(1 + rows() * columns(), context_.device()); }
+
+  void build_embedding() {
+    const auto random = [&](at::IntArrayRef shape) {
+      return at::empty(shape).normal_(0, options_.init_std);
+    };
+    class_token_ = register_parameter("cls_token", random({1, 1, options_.width}));
+    if (options_.positions == "learned")
+      table_ = register_parameter("pos_embed", random({1, 1 + rows() * columns(), options_.width}));
+    const auto patches = register_module("patch_embed", std::make_shared<torch::nn::Module>())
+                             ->register_module("proj", std::make_shared<torch::nn::Module>());
+    patch_weight_ = patches->register_parameter(
+        "weight",
+        random({options_.width, options_.channels, options_.patch_size, options_.patch_size}));
+    patch_bias_ = patches->register_parameter("bias", at::zeros({options_.width}));
+  }
+
+  std::shared_ptr<layers::TransformerLayer> build_layer(std::int64_t number) const {
+    const Options& o = options_;
+    const layers::AttentionOptions attention{.width = o.width,
+                                             .heads = o.heads,
+                                             .bias = o.attention_bias,
+                                             .joined = o.names == "timm",
+                                             .rotary_values = o.rotary_values,
+                                             .dropout = o.attention_dropout,
+                                             .spread = o.init_std};
+    layers::TransformerLayerOptions layer{
+        .norm = {.eps = o.norm_eps},
+        .mlp = {.width = o.width,
+                .hidden = o.mlp_width.value_or(4 * o.width),
+                .activation = o.activation,
+                .spread = o.init_std},
+        .dropout = o.dropout,
+        .drop_path = o.drop_path * static_cast<double>(number) /
+                     static_cast<double>(std::max<std::int64_t>(1, o.depth - 1))};
+    if (!o.expert_layers || std::ranges::count(*o.expert_layers, number) > 0) {
+      layer.routing = {o.routed_experts, o.top_k, o.gate == "sigmoid", o.routed_scaling};
+      layer.expert_hidden = o.expert_width.value_or(layer.mlp.hidden);
+      layer.mlp.hidden = o.shared_experts * layer.expert_hidden;
+    }
+    if (o.attention == "latent")
+      return std::make_shared<layers::TransformerLayer>(
+          std::make_shared<layers::LatentAttention>(attention, o), layer);
+    return std::make_shared<layers::TransformerLayer>(
+        std::make_shared<layers::Attention>(attention), layer);
+  }
+
+  at::Tensor embed(const at::Tensor& image) const {
+    const std::int64_t side = options_.patch_size;
+    const std::array shape{options_.channels, rows() * side, columns() * side};
+    if (image.dim() != 4 || image.sizes().slice(1) != at::IntArrayRef(shape)) {
+      throw Error("expected pictures of ", at::IntArrayRef(shape), ", got a batch of ",
+                  image.sizes(), "; crop them, or set `image_size` and `channels`");
+    }
+    // The strided convolution, as the matrix product that it is.
+    const at::Tensor patches = image.unflatten(3, {columns(), side})
+                                   .unflatten(2, {rows(), side})
+                                   .permute({0, 2, 4, 1, 3, 5})
+                                   .flatten(3)
+                                   .flatten(1, 2);
+    at::Tensor x = at::cat({class_token_.expand({image.size(0), -1, -1}),
+                            at::linear(patches, patch_weight_.flatten(1), patch_bias_)},
+                           1);
+    if (table_.defined()) x = x + table_;
+    if (options_.positions == "sinusoidal")
+      x = x + layers::sinusoids(positions(), layers::frequencies(options_.width, kPositionBase,
+                                                                 context_.device()));
+    return at::dropout(x, options_.dropout, is_training());
+  }
+
+  Options options_;
+  Context& context_;
+  at::Tensor class_token_;
+  at::Tensor table_;
+  at::Tensor patch_weight_;
+  at::Tensor patch_bias_;
+  std::vector<std::pair<std::shared_ptr<layers::TransformerLayer>, Block>> layers_;
+  std::shared_ptr<layers::Norm> norm_;
+  std::shared_ptr<layers::Linear> head_;
+};
+
+}  // namespace
+}  // namespace trainyard::vit
+
+TRAINYARD_EXPORT(model, vit, trainyard::vit::Vit)

@@ -1,0 +1,262 @@
+// The cache holds, for each repository: refs/REVISION with a commit; blobs/ETAG; links to those in
+// snapshots/COMMIT/; and empty files in .no_exist/COMMIT/ for what the commit lacks.
+#include "hub.hpp"
+
+#include <openssl/evp.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <random>
+#include <thread>
+
+#include "http.hpp"
+
+namespace trainyard::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kTries = 5;  // In a row, without a new byte.
+
+std::string variable(const char* name, const std::string& fallback = "") {
+  const char* text = std::getenv(name);
+  if (text == nullptr || *text == 0) return fallback;
+  return std::string_view(text).starts_with("~/") && std::string_view(name) != "HOME"
+             ? variable("HOME") + (text + 1)
+             : text;
+}
+
+bool is_on(const char* name) {
+  const std::string text = variable(name);
+  return std::ranges::any_of(std::array{"1", "on", "yes", "true"},
+                             [&](const char* word) { return strcasecmp(word, text.c_str()) == 0; });
+}
+
+long seconds(const char* name) {
+  return std::clamp(std::strtol(variable(name, "10").c_str(), nullptr, 10), 1L, 3600L);
+}
+
+std::string first_word(const fs::path& file) {
+  std::string word;
+  std::ifstream(file) >> word;
+  return word;
+}
+
+std::string home() {
+  return variable("HF_HOME",
+                  variable("XDG_CACHE_HOME", variable("HOME") + "/.cache") + "/huggingface");
+}
+
+std::string token() {
+  if (is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return "";
+  return variable("HF_TOKEN", variable("HUGGING_FACE_HUB_TOKEN",
+                                       first_word(variable("HF_TOKEN_PATH", home() + "/token"))));
+}
+
+bool is_hash(const std::string& text) {
+  return text.size() >= 32 && text.size() <= 64 &&
+         text.find_first_not_of("0123456789abcdef") == std::string::npos;
+}
+
+// Other ranks may be making the same file.
+void place(const fs::path& path, const std::function<void(const fs::path&)>& make) {
+  create_directories(path.parent_path());
+  const fs::path draft = c10::str(path.string(), ".", std::random_device()());
+  make(draft);
+  fs::rename(draft, path);
+}
+
+std::string sha256_of(const fs::path& path) {
+  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> state(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  EVP_DigestInit(state.get(), EVP_sha256());
+  std::ifstream file(path, std::ios::binary);
+  std::string chunk(1 << 20, '\0');
+  while (file.read(chunk.data(), std::ssize(chunk)).gcount() > 0)
+    EVP_DigestUpdate(state.get(), chunk.data(), file.gcount());
+  std::array<unsigned char, 32> sum{};
+  EVP_DigestFinal(state.get(), sum.data(), nullptr);
+  std::string hex;
+  for (const unsigned char byte : sum)
+    hex += {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
+  return hex;
+}
+
+class ProgressBar {
+ public:
+  ProgressBar(std::string name, std::int64_t total) : name_(std::move(name)), total_(total) {}
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar() {
+    if (shown_ >= 0) std::fputs("\r\033[K", stderr);
+  }
+
+  void show(std::int64_t done) {
+    constexpr std::int64_t kWidth = 30;
+    const std::int64_t permille = 1000 * done / std::max<std::int64_t>(1, total_);
+    if (!visible_ || std::exchange(shown_, permille) == permille) return;
+    std::string bar;
+    for (std::int64_t i = 0; i < kWidth; ++i) bar += i * 1000 < permille * kWidth ? "█" : "░";
+    std::fputs(c10::str("\r", bar, " ", done / 1'000'000, " of ", total_ / 1'000'000, " MB  ",
+                        name_.substr(0, 28), "\033[K")
+                   .c_str(),
+               stderr);
+  }
+
+ private:
+  std::string name_;
+  std::int64_t total_;
+  std::int64_t shown_ = -1;
+  bool visible_ = isatty(STDERR_FILENO) != 0 && !is_on("HF_HUB_DISABLE_PROGRESS_BARS");
+};
+
+}  // namespace
+
+bool is_address(const std::string& text) { return text.starts_with("hf:"); }
+
+bool stays_inside(const std::string& name) {
+  const fs::path path(name);
+  return !name.empty() && path.is_relative() &&
+         std::ranges::none_of(path, [](const fs::path& part) { return part == ".."; });
+}
+
+Repository::Repository(const std::string& address, const Context& context) : context_(context) {
+  const std::size_t at = address.find('@');
+  if (at != std::string::npos) revision_ = address.substr(at + 1);
+  const std::string rest = address.substr(3, at - 3);
+  const std::size_t slash = rest.find('/');
+  const std::size_t end = rest.find('/', slash + 1);
+  name_ = rest.substr(0, end);
+  if (end != std::string::npos) path_ = rest.substr(end + 1);
+  if (slash == std::string::npos || slash + 1 == name_.size() || !stays_inside(rest) ||
+      !stays_inside(revision_)) {
+    throw Error("expected hf:ORG/NAME, hf:ORG/NAME/FILE or hf:ORG/NAME@REVISION");
+  }
+  folder_ = fs::path(variable("HF_HUB_CACHE", variable("HUGGINGFACE_HUB_CACHE", home() + "/hub"))) /
+            ("models--" + std::string(name_).replace(slash, 1, "--"));
+  commit_ = is_hash(revision_) ? revision_ : first_word(folder_ / "refs" / revision_);
+  if (!is_hash(commit_)) commit_.clear();
+}
+
+std::string Repository::url(const std::string& file) const {
+  std::string endpoint = variable("HF_ENDPOINT", "https://huggingface.co");
+  if (!endpoint.ends_with('/')) endpoint += '/';
+  return endpoint + escaped(name_, true) + "/resolve/" +
+         escaped(commit_.empty() ? revision_ : commit_, false) + "/" + escaped(file, true);
+}
+
+std::optional<fs::path> Repository::cached(const std::string& file) const {
+  const fs::path path = folder_ / "snapshots" / commit_ / file;
+  return !commit_.empty() && is_regular_file(path) ? std::optional(path) : std::nullopt;
+}
+
+std::optional<fs::path> Repository::fetch(const std::string& file) {
+  if (auto path = cached(file)) return path;
+  if (!commit_.empty() && exists(folder_ / ".no_exist" / commit_ / file)) return std::nullopt;
+  if (is_on("HF_HUB_OFFLINE"))
+    throw Error(file, " is not in ", folder_.string(),
+                ", and HF_HUB_OFFLINE is set; fetch it where there is a network");
+
+  Response head = send({url(file), token(), seconds("HF_HUB_ETAG_TIMEOUT")});
+  if (!head.failure.empty())
+    throw Error(file, " is not in ", folder_.string(),
+                ", and the hub cannot be reached: ", head.failure);
+  const std::string& code = head.headers["x-error-code"];
+  if (head.status == 401 || head.status == 403 || code == "RepoNotFound" ||
+      code == "RevisionNotFound") {
+    throw Error("the hub has no ", name_, " at ", revision_, ", or does not let you read it (HTTP ",
+                head.status, "); check the name, and set HF_TOKEN for a private or gated model");
+  }
+  if (head.status != 200 && head.status != 404)
+    throw Error("the hub answers HTTP ", head.status, " for ", file, "; try again later");
+  if (commit_.empty() && is_hash(head.headers["x-repo-commit"])) {
+    commit_ = head.headers["x-repo-commit"];
+    place(folder_ / "refs" / revision_,
+          [&](const fs::path& draft) { std::ofstream(draft) << commit_; });
+  }
+  if (head.status == 404) {
+    if (!commit_.empty() && code == "EntryNotFound")
+      place(folder_ / ".no_exist" / commit_ / file,
+            [](const fs::path& draft) { std::ofstream{draft}.close(); });
+    return std::nullopt;
+  }
+
+  // For a large file, these describe the file and not the redirect to it.
+  const auto header = [&](const char* linked, const char* plain) {
+    return head.headers[head.headers.contains(linked) ? linked : plain];
+  };
+  std::string etag = header("x-linked-etag", "etag");
+  if (etag.starts_with("W/")) etag.erase(0, 2);
+  std::erase(etag, '"');
+  const std::string size = header("x-linked-size", "content-length");
+  if (commit_.empty() || !is_hash(etag) || size.empty())
+    throw Error("the server does not describe ", file,
+                " as the hub does; check HF_ENDPOINT and any proxy");
+  download(file, etag, std::strtoll(size.c_str(), nullptr, 10));
+  const fs::path link = folder_ / "snapshots" / commit_ / file;
+  place(link, [&](const fs::path& draft) {
+    create_symlink((folder_ / "blobs" / etag).lexically_relative(link.parent_path()), draft);
+  });
+  return link;
+}
+
+void Repository::download(const std::string& file, const std::string& etag,
+                          std::int64_t size) const {
+  const fs::path blob = folder_ / "blobs" / etag;
+  const fs::path part = blob.string() + ".incomplete";
+  const fs::path lock_file =
+      folder_.parent_path() / ".locks" / folder_.filename() / (etag + ".lock");
+  for (const fs::path& path : {blob, lock_file}) create_directories(path.parent_path());
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> lock(std::fopen(lock_file.c_str(), "ae"),
+                                                             std::fclose);
+  if (lock) flock(fileno(lock.get()), LOCK_EX);
+  if (exists(blob)) return;
+
+  std::ofstream out(part, std::ios::binary | std::ios::app);
+  const auto check_written = [&] {
+    if (!out)
+      throw Error("cannot write ", part.string(), ": ", std::strerror(errno),
+                  "; make room, or set HF_HUB_CACHE");
+  };
+  check_written();
+  auto done = static_cast<std::int64_t>(file_size(part));
+  if (size > 1'000'000)
+    context_.log(Severity::info, c10::str(done > 0 ? "resuming " : "downloading ", name_, "/", file,
+                                          ", ", size / 1'000'000, " MB"));
+  ProgressBar bar(file, size);
+  for (int tries = 1; done < size; ++tries) {
+    const std::int64_t before = done;
+    std::int64_t position =
+        0;  // In the response, which starts over if the server ignores the range.
+    const Response response =
+        send({url(file), token(), seconds("HF_HUB_DOWNLOAD_TIMEOUT"), done,
+              [&](long status, std::string_view piece) {
+                const std::int64_t known = std::clamp<std::int64_t>(
+                    (status == 206 ? 0 : before) - position, 0, std::ssize(piece));
+                position += std::ssize(piece);
+                done += std::ssize(piece) - known;
+                if (done > size)
+                  throw Error("the server sends more of ", file, " than its ", size, " bytes");
+                out << piece.substr(known);
+                check_written();
+                bar.show(done);
+              }});
+    if (done > before) tries = 0;
+    if (tries >= kTries) {
+      throw Error("the download of ", file, " broke off at ", done, " of ", size, " bytes (",
+                  response.failure.empty() ? c10::str("HTTP ", response.status) : response.failure,
+                  "); the same command goes on from there");
+    }
+    if (done < size) std::this_thread::sleep_for(std::chrono::milliseconds(100 << tries));
+  }
+  out.close();
+  check_written();
+  if (done != size || (etag.size() == 64 && sha256_of(part) != etag)) {
+    fs::remove(part);
+    throw Error("the download of ", file,
+                " does not match its checksum, and is discarded; try again");
+  }
+  fs::rename(part, blob);
+}
+
+}  // namespace trainyard::hub

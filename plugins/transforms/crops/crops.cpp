@@ -1,0 +1,242 @@
+// The transforms that choose a region and a size. They decode no more than they keep.
+#include "resample.hpp"
+
+namespace trainyard {
+namespace {
+
+// A lazy Image or a tensor, alike.
+class Source {
+ public:
+  explicit Source(const Fields& in) {
+    const Field& field = in.at("image");
+    if (field.is_object()) image_ = field.object().as<Image>();
+    if (image_ == nullptr) tensor_ = in.tensor("image");
+    if (image_ == nullptr && (tensor_.dim() != 3 || tensor_.numel() == 0))
+      throw Error("expected a picture of [C, H, W], got ", field.summary());
+  }
+
+  Image::Size size() const {
+    return image_ != nullptr ? image_->size() : Image::Size{tensor_.size(1), tensor_.size(2)};
+  }
+
+  at::Tensor crop(const Image::Region& region, const Image::Size& min_size) const {
+    if (image_ != nullptr) return image_->decode(region, min_size);
+    return tensor_.narrow(1, region.top, region.height).narrow(2, region.left, region.width);
+  }
+
+  // What lies outside the picture is `fill`.
+  at::Tensor crop_padded(const Image::Region& region, double fill) const {
+    const auto [height, width] = size();
+    const std::int64_t top = std::clamp<std::int64_t>(region.top, 0, height - 1);
+    const std::int64_t left = std::clamp<std::int64_t>(region.left, 0, width - 1);
+    const std::int64_t bottom = std::clamp(region.top + region.height, top + 1, height);
+    const std::int64_t right = std::clamp(region.left + region.width, left + 1, width);
+    const at::Tensor inside =
+        crop({top, left, bottom - top, right - left}, {bottom - top, right - left});
+    const std::array margins{left - region.left, region.left + region.width - right,
+                             top - region.top, region.top + region.height - bottom};
+    if (std::ranges::min(margins) < 0)
+      return inside.new_full({inside.size(0), region.height, region.width}, fill);
+    return (std::ranges::max(margins) == 0 ? inside : at::constant_pad_nd(inside, margins, fill))
+        .contiguous();
+  }
+
+ private:
+  const Image* image_ = nullptr;
+  at::Tensor tensor_;
+};
+
+struct SizeOptions {
+  std::vector<std::int64_t> size;
+
+  template <class Options>
+  static void describe(Spec<Options>& spec, const char* doc = "A side, or [height, width].") {
+    spec.input("image", "[C, H, W]").output("image", "[C, height, width]");
+    spec.option("size", &Options::size, doc).required().min_length(1).at_least(1).at_most(1 << 14);
+    spec.check([](const Options& options) {
+      if (options.size.size() > 2)
+        throw OptionError("size", "expected one side or [height, width], got ",
+                          at::IntArrayRef(options.size));
+    });
+  }
+  Image::Size sides() const { return {size.front(), size.back()}; }
+};
+
+struct ResizeOptions : SizeOptions {
+  std::string interpolation = "bicubic";
+
+  template <class Options>
+  static void describe_filter(Spec<Options>& spec) {
+    spec.option("interpolation", &Options::interpolation, "Both are antialiased, as Pillow's are.")
+        .one_of({"bilinear", "bicubic"});
+  }
+  bool bicubic() const { return interpolation == "bicubic"; }
+};
+
+class Resize final : public Transform {
+ public:
+  struct Options : ResizeOptions {
+ bool draft = false;
+};
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Scales a picture.");
+    SizeOptions::describe(spec, "The shorter side, keeping the proportions; or [height, width].");
+    ResizeOptions::describe_filter(spec);
+    spec.option("draft", &Options::draft, "Let a large JPEG be decoded at a reduced scale: faster, but no longer Pillow's pixels.");
+  }
+
+  explicit Resize(Options options) : options_(std::move(options)) {}
+
+  Fields apply(const Fields& in, Random& /*random*/) const override {
+    constexpr std::int64_t kMostPixels = 1 << 28;
+    const Source source(in);
+    const auto [height, width] = source.size();
+    Image::Size size = options_.sides();
+    if (options_.size.size() == 1)
+      size = {size.height * height / std::min(height, width),
+              size.width * width / std::min(height, width)};
+    if (size.height * size.width > kMostPixels)
+      throw Error("a picture of ", width, " x ", height, " is too narrow to keep its proportions");
+    // From twice the size, a decoder's own coarser scaling leaves little trace.
+    const Image::Size enough = options_.draft ? Image::Size{2 * size.height, 2 * size.width} : source.size();
+    const at::Tensor whole = source.crop({0, 0, height, width}, enough);
+return {{"image", resample(whole, size, options_.bicubic())}};
+  }
+
+ private:
+  Options options_;
+};
+
+class RandomResizedCrop final : public Transform {
+ public:
+  struct Options : ResizeOptions {
+    std::vector<double> scale{0.08, 1};
+    std::vector<double> ratio{3.0 / 4, 4.0 / 3};
+  };
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Scales a random region to `size`, as torchvision and timm do.");
+    SizeOptions::describe(spec);
+    ResizeOptions::describe_filter(spec);
+    spec.option("scale", &Options::scale, "The range of the region's share of the area.")
+        .length(2)
+        .above(0)
+        .at_most(1);
+    spec.option("ratio", &Options::ratio, "The range of its width over its height.")
+        .length(2)
+        .at_least(1e-3)
+        .at_most(1e3);
+    spec.check([](const Options& options) {
+      if (options.scale[0] > options.scale[1])
+        throw OptionError("scale", "write the lower bound first");
+      if (options.ratio[0] > options.ratio[1])
+        throw OptionError("ratio", "write the lower bound first");
+    });
+  }
+
+  explicit RandomResizedCrop(Options options) : options_(std::move(options)) {}
+
+  Fields apply(const Fields& in, Random& random) const override {
+    const Source source(in);
+    const at::Tensor region = source.crop(choose(source.size(), random), options_.sides());
+    return {{"image", resample(region, options_.sides(), options_.bicubic())}};
+  }
+
+ private:
+  Image::Region choose(Image::Size whole, Random& random) const {
+    const auto rows = static_cast<double>(whole.height);
+    const auto columns = static_cast<double>(whole.width);
+    for (int attempt = 0; attempt < 10; ++attempt) {
+      const double area = rows * columns * random.uniform(options_.scale[0], options_.scale[1]);
+      const double ratio =
+          std::exp(random.uniform(std::log(options_.ratio[0]), std::log(options_.ratio[1])));
+      const std::int64_t height = std::llround(std::sqrt(area / ratio));
+      const std::int64_t width = std::llround(std::sqrt(area * ratio));
+      if (std::min(height, width) < 1 || height > whole.height || width > whole.width) continue;
+      return {random.below(whole.height - height + 1), random.below(whole.width - width + 1),
+              height, width};
+    }
+    // The largest region in the centre that has an allowed ratio.
+    const auto height =
+        std::clamp<std::int64_t>(std::llround(columns / options_.ratio[0]), 1, whole.height);
+    const auto width =
+        std::clamp<std::int64_t>(std::llround(rows * options_.ratio[1]), 1, whole.width);
+    return {(whole.height - height) / 2, (whole.width - width) / 2, height, width};
+  }
+
+  Options options_;
+};
+
+class RandomCrop final : public Transform {
+ public:
+  struct Options : SizeOptions {
+    std::int64_t padding = 0;
+    double fill = 0;
+  };
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Pads a picture, and takes a region of `size` from a random place.");
+    SizeOptions::describe(spec);
+    spec.option("padding", &Options::padding, "Pixels added on each side.")
+        .at_least(0)
+        .at_most(1 << 14);
+    spec.option("fill", &Options::fill, "Their value.");
+  }
+
+  explicit RandomCrop(Options options) : options_(std::move(options)) {}
+
+  Fields apply(const Fields& in, Random& random) const override {
+    const Source source(in);
+    const auto [height, width] = options_.sides();
+    const Image::Size whole = source.size();
+    const auto start = [&](std::int64_t has, std::int64_t needs) {
+      const std::int64_t room = has + 2 * options_.padding - needs;
+      if (room < 0)
+        throw Error("a picture of ", whole.width, " x ", whole.height,
+                    " is smaller than the crop; resize it first, or raise `padding`");
+      return random.below(room + 1) - options_.padding;
+    };
+    return {{"image", source.crop_padded(
+                          {start(whole.height, height), start(whole.width, width), height, width},
+                          options_.fill)}};
+  }
+
+ private:
+  Options options_;
+};
+
+class CenterCrop final : public Transform {
+ public:
+  struct Options : SizeOptions {};
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Takes the middle of a picture; a smaller one is padded with zeros.");
+    SizeOptions::describe(spec);
+  }
+
+  explicit CenterCrop(const Options& options) : size_(options.sides()) {}
+
+  Fields apply(const Fields& in, Random& /*random*/) const override {
+    const Source source(in);
+    // Half a pixel goes to the even side, as with Python's round.
+    const auto start = [](std::int64_t room) -> std::int64_t {
+      return room < 0 ? room / 2 : std::llrint(static_cast<double>(room) / 2);
+    };
+    const auto [height, width] = source.size();
+    return {{"image", source.crop_padded({start(height - size_.height), start(width - size_.width),
+                                          size_.height, size_.width},
+                                         0)}};
+  }
+
+ private:
+  Image::Size size_;
+};
+
+}  // namespace
+}  // namespace trainyard
+
+TRAINYARD_EXPORT(transform, resize, trainyard::Resize)
+TRAINYARD_EXPORT(transform, random_resized_crop, trainyard::RandomResizedCrop)
+TRAINYARD_EXPORT(transform, random_crop, trainyard::RandomCrop)
+TRAINYARD_EXPORT(transform, center_crop, trainyard::CenterCrop)

@@ -1,0 +1,101 @@
+#include "trainyard/layers/attention.hpp"
+
+#include <trainyard/error.hpp>
+
+namespace trainyard::layers {
+namespace {
+
+// From [N, T, heads, head width] to [N, T, heads * value width].
+at::Tensor attend(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
+                  const Sequence& sequence, double dropout) {
+  const std::optional<at::Tensor> mask =
+      sequence.mask.defined() ? std::optional(sequence.mask) : std::nullopt;
+  const at::Tensor mixed = at::scaled_dot_product_attention(
+      queries.transpose(1, 2), keys.transpose(1, 2), values.transpose(1, 2), mask, dropout,
+      sequence.causal && !mask, std::nullopt,
+      /*enable_gqa=*/keys.size(2) != queries.size(2));
+  return mixed.transpose(1, 2).flatten(2);
+}
+
+}  // namespace
+
+Attention::Attention(const AttentionOptions& options) : options_(options) {
+  if (options_.key_heads == 0) options_.key_heads = options.heads;
+  if (options_.head_width == 0) options_.head_width = options.width / options.heads;
+  const std::int64_t queries = options_.heads * options_.head_width;
+  const std::int64_t keys = options_.key_heads * options_.head_width;
+  const auto add_input = [&](const char* name, std::int64_t outputs) {
+    inputs_.push_back(register_module(
+        name, std::make_shared<Linear>(options.width, outputs, options.bias, options.spread)));
+  };
+  if (options.joined) {
+    add_input("qkv", queries + 2 * keys);
+  } else {
+    add_input("q_proj", queries);
+    add_input("k_proj", keys);
+    add_input("v_proj", keys);
+  }
+  output_ = register_module(
+      "o_proj",
+      std::make_shared<Linear>(queries, options.width, options.output_bias, options.spread));
+}
+
+at::Tensor Attention::forward(const at::Tensor& x, const Sequence& sequence) const {
+  Tensors parts;
+  for (const auto& input : inputs_)
+    parts.push_back(input->forward(x).unflatten(2, {-1, options_.head_width}));
+  if (options_.joined)
+    parts = parts[0].split_with_sizes({options_.heads, options_.key_heads, options_.key_heads}, 2);
+  for (int i = 0; sequence.rotary && i < (options_.rotary_values ? 3 : 2); ++i)
+    parts[i] = sequence.rotary->apply(parts[i]);
+  return output_->forward(
+      attend(parts[0], parts[1], parts[2], sequence, is_training() ? options_.dropout : 0));
+}
+
+LatentAttention::LatentAttention(const AttentionOptions& options, const LatentOptions& latent)
+    : options_(options), latent_(latent) {
+  const auto linear = [&](const char* name, std::int64_t inputs, std::int64_t outputs, bool bias) {
+    return register_module(name, std::make_shared<Linear>(inputs, outputs, bias, options.spread));
+  };
+  const auto norm = [&](const char* name, std::int64_t width) {
+    return register_module(name, std::make_shared<Norm>(width, NormOptions{.rms = true}));
+  };
+  const std::int64_t queries = options.heads * (latent.plain_width + latent.rotary_width);
+  if (latent.query_rank > 0) {
+    query_down_ = linear("q_a_proj", options.width, latent.query_rank, options.bias);
+    query_norm_ = norm("q_a_layernorm", latent.query_rank);
+    query_up_ = linear("q_b_proj", latent.query_rank, queries, false);
+  } else {
+    query_up_ = linear("q_proj", options.width, queries, false);
+  }
+  key_value_down_ = linear("kv_a_proj_with_mqa", options.width,
+                           latent.key_value_rank + latent.rotary_width, options.bias);
+  key_value_norm_ = norm("kv_a_layernorm", latent.key_value_rank);
+  key_value_up_ = linear("kv_b_proj", latent.key_value_rank,
+                         options.heads * (latent.plain_width + latent.value_width), false);
+  output_ =
+      linear("o_proj", options.heads * latent.value_width, options.width, options.output_bias);
+}
+
+at::Tensor LatentAttention::forward(const at::Tensor& x, const Sequence& sequence) const {
+  if (!sequence.rotary) throw Error("latent attention needs rotary positions");
+  const auto by_head = [&](const at::Tensor& all, std::int64_t second) {
+    return all.unflatten(2, {options_.heads, -1})
+        .split_with_sizes({latent_.plain_width, second}, 3);
+  };
+  const Tensors query =
+      by_head(query_up_->forward(query_down_ ? query_norm_->forward(query_down_->forward(x)) : x),
+              latent_.rotary_width);
+  const Tensors latent = key_value_down_->forward(x).split_with_sizes(
+      {latent_.key_value_rank, latent_.rotary_width}, 2);
+  const Tensors key_value =
+      by_head(key_value_up_->forward(key_value_norm_->forward(latent[0])), latent_.value_width);
+  // All heads share the part of the key that carries the position.
+  const at::Tensor placed =
+      sequence.rotary->apply(latent[1].unsqueeze(2)).expand({-1, -1, options_.heads, -1});
+  return output_->forward(attend(at::cat({query[0], sequence.rotary->apply(query[1])}, 3),
+                                 at::cat({key_value[0], placed}, 3), key_value[1], sequence,
+                                 is_training() ? options_.dropout : 0));
+}
+
+}  // namespace trainyard::layers

@@ -1,0 +1,45 @@
+#include "trainyard/layers/positions.hpp"
+
+#include <ATen/ATen.h>
+
+namespace trainyard::layers {
+namespace {
+
+at::Tensor angles_of(const at::Tensor& positions, const at::Tensor& frequencies) {
+  return positions.to(at::kFloat).unsqueeze(-1) * frequencies;
+}
+
+}  // namespace
+
+at::Tensor frequencies(std::int64_t width, double base, at::Device device) {
+  return at::pow(base, at::arange(0, width, 2, at::dtype(at::kFloat).device(device)) / width)
+      .reciprocal();
+}
+
+at::Tensor sinusoids(const at::Tensor& positions, const at::Tensor& frequencies) {
+  const at::Tensor angles = angles_of(positions, frequencies);
+  return at::cat({angles.sin(), angles.cos()}, -1);
+}
+
+Rotary::Rotary(const at::Tensor& positions, const at::Tensor& frequencies, Pairs pairs)
+    : pairs_(pairs) {
+  const at::Tensor angles = angles_of(positions, frequencies).unsqueeze(-2);
+  turns_ = at::complex(angles.cos(), angles.sin());
+}
+
+at::Tensor Rotary::apply(const at::Tensor& x) const {
+  if (pairs_ == Pairs::adjacent) {
+    const at::Tensor numbers = at::view_as_complex(
+        x.to(at::kFloat).unflatten(-1, {-1, 2}).clone(at::MemoryFormat::Contiguous));
+    return at::view_as_real(numbers * turns_).flatten(-2).to(x.scalar_type());
+  }
+  const std::vector<at::Tensor> halves = x.chunk(2, -1);
+  const at::Tensor cos = at::real(turns_).contiguous();
+  const at::Tensor sin = at::imag(turns_).contiguous();
+  return at::cat({at::addcmul(halves[0] * cos, halves[1], sin, -1),
+                  at::addcmul(halves[1] * cos, halves[0], sin)},
+                 -1)
+      .to(x.scalar_type());
+}
+
+}  // namespace trainyard::layers

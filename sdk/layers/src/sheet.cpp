@@ -1,0 +1,95 @@
+#include "trainyard/layers/sheet.hpp"
+
+#include <ATen/ATen.h>
+#include <zlib.h>
+
+#include <trainyard/error.hpp>
+
+namespace trainyard::layers {
+namespace {
+
+constexpr std::int64_t kGap = 2;
+constexpr std::int64_t kSmallestSide = 96;
+
+std::string big_endian(std::uint64_t number) {
+  std::string bytes;
+  for (const int shift : {24, 16, 8, 0}) bytes += static_cast<char>(number >> shift);
+  return bytes;
+}
+
+std::string chunk(const std::string& type, const std::string& data) {
+  const std::string body = type + data;
+  return big_endian(data.size()) + body +
+         big_endian(crc32_z(0, reinterpret_cast<const Bytef*>(body.data()), body.size()));
+}
+
+void stretch(Tensors& pictures) {
+  Tensors values;
+  for (at::Tensor& picture : pictures) {
+    picture = picture.to(at::kFloat).nan_to_num(0, 0, 0);
+    values.push_back(picture.flatten(1));
+  }
+  const at::Tensor all = at::cat(values, 1);  // [3, pixels]
+  const auto at_rank = [&](std::int64_t rank) {
+    return std::get<0>(all.kthvalue(rank, 1)).view({3, 1, 1});
+  };
+  const at::Tensor low = at_rank(1 + all.size(1) / 200);
+  const at::Tensor range = (at_rank(all.size(1) - all.size(1) / 200) - low).clamp_min(1e-12);
+  for (at::Tensor& picture : pictures)
+    picture = ((picture - low) / range * 255).round().clamp(0, 255);
+}
+
+}  // namespace
+
+at::Tensor make_sheet(const Tensors& pictures, std::int64_t columns) {
+  Tensors shown;
+  std::int64_t height = 0;
+  std::int64_t width = 0;
+  for (const at::Tensor& picture : pictures) {
+    if (picture.dim() != 3 || picture.numel() == 0)
+      throw Error("expected pictures of [C, H, W], got ", picture.sizes());
+    shown.push_back(
+        picture.detach().narrow(0, 0, picture.size(0) < 3 ? 1 : 3).cpu().expand({3, -1, -1}));
+    height = std::max(height, picture.size(1));
+    width = std::max(width, picture.size(2));
+  }
+  if (shown.empty() || columns < 1)
+    throw Error("a sheet needs at least one picture and one column");
+  if (shown.front().scalar_type() != at::kByte) stretch(shown);
+
+  const std::int64_t zoom = std::max<std::int64_t>(1, kSmallestSide / std::max(height, width));
+  height = height * zoom + kGap;
+  width = width * zoom + kGap;
+  columns = std::min(columns, std::ssize(shown));
+  const std::int64_t rows = (std::ssize(shown) + columns - 1) / columns;
+  at::Tensor sheet = at::full({3, rows * height + kGap, columns * width + kGap}, 255, at::kByte);
+  for (std::int64_t i = 0; i < std::ssize(shown); ++i) {
+    const at::Tensor large = shown[i].repeat_interleave(zoom, 1).repeat_interleave(zoom, 2);
+    sheet.narrow(1, i / columns * height + kGap, large.size(1))
+        .narrow(2, i % columns * width + kGap, large.size(2))
+        .copy_(large);
+  }
+  return sheet;
+}
+
+std::string encode_png(const at::Tensor& picture) {
+  if (picture.dim() != 3 || picture.size(0) != 3 || picture.scalar_type() != at::kByte) {
+    throw Error("expected uint8 [3, H, W], got ", Field(picture).summary());
+  }
+  // Each row starts with its filter, and 0 is none.
+  const at::Tensor rows =
+      at::constant_pad_nd(picture.cpu().permute({1, 2, 0}).flatten(1), {1, 0}).contiguous();
+  uLongf size = compressBound(rows.numel());
+  std::string packed(size, '\0');
+  if (compress(reinterpret_cast<Bytef*>(packed.data()), &size, rows.const_data_ptr<std::uint8_t>(),
+               rows.numel()) != Z_OK) {
+    throw Error("zlib could not compress the picture");
+  }
+  packed.resize(size);
+  const std::string eight_bit_rgb{8, 2, 0, 0, 0};
+  return "\x89PNG\r\n\x1a\n" +
+         chunk("IHDR", big_endian(picture.size(2)) + big_endian(picture.size(1)) + eight_bit_rgb) +
+         chunk("IDAT", packed) + chunk("IEND", "");
+}
+
+}  // namespace trainyard::layers

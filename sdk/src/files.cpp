@@ -1,0 +1,110 @@
+#include "trainyard/files.hpp"
+
+#include <iconv.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <random>
+
+#include "trainyard/digest.hpp"
+#include "trainyard/error.hpp"
+
+namespace trainyard {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kChecksumBytes = 16;
+
+fs::path cache_file(std::string_view key) {
+  for (const auto& [variable, below] : {std::pair("TRAINYARD_CACHE", ""),
+                                        {"XDG_CACHE_HOME", "trainyard"},
+                                        {"HOME", ".cache/trainyard"}}) {
+    const char* folder = std::getenv(variable);
+    if (folder != nullptr && *folder != 0)
+      return fs::path(folder) / below / Digest().add(key).hex();
+  }
+  return {};
+}
+
+}  // namespace
+
+std::string read_bytes(const fs::path& path, std::size_t limit) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rbe"),
+                                                             std::fclose);
+  struct stat status{};
+  if (!file || fstat(fileno(file.get()), &status) != 0)
+    throw Error("cannot read ", path.string(), ": ", std::strerror(errno));
+  std::string bytes;
+  // A pipe has no size, so this reads until the end comes.
+  for (std::size_t size = 0, room = status.st_size + 1; room - 1 <= limit;
+       room = std::min(2 * room, limit) + 1) {
+    bytes.resize(room);
+    size += std::fread(bytes.data() + size, 1, room - size, file.get());
+    if (std::ferror(file.get()) != 0)
+      throw Error("cannot read ", path.string(), ": ", std::strerror(errno));
+    if (size > limit) break;
+    if (size == room) continue;
+    bytes.resize(size);
+    return bytes;
+  }
+  throw Error(path.string(), " is larger than the limit of ", limit >> 20, " MiB");
+}
+
+std::string read_text(const fs::path& path, std::size_t limit, const std::string& encoding) {
+  std::string bytes = read_bytes(path, limit);
+  std::string from = encoding;
+  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) from = "UTF-16";
+  if (bytes.starts_with("\xef\xbb\xbf")) {
+    from = "UTF-8";
+    bytes.erase(0, 3);
+  }
+  if (from == "UTF-8" && bytes.find('\0') != std::string::npos) {
+    throw Error(path.string(),
+                " is not text, or is UTF-16 with no byte-order mark; save it as UTF-8");
+  }
+  iconv_t converter = iconv_open("UTF-8", from.c_str());
+  if (reinterpret_cast<std::intptr_t>(converter) == -1)
+    throw Error("the encoding '", from, "' is unknown; `iconv -l` lists them");
+  std::string text(bytes.size() * (from == "UTF-8" ? 1 : 3), '\0');
+  char* in = bytes.data();
+  char* out = text.data();
+  std::size_t in_left = bytes.size();
+  std::size_t out_left = text.size();
+  iconv(converter, &in, &in_left, &out, &out_left);
+  iconv_close(converter);
+  text.resize(text.size() - out_left);
+  if (in_left == 0) return text;
+  throw Error(path.string(), ":", std::ranges::count(text, '\n') + 1, ": this line is not valid ",
+              from, "; save the file as UTF-8");
+}
+
+std::optional<std::string> read_cached(std::string_view key) try {
+  std::string contents = read_bytes(cache_file(key), SIZE_MAX / 4);
+  if (contents.size() < kChecksumBytes) return std::nullopt;
+  const std::string checksum = contents.substr(contents.size() - kChecksumBytes);
+  contents.resize(contents.size() - kChecksumBytes);
+  if (checksum != Digest().add(key).add(contents).hex()) return std::nullopt;
+  return contents;
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+bool write_cached(std::string_view key, std::string_view contents) {
+  const fs::path file = cache_file(key);
+  if (file.empty()) return false;
+  const fs::path draft = c10::str(file.string(), ".", std::random_device()());
+  std::error_code failed;
+  fs::create_directories(file.parent_path(), failed);
+  std::ofstream out(draft, std::ios::binary);
+  out << contents << Digest().add(key).add(contents).hex();
+  out.close();
+  if (out) fs::rename(draft, file, failed);
+  if (out && !failed) return true;
+  fs::remove(draft, failed);
+  return false;
+}
+
+}  // namespace trainyard
