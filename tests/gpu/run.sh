@@ -30,10 +30,10 @@ step() {
 }
 
 build_tbb() {
-  cmake -S "$deps/src/onetbb" -B "$deps/tbb" -DCMAKE_BUILD_TYPE=Release \
+  cmake -S "$deps/src/onetbb" -B "$build/tbb" -DCMAKE_BUILD_TYPE=Release \
     -DCMAKE_INSTALL_PREFIX="$deps" -DCMAKE_INSTALL_LIBDIR=lib -DCMAKE_POLICY_VERSION_MINIMUM=3.5 \
     -DTBB_TEST=OFF -DTBB_STRICT=OFF -DTBBMALLOC_BUILD=OFF -DTBB_ENABLE_IPO=OFF \
-    -DTBB_DISABLE_HWLOC_AUTOMATIC_SEARCH=ON && cmake --build "$deps/tbb" --target install
+    -DTBB_DISABLE_HWLOC_AUTOMATIC_SEARCH=ON && cmake --build "$build/tbb" --target install
 }
 
 build_zlib() (

@@ -1,7 +1,7 @@
 #include "picture.hpp"
 
+#include "../pixels/luma.hpp"
 #include "codec.hpp"
-#include "luma.hpp"
 
 namespace trainyard::pictures {
 namespace {

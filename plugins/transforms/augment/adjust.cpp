@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "../../shared/pictures/luma.hpp"
+#include "../../shared/pixels/luma.hpp"
 
 namespace trainyard::adjust {
 namespace {

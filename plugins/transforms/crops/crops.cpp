@@ -76,14 +76,16 @@ struct ResizeOptions : SizeOptions {
 class Resize final : public Transform {
  public:
   struct Options : ResizeOptions {
- bool draft = false;
-};
+    bool draft = false;
+  };
 
   static void describe(Spec<Options>& spec) {
     spec.doc("Scales a picture.");
     SizeOptions::describe(spec, "The shorter side, keeping the proportions; or [height, width].");
     ResizeOptions::describe_filter(spec);
-    spec.option("draft", &Options::draft, "Let a large JPEG be decoded at a reduced scale: faster, but no longer Pillow's pixels.");
+    spec.option(
+        "draft", &Options::draft,
+        "Let a large JPEG be decoded at a reduced scale: faster, but no longer Pillow's pixels.");
   }
 
   explicit Resize(Options options) : options_(std::move(options)) {}
@@ -99,9 +101,10 @@ class Resize final : public Transform {
     if (size.height * size.width > kMostPixels)
       throw Error("a picture of ", width, " x ", height, " is too narrow to keep its proportions");
     // From twice the size, a decoder's own coarser scaling leaves little trace.
-    const Image::Size enough = options_.draft ? Image::Size{2 * size.height, 2 * size.width} : source.size();
+    const Image::Size enough =
+        options_.draft ? Image::Size{2 * size.height, 2 * size.width} : source.size();
     const at::Tensor whole = source.crop({0, 0, height, width}, enough);
-return {{"image", resample(whole, size, options_.bicubic())}};
+    return {{"image", resample(whole, size, options_.bicubic())}};
   }
 
  private:

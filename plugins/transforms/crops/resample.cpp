@@ -2,7 +2,7 @@
 // picture is transposed before each of the two passes, which also separates its channels.
 #include "resample.hpp"
 
-#include "resample_kernels.hpp"
+#include "../../shared/pixels/resample_kernels.hpp"
 
 namespace trainyard {
 namespace {

@@ -14,28 +14,36 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr std::int64_t kTile = 16;
 
-// Four rounds of interleaving row i with row i + 8 transpose a tile.
-HWY_INLINE void TransposeTile(Rows<const std::uint8_t> from, Rows<std::uint8_t> to) {
-  constexpr hn::Full128<std::uint8_t> kTag;
-  hn::Vec<decltype(kTag)> rows[2][kTile];
+// Four rounds of interleaving row i with row i + 8 transpose a tile. Wider vectors take several
+// tiles that lie side by side.
+template <class Tag>
+HWY_INLINE void TransposeTiles(Tag tag, Rows<const std::uint8_t> from, Rows<std::uint8_t> to) {
+  hn::Vec<Tag> rows[2][kTile];
   HWY_UNROLL(16)
-  for (int i = 0; i < kTile; ++i) rows[0][i] = hn::LoadU(kTag, from.data + i * from.stride);
+  for (int i = 0; i < kTile; ++i) rows[0][i] = hn::LoadU(tag, from.data + i * from.stride);
   HWY_UNROLL(4)
   for (int round = 0; round < 4; ++round) {
     HWY_UNROLL(8)
-    for (int i = 0; i < kTile / 2; ++i) {
+    for (std::size_t i = 0; i < kTile / 2; ++i) {
       const auto* now = rows[round % 2];
-      rows[1 - round % 2][2 * i] = hn::InterleaveLower(kTag, now[i], now[i + kTile / 2]);
-      rows[1 - round % 2][2 * i + 1] = hn::InterleaveUpper(kTag, now[i], now[i + kTile / 2]);
+      rows[1 - round % 2][2 * i] = hn::InterleaveLower(tag, now[i], now[i + kTile / 2]);
+      rows[1 - round % 2][2 * i + 1] = hn::InterleaveUpper(tag, now[i], now[i + kTile / 2]);
     }
   }
+  constexpr hn::Full128<std::uint8_t> kOne;
   HWY_UNROLL(16)
-  for (int i = 0; i < kTile; ++i) hn::StoreU(rows[0][i], kTag, to.data + i * to.stride);
+  for (int i = 0; i < kTile; ++i) {
+    hn::StoreU(hn::ExtractBlock<0>(rows[0][i]), kOne, to.data + i * to.stride);
+    if constexpr (hn::MaxLanes(Tag()) > kTile)
+      hn::StoreU(hn::ExtractBlock<1>(rows[0][i]), kOne, to.data + (kTile + i) * to.stride);
+  }
 }
 
 void Transpose(Rows<const std::uint8_t> from, std::int64_t rows, std::int64_t columns,
                Rows<std::uint8_t> to) {
-  if (rows < kTile || columns < kTile) {
+  constexpr hn::CappedTag<std::uint8_t, 2 * kTile> kTag;
+  constexpr std::int64_t kWide = hn::MaxLanes(kTag);
+  if (rows < kTile || columns < kWide) {
     for (std::int64_t y = 0; y < rows; ++y) {
       for (std::int64_t x = 0; x < columns; ++x)
         to.data[x * to.stride + y] = from.data[y * from.stride + x];
@@ -43,12 +51,12 @@ void Transpose(Rows<const std::uint8_t> from, std::int64_t rows, std::int64_t co
     return;
   }
   // The last tiles overlap the ones before them.
-  for (std::int64_t left = 0; left < columns; left += kTile) {
-    const std::int64_t x = std::min(left, columns - kTile);
+  for (std::int64_t left = 0; left < columns; left += kWide) {
+    const std::int64_t x = std::min(left, columns - kWide);
     for (std::int64_t top = 0; top < rows; top += kTile) {
       const std::int64_t y = std::min(top, rows - kTile);
-      TransposeTile({from.data + y * from.stride + x, from.stride},
-                    {to.data + x * to.stride + y, to.stride});
+      TransposeTiles(kTag, {from.data + y * from.stride + x, from.stride},
+                     {to.data + x * to.stride + y, to.stride});
     }
   }
 }

@@ -1,7 +1,10 @@
 #include "warp_kernels.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
+
+#include "resample_kernels.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "warp_kernels.cpp"
@@ -32,10 +35,36 @@ HWY_INLINE Floats Byte(Ints four) {
   return hn::ConvertTo(kFloats, hn::And(hn::ShiftRight<8 * kByte>(four), hn::Set(kInts, 255)));
 }
 
+HWY_INLINE void Store(Floats values, std::uint8_t* to, std::size_t room) {
+  const auto bytes = hn::DemoteTo(kBytes, hn::ConvertTo(kInts, values));
+  room >= hn::Lanes(kBytes) ? hn::StoreU(bytes, kBytes, to) : hn::StoreN(bytes, kBytes, to, room);
+}
+
 // One gather brings all four neighbours in a row.
 HWY_INLINE Floats AlongRow(const std::uint8_t* padded, Ints offsets, Floats t, bool bicubic) {
   const Ints four = hn::GatherOffset(kInts, reinterpret_cast<const std::int32_t*>(padded), offsets);
   return Between(Byte<0>(four), Byte<1>(four), Byte<2>(four), Byte<3>(four), t, bicubic);
+}
+
+// Each row is only shifted, so its pixels share one fraction and need no gathers, which are slow.
+void ShiftRows(const std::uint8_t* padded, std::int64_t height, std::int64_t width, const Affine& m,
+               bool bicubic, std::uint8_t fill, std::uint8_t* to) {
+  const auto lanes = static_cast<std::int64_t>(hn::Lanes(kFloats));
+  std::fill_n(to, height * width, fill);
+  for (std::int64_t y = 0; y < height; ++y, to += width) {
+    const double shift = m[1] * (static_cast<double>(y) + 0.5) + m[2];
+    const auto whole = static_cast<std::int64_t>(std::floor(shift));
+    const Floats fraction = hn::Set(kFloats, static_cast<float>(shift - std::floor(shift)));
+    const auto first = static_cast<std::int64_t>(std::ceil(-shift - 0.5));
+    const std::int64_t end = std::min(width, width + first);
+    for (std::int64_t x = std::max<std::int64_t>(0, first); x < end; x += lanes) {
+      const std::uint8_t* from = padded + (y + 2) * (width + 4) + x + whole + 1;
+      const auto at = [&](int k) HWY_ATTR {
+        return hn::ConvertTo(kFloats, hn::PromoteTo(kInts, hn::LoadU(kBytes, from + k)));
+      };
+      Store(Between(at(0), at(1), at(2), at(3), fraction, bicubic), to + x, end - x);
+    }
+  }
 }
 
 // `padded` has two more pixels on each side.
@@ -45,7 +74,7 @@ void Warp(const std::uint8_t* padded, std::int64_t height, std::int64_t width, c
                        HWY_ATTR { return hn::Set(kFloats, static_cast<float>(number)); };
   const auto lanes = static_cast<std::int64_t>(hn::Lanes(kFloats));
   const std::int64_t line = width + 4;
-  const bool keeps_rows = m[3] == 0 && m[4] == 1 && m[5] == 0;
+
   for (std::int64_t y = 0; y < height; ++y, to += width) {
     const double row = static_cast<double>(y) + 0.5;
     for (std::int64_t x = 0; x < width; x += lanes) {
@@ -67,13 +96,11 @@ void Warp(const std::uint8_t* padded, std::int64_t height, std::int64_t width, c
         const auto along = [&](int k) HWY_ATTR {
           return AlongRow(padded + k * line, offsets, across, bicubic);
         };
-        const Floats found = keeps_rows ? along(1)
-                                        : Between(along(0), along(1), along(2), along(3),
-                                                  hn::Sub(v, hn::ConvertTo(kFloats, top)), bicubic);
+        const Floats found = Between(along(0), along(1), along(2), along(3),
+                                     hn::Sub(v, hn::ConvertTo(kFloats, top)), bicubic);
         value = hn::IfThenElse(inside, found, value);
       }
-      hn::StoreN(hn::DemoteTo(kBytes, hn::ConvertTo(kInts, value)), kBytes, to + x,
-                 std::min(lanes, width - x));
+      Store(value, to + x, width - x);
     }
   }
 }
@@ -85,17 +112,26 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace trainyard::kernels {
 
+HWY_EXPORT(ShiftRows);
 HWY_EXPORT(Warp);
 
 void warp(const std::uint8_t* from, std::int64_t height, std::int64_t width, const Affine& m,
           bool bicubic, std::uint8_t fill, std::uint8_t* to) {
-  std::vector<std::uint8_t> padded((height + 4) * (width + 4));
+  const bool keeps_rows = m[0] == 1 && m[3] == 0 && m[4] == 1 && m[5] == 0;
+  if (!keeps_rows && m[0] == 1 && m[1] == 0 && m[2] == 0 && m[4] == 1) {  // It only shifts columns.
+    std::vector<std::uint8_t> turned(height * width);
+    transpose({from, width}, height, width, {turned.data(), height});
+    warp(turned.data(), width, height, {1, m[3], m[5], 0, 1, 0}, bicubic, fill, turned.data());
+    return transpose({turned.data(), height}, width, height, {to, width});
+  }
+  std::vector<std::uint8_t> padded((height + 4) * (width + 4) + kRowAlignment);
   auto* at = padded.data();
   for (std::int64_t y = -2; y < height + 2; ++y) {
     const std::uint8_t* row = from + std::clamp<std::int64_t>(y, 0, height - 1) * width;
     at = std::fill_n(std::copy_n(row, width, std::fill_n(at, 2, row[0])), 2, row[width - 1]);
   }
-  HWY_DYNAMIC_DISPATCH(Warp)(padded.data(), height, width, m, bicubic, fill, to);
+  const auto kernel = keeps_rows ? HWY_DYNAMIC_POINTER(ShiftRows) : HWY_DYNAMIC_POINTER(Warp);
+  kernel(padded.data(), height, width, m, bicubic, fill, to);
 }
 
 }  // namespace trainyard::kernels

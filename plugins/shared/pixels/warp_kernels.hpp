@@ -9,7 +9,7 @@ namespace trainyard::kernels {
 /// at halves.
 using Affine = std::array<double, 6>;
 
-/// One channel of [height, width]. What comes from outside it is `fill`.
+/// One channel of [height, width]. What comes from outside it is `fill`. `to` may be `from`.
 void warp(const std::uint8_t* from, std::int64_t height, std::int64_t width, const Affine& m,
           bool bicubic, std::uint8_t fill, std::uint8_t* to);
 
