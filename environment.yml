@@ -28,3 +28,6 @@ dependencies:
   - libarchive
   - libcurl
   - simdjson
+  - pcre2>=10.40
+  - libutf8proc
+  - libparquet

@@ -25,6 +25,9 @@ target_link_libraries(trainyard PRIVATE trainyard_host Trainyard::layers CLI11::
 # Nothing names a symbol of libtorch.so, but loading it is what registers the CUDA back end.
 target_link_libraries(trainyard PRIVATE
   "-Wl,--push-state,--no-as-needed,${TRAINYARD_TORCH_ROOT}/lib/libtorch.so,--pop-state")
+# PyTorch's wheel exports copies of some of libstdc++'s functions, and its remove_all crashes. So
+# the real library has to come first.
+target_link_options(trainyard PRIVATE "LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state")
 trainyard_use_pch(trainyard)
 install(TARGETS trainyard RUNTIME DESTINATION bin)
 

@@ -14,6 +14,7 @@ dependencies:
   - timm
   - transformers
   - pillow
+  - pyarrow-core
   - numpy
   - safetensors
   - pytest

@@ -5,6 +5,10 @@
 #include "store/checkpoints.hpp"
 #include "trainyard/communicator.hpp"
 
+namespace trainyard::host {
+class Experiment;
+}
+
 namespace trainyard::cli {
 
 using namespace host;
@@ -50,6 +54,9 @@ int show(const Arguments& arguments);
 int graph(const Arguments& arguments);
 
 int plugins(const Arguments& arguments);
+
+/// Builds the graph with the run's weights, and returns their step.
+std::int64_t load_run(Experiment& experiment, const RunAddress& run, const std::string& weight_set);
 
 /// Throws if stdout cannot take it.
 void print(const std::string& text);

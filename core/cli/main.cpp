@@ -56,9 +56,10 @@ class CommandLine {
         ->type_name("NAME");
     add_list(command, "--output", arguments_.outputs, "NODE.PORT", "What to print.")->required();
 
-    command = add("export", "Write a run's weights to one file.", export_weights, nullptr);
+    command = add("export", "Write a run's weights to one file, or a language model to a folder.",
+                  export_weights, nullptr);
     command->add_option("RUN", run_, "A run folder.")->required();
-    command->add_option("OUT", arguments_.out, "The file to write.")->required();
+    command->add_option("OUT", arguments_.out, "The file or folder to write.")->required();
     command->add_option("--weights", arguments_.weights, "A weight set, such as ema.")
         ->type_name("NAME");
     add_list(command, "--only", arguments_.only, "NODE",

@@ -8,18 +8,6 @@
 namespace trainyard::cli {
 namespace {
 
-// Builds the graph with the run's weights, and returns their step.
-std::int64_t load_run(Experiment& experiment, const RunAddress& run,
-                      const std::string& weight_set) {
-  const Value manifest = read_manifest(run.folder);
-  const Checkpoint checkpoint = Checkpoints(run.folder).find(run.which);
-  experiment.build_graph();
-  report_changes(
-      manifest,
-      Value::table({{"initial_weights", experiment.load_weights(checkpoint, weight_set)}}));
-  return checkpoint.step();
-}
-
 Value nested(const at::Tensor& tensor) {
   if (tensor.dim() > 0) {
     Value::List items;
@@ -100,6 +88,17 @@ std::string prediction_lines(const Fields& outputs, const MicroBatch& batch,
 
 }  // namespace
 
+std::int64_t load_run(Experiment& experiment, const RunAddress& run,
+                      const std::string& weight_set) {
+  const Value manifest = read_manifest(run.folder);
+  const Checkpoint checkpoint = Checkpoints(run.folder).find(run.which);
+  experiment.build_graph();
+  report_changes(
+      manifest,
+      Value::table({{"initial_weights", experiment.load_weights(checkpoint, weight_set)}}));
+  return checkpoint.step();
+}
+
 int eval(const Arguments& arguments) {
   const std::optional<RunAddress> run = arguments.run();
   if (!run && !fs::is_regular_file(arguments.inputs.front())) arguments.need_run();
@@ -154,45 +153,6 @@ int predict(const Arguments& arguments) {
     check_bad_samples(dataset, bad, batches);
   }
   experiment.group.close();
-  return 0;
-}
-
-int export_weights(const Arguments& arguments) {
-  const RunAddress run = arguments.need_run();
-  Experiment experiment(arguments.sources(), Purpose::evaluate);
-  const Value& models = experiment.pipeline.tree["model"];
-  for (const std::string& node : arguments.only) {
-    if (models[node].find("use") != nullptr) continue;
-    throw UsageError(fmt::format("--only {}: no model of that name has weights; {}", node,
-                                 suggest(node, names_in(models))));
-  }
-  if (experiment.files.own() == nullptr)
-    throw UsageError("the run's checkpointer, which would write the file, is switched off");
-  const std::int64_t step = load_run(experiment, run, arguments.weights);
-
-  Pieces pieces;
-  for (Piece piece : experiment.weights.pieces()) {
-    const std::string node = piece.name.substr(0, piece.name.find('.'));
-    if (!arguments.only.empty() && std::ranges::count(arguments.only, node) == 0) continue;
-    if (arguments.only.size() == 1) piece.name.erase(0, node.size() + 1);
-    pieces.push_back(piece);
-  }
-  const fs::path out = absolute_path(arguments.out);
-  if (fs::is_directory(out)) throw UsageError(shown(out) + " is a folder; name the file to write");
-  const fs::path partial = out.string() + ".partial";
-  make_folder(out.parent_path());
-  try {
-    write_pieces(*experiment.files.own(), partial, pieces,
-                 std::bind_front(&Weights::whole, &experiment.weights), true);
-    sync_path(partial);
-  } catch (const Error&) {
-    std::error_code ignored;
-    fs::remove(partial, ignored);
-    throw;
-  }
-  fs::rename(partial, out);
-  experiment.group.close();
-  inform(fmt::format("wrote {} tensors of step {} to {}", pieces.size(), step, shown(out)));
   return 0;
 }
 

@@ -48,13 +48,11 @@ void DatasetView::add_transforms(const Value& table, Stages& stages) {
 
 Fields DatasetView::get(std::int64_t index, Random& random) const {
   if (keys_.split) index = permute(first_ + index, source_size_, split_key_);
-  const auto where = [&](const std::string& stage) {
-    return fmt::format("{}: sample {}", stage, index);
-  };
   const std::string* stage = &key();
+  Fields sample;
   try {
     Random own = random.fork("");
-    Fields sample = source_.unguarded().get(index, own);
+    sample = source_.unguarded().get(index, own);
     if (inspect_) inspect_(sample);
     for (const Step& step : steps_) {
       stage = &step.transform.key();
@@ -71,7 +69,11 @@ Fields DatasetView::get(std::int64_t index, Random& random) const {
     }
     return sample;
   } catch (...) {
-    return guarded(where(*stage), []() -> Fields { throw; });
+    const Field* place = sample.find("place");
+    const std::string where = place != nullptr && place->is_text()
+                                  ? shown(place->text())
+                                  : fmt::format("sample {}", index);
+    return guarded(*stage + ": " + where, []() -> Fields { throw; });
   }
 }
 

@@ -149,7 +149,11 @@ bool Trainer::conclude_step(Agenda& agenda) {
   const bool validated = agenda.validate || is_ending();
   if (validated && !add_validation(record)) return false;
 
+  Value additions = Value::table();
+  additions_ = &additions;
   for (const auto& callback : callbacks_) callback.call(&Callback::after_record, *this, record);
+  additions_ = nullptr;
+  for (const auto& [key, value] : additions.entries()) record.set(key, value);
   if (!callbacks_.empty()) agree(0);
   if (!validated && is_ending() && !add_validation(record)) return false;
 
@@ -185,6 +189,11 @@ bool Trainer::improves(const Value& record) {
   progress_.best_step = progress_.step;
   progress_.best_score = score;
   return true;
+}
+
+void Trainer::add_to_record(const std::string& key, Value value) {
+  if (additions_ == nullptr) throw Error("add_to_record is only for Callback::after_record");
+  additions_->set(key, std::move(value));
 }
 
 std::vector<WeightPair> Trainer::add_weight_set(const std::string& name) {

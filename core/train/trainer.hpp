@@ -28,6 +28,7 @@ class Trainer final : public Run {
   void stop(const std::string& reason) override {
     wish_to_stop_ = reason.empty() ? "a callback asked for it" : reason;
   }
+  void add_to_record(const std::string& key, Value value) override;
   std::vector<WeightPair> add_weight_set(const std::string& name) override;
 
  private:
@@ -73,6 +74,7 @@ class Trainer final : public Run {
   at::Tensor applied_;
   std::deque<Unsettled> unsettled_;
   std::deque<Readback> votes_;
+  Value* additions_ = nullptr;  // While callbacks see a record.
   std::string wish_to_stop_;
   bool started_ = false;
   Cadence eval_cadence_;

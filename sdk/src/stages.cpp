@@ -15,11 +15,14 @@ const char* kind_name(Kind kind) {
 Queryable::~Queryable() = default;
 Collectives::~Collectives() = default;
 Nodes::~Nodes() = default;
+Publishable::~Publishable() = default;
 TrainingSet::~TrainingSet() = default;
 TensorFormats::~TensorFormats() = default;
 
 void* Queryable::query(std::string_view /*name*/) { return nullptr; }
 void* Image::query(std::string_view name) { return name == kInterface ? this : nullptr; }
+void* Record::query(std::string_view name) { return name == kInterface ? this : nullptr; }
+
 NamedTensors Stage::state() { return {}; }
 
 Value Dataset::info() const { return Value::table(); }

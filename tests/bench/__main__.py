@@ -16,6 +16,7 @@ CASES = {
     "sharding": ("sharding", "memory"),
     "images": ("images", "loading"),
     "index": ("images", "large_folder"),
+    "llama": ("llama", "training"),
 }
 
 

@@ -10,6 +10,9 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
+
+Result = TypeVar("Result")
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("TRAINYARD_BUILD", ROOT / "build")) / "bin" / "trainyard"
@@ -61,9 +64,9 @@ def peak_bytes(command: list[str]) -> int:
     return 1024 * peak
 
 
-def in_turns(contenders: dict[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
+def in_turns(contenders: dict[str, Callable[[], Result]], rounds: int) -> dict[str, list[Result]]:
     """So that a slow spell of the machine falls on all alike."""
-    results: dict[str, list[float]] = {name: [] for name in contenders}
+    results: dict[str, list[Result]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, measure in contenders.items():
             results[name].append(measure())

@@ -52,9 +52,10 @@ step zlib build_zlib
 step configure cmake -S . -B "$build" -DCMAKE_BUILD_TYPE=Release \
   -DCMAKE_PREFIX_PATH="$deps;${torch%/*}" -DTRAINYARD_TORCH_ROOT="${torch%/*}"
 step build cmake --build "$build" --target all probes -- -k
+cp -a "$deps"/lib/lib{tbb,z}.so* "$build/lib"  # CMake gives no run path to a folder inside the build.
 
 export PYTHONPATH=$deps/python TRAINYARD_BUILD=$build TRAINYARD_DEVICE=$device
 export FASHION_MNIST=${FASHION_MNIST:-$PWD/pipelines/data/fashion-mnist}
-PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python3 -m pytest tests/gpu/test_*.py
+PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python3 -m pytest --tb=short tests/gpu/test_*.py
 python3 -m tests.bench convnet
 echo "all: $SECONDS s"

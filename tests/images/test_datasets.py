@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 from torchvision.datasets import ImageFolder
 
-from tests.images.loading import load, pipeline, save
+from tests.loading import load, pipeline, save
 
 DOT = Image.new("RGB", (2, 2))
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from tests.images.loading import gaps, pictures, pipeline, save
+from tests.loading import gaps, pictures, pipeline, save
 from tests.pictures import photo, photographs
 
 

@@ -5,15 +5,20 @@ import os
 import pytest
 
 from tests.harness import ROOT
-from tests.images.loading import save
+from tests.loading import save
 from tests.pictures import photo
 
 VIT = ROOT / "pipelines/vit_moe"
+OVERLAYS = {
+    VIT / "experts.toml",
+    ROOT / "pipelines/llama/common.toml",
+    ROOT / "pipelines/llama/lora.toml",
+}
 
 
 @pytest.mark.parametrize(
     "file",
-    sorted(set(ROOT.glob("pipelines/**/*.toml")) - {VIT / "experts.toml"}),
+    sorted(set(ROOT.glob("pipelines/**/*.toml")) - OVERLAYS),
     ids=lambda p: p.stem,
 )
 def test_every_pipeline_passes_check_without_its_data_or_weights(yard, file):

@@ -11,7 +11,7 @@ from timm.data.mixup import Mixup
 from timm.data.transforms import RandomResizedCropAndInterpolation
 from torchvision.transforms import functional
 
-from tests.images.loading import gaps, load, pictures, pipeline, save
+from tests.loading import gaps, load, pictures, pipeline, save
 from tests.pictures import FOLDER, photo, photographs
 
 FILTERS = {"bilinear": Image.BILINEAR, "bicubic": Image.BICUBIC}

@@ -52,6 +52,9 @@ class Console final : public Logger {
     if (!terminal_)
       line += number("  %.0f samples/s", record["time/samples_per_second"].as_number());
     if (!terminal_ && !time_left_.empty() && record["step"] != steps_) line += "  " + time_left_;
+    for (const auto& [name, value] : record.entries()) {
+      if (value.is_text()) line += "\n  " + name + " " + to_json(value);
+    }
     write(line + "\n");
   }
 

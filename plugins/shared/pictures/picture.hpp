@@ -16,6 +16,11 @@ struct Decoding {
     spec.output("image",
                 "uint8 [C, H, W], upright; decoded when, and where, a transform needs it.");
     spec.output("path", "Text: the picture's file.");
+    describe_options(spec);
+  }
+
+  template <class Options>
+  static void describe_options(Spec<Options>& spec) {
     spec.option("channels", &Options::channels, "3 for RGB, 1 for grey.").at_least(1).at_most(3);
     spec.option("alpha", &Options::alpha, "What shows through transparency; drop ignores it.")
         .one_of({"white", "black", "drop"});

@@ -36,6 +36,16 @@ std::string_view trimmed(std::string_view text) {
   return text;
 }
 
+void for_each_line(std::string_view text,
+                   const std::function<void(std::string_view, std::int64_t)>& visit) {
+  const char ending = text.find('\n') == std::string_view::npos ? '\r' : '\n';
+  for (std::int64_t number = 1; !text.empty(); ++number) {
+    const std::string_view line = text.substr(0, text.find(ending));
+    text.remove_prefix(std::min(text.size(), line.size() + 1));
+    if (!trimmed(line).empty()) visit(trimmed(line), number);
+  }
+}
+
 bool names_column(std::string_view heading, std::string_view column) {
   const auto lower = [](unsigned char c) { return std::tolower(c); };
   return std::ranges::equal(trimmed(heading), column, {}, lower, lower);
@@ -45,18 +55,14 @@ std::vector<Row> parse_json_lines(std::string_view text, const std::string& file
                                   const std::vector<Column>& columns) {
   simdjson::dom::parser parser;
   std::vector<Row> rows;
-  for (std::size_t at = 0, line = 1; at < text.size(); ++line) {
-    const std::size_t end = std::min(text.find('\n', at), text.size());
-    const std::string_view json = trimmed(text.substr(at, end - at));
-    at = end + 1;
-    if (json.empty()) continue;
+  for_each_line(text, [&](std::string_view json, std::int64_t line) {
     try {
       simdjson::dom::object object;
       if (const auto error = parser.parse(json.data(), json.size()).get(object)) {
         throw Error("this is no JSON object (", simdjson::error_message(error),
                     "); write one object on each line");
       }
-      Row& row = rows.emplace_back(Row{static_cast<std::int64_t>(line)});
+      Row& row = rows.emplace_back(Row{line});
       for (std::size_t i = 0; i < columns.size(); ++i) {
         const bool has = row.cells.emplace_back(cell_in(object, columns[i].name)).has_value();
         if (!has && columns[i].required)
@@ -68,7 +74,7 @@ std::vector<Row> parse_json_lines(std::string_view text, const std::string& file
     } catch (const Error& error) {
       throw Error(file, ":", line, ": ", error.what());
     }
-  }
+  });
   return rows;
 }
 

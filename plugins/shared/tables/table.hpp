@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -36,6 +37,9 @@ std::vector<Row> parse_csv(std::string_view text, const std::string& file,
 std::vector<Row> parse_json_lines(std::string_view text, const std::string& file,
                                   const std::vector<Column>& columns);
 
+/// Calls `visit(line, its number)` for each line that is not blank, trimmed.
+void for_each_line(std::string_view text,
+                   const std::function<void(std::string_view, std::int64_t)>& visit);
 std::string_view trimmed(std::string_view text);
 /// Whether a heading names a column, whatever its letter case and the space around it.
 bool names_column(std::string_view heading, std::string_view column);

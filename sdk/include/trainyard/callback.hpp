@@ -32,6 +32,8 @@ class TRAINYARD_API Run : public Queryable {
   /// From Callback::after_update, it takes `run.lag` more steps to reach other ranks.
   virtual void stop(const std::string& reason) = 0;
 
+  /// Adds an entry to the line of metrics.jsonl. In Callback::after_record.
+  virtual void add_to_record(const std::string& key, Value value) = 0;
   /// Copies all that trains into a named set, which the host shards and saves, and which
   /// `run.eval_weights` and `export --weights` can name. In Callback::start.
   virtual std::vector<WeightPair> add_weight_set(const std::string& name) = 0;

@@ -18,7 +18,8 @@ class TRAINYARD_API Dataset : public Stage {
 
   /// Any thread.
   virtual std::int64_t size() const = 0;
-  /// One sample. Throw to mark it bad, naming its file. Loader workers.
+  /// One sample. Throw to mark it bad, naming its file. A text field `place`, such as FILE:LINE,
+  /// goes into the errors of its transforms. Loader workers.
   virtual Fields get(std::int64_t index, Random& random) const = 0;
 
   /// Facts for `${dataset.NAME.info.KEY}`. The host adds `size`, and keeps the training set's with

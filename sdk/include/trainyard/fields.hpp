@@ -75,6 +75,17 @@ class TRAINYARD_API Fields {
   std::unique_ptr<Impl> impl_;
 };
 
+/// Fields within a field: an object of a JSON or Parquet row.
+class TRAINYARD_API Record final : public Queryable {
+ public:
+  static constexpr const char* kInterface = "record/1";
+
+  explicit Record(Fields fields) : fields(std::move(fields)) {}
+  void* query(std::string_view name) override;
+
+  const Fields fields;
+};
+
 /// PyTorch's name for a type: "float32".
 TRAINYARD_API std::string dtype_name(at::ScalarType dtype);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,8 +19,18 @@ TRAINYARD_API std::string read_bytes(const std::filesystem::path& path, std::siz
 TRAINYARD_API std::string read_text(const std::filesystem::path& path, std::size_t limit,
                                     const std::string& encoding = "UTF-8");
 
-/// An entry of the user's cache: $TRAINYARD_CACHE, or trainyard/ in $XDG_CACHE_HOME or ~/.cache.
-/// Nothing if it is absent or damaged. `key` is any text, and should hold a format version.
+/// Where an entry of the user's cache lies: in $TRAINYARD_CACHE, or trainyard/ in $XDG_CACHE_HOME
+/// or
+/// ~/.cache. `key` is any text, and should hold a format version.
+TRAINYARD_API std::filesystem::path cache_path(std::string_view key);
+/// Makes the entry unless it exists: `write` fills a draft, which is then synced and renamed. Of
+/// several processes only one writes. Throws Error if the cache cannot be written.
+TRAINYARD_API std::filesystem::path make_cached(
+    std::string_view key, const std::function<void(const std::filesystem::path&)>& write);
+/// Changes when the file does, for a key.
+TRAINYARD_API std::string file_stamp(const std::filesystem::path& path);
+
+/// For small entries, with a checksum. Nothing if it is absent or damaged.
 TRAINYARD_API std::optional<std::string> read_cached(std::string_view key);
 /// Replaces the entry atomically. False if the cache cannot be written.
 TRAINYARD_API bool write_cached(std::string_view key, std::string_view contents);

@@ -26,6 +26,18 @@ class TRAINYARD_API Model : public Stage {
   virtual Fields call(const std::string& method, const Fields& in);
 };
 
+/// A model offers this through `query`, if another library loads it from a folder.
+class TRAINYARD_API Publishable {
+ public:
+  static constexpr const char* kInterface = "publishable/1";
+  virtual ~Publishable();
+
+  /// What `export` writes in place of its weights and statistics; with adapters merged, say.
+  virtual NamedTensors published_tensors() = 0;
+  /// The other files of that folder: names and contents.
+  virtual std::vector<std::pair<std::string, std::string>> published_files() = 0;
+};
+
 /// A sum and the number of things summed. The host adds up both over micro-batches and ranks
 /// before it divides, so the layout of a job does not change the result.
 struct TRAINYARD_API Terms {

@@ -6,18 +6,40 @@ namespace trainyard::layers {
 namespace {
 
 // From [N, T, heads, head width] to [N, T, heads * value width].
-at::Tensor attend(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
-                  const Sequence& sequence, double dropout) {
+at::Tensor attend(at::Tensor queries, at::Tensor keys, at::Tensor values, const Sequence& sequence,
+                  double dropout) {
+  for (at::Tensor* part : {&queries, &keys, &values}) {
+    if (sequence.packing) *part = sequence.packing->unpack(*part);
+  }
+  if (KeyValues* cache = sequence.cache) {
+    keys = cache->keys = cache->keys.defined() ? at::cat({cache->keys, keys}, 1) : keys;
+    values = cache->values = cache->values.defined() ? at::cat({cache->values, values}, 1) : values;
+  }
   const std::optional<at::Tensor> mask =
       sequence.mask.defined() ? std::optional(sequence.mask) : std::nullopt;
   const at::Tensor mixed = at::scaled_dot_product_attention(
       queries.transpose(1, 2), keys.transpose(1, 2), values.transpose(1, 2), mask, dropout,
       sequence.causal && !mask, std::nullopt,
       /*enable_gqa=*/keys.size(2) != queries.size(2));
-  return mixed.transpose(1, 2).flatten(2);
+  const at::Tensor joined = mixed.transpose(1, 2).flatten(2);
+  return sequence.packing ? sequence.packing->pack(joined) : joined;
 }
 
 }  // namespace
+
+Packing::Packing(const at::Tensor& real)
+    : places_(real.flatten().nonzero().squeeze(1)), shape_{real.size(0), real.size(1)} {}
+
+at::Tensor Packing::pack(const at::Tensor& padded) const {
+  return padded.flatten(0, 1).index_select(0, places_).unsqueeze(0);
+}
+
+at::Tensor Packing::unpack(const at::Tensor& packed) const {
+  std::vector<std::int64_t> shape = packed.sizes().slice(1).vec();
+  shape[0] = shape_[0] * shape_[1];
+  // Unlike index_copy, this keeps nothing for the backward pass but the places.
+  return packed.new_zeros(shape).index_put_({places_}, packed.squeeze(0)).unflatten(0, shape_);
+}
 
 Attention::Attention(const AttentionOptions& options) : options_(options) {
   if (options_.key_heads == 0) options_.key_heads = options.heads;

@@ -1,6 +1,7 @@
 #include "trainyard/layers/basic.hpp"
 
 #include <trainyard/error.hpp>
+#include "fused.hpp"
 
 namespace trainyard::layers {
 namespace {
@@ -23,7 +24,28 @@ Linear::Linear(std::int64_t inputs, std::int64_t outputs, bool has_bias, double 
   if (has_bias) bias = register_parameter("bias", at::zeros({outputs}));
 }
 
-at::Tensor Linear::forward(const at::Tensor& x) const { return at::linear(x, weight, bias); }
+at::Tensor Linear::forward(const at::Tensor& x) const {
+  at::Tensor y = at::linear(x, weight, bias);
+  if (!down_.defined()) return y;
+  const at::Tensor low = at::linear(at::dropout(x, lora_.dropout, is_training()), down_);
+  return y + at::linear(low * (lora_.alpha / static_cast<double>(lora_.rank)), up_);
+}
+
+void Linear::add_lora(const LoraOptions& options) {
+  lora_ = options;
+  const auto add = [&](const char* name, const at::Tensor& values) {
+    return register_module(name, std::make_shared<Module>())->register_parameter("weight", values);
+  };
+  const double bound = 1 / std::sqrt(weight.size(1));
+  down_ = add("lora_A", at::empty({options.rank, weight.size(1)}).uniform_(-bound, bound));
+  up_ = add("lora_B", at::zeros({weight.size(0), options.rank}));
+}
+
+at::Tensor Linear::merged_weight() const {
+  if (!down_.defined()) return weight;
+  return at::addmm(weight.to(at::kFloat), up_, down_, 1,
+                   lora_.alpha / static_cast<double>(lora_.rank));
+}
 
 Norm::Norm(std::int64_t width, NormOptions options)
     : options_(options), weight_(register_parameter("weight", at::ones({width}))) {
@@ -31,8 +53,7 @@ Norm::Norm(std::int64_t width, NormOptions options)
 }
 
 at::Tensor Norm::forward(const at::Tensor& x) const {
-  if (options_.rms)
-    return at::rms_norm(x.to(weight_.scalar_type()), weight_.sizes(), weight_, options_.eps);
+  if (options_.rms) return rms_norm(x, weight_, options_.eps);
   return at::layer_norm(x, weight_.sizes(), weight_, bias_, options_.eps);
 }
 
@@ -45,7 +66,7 @@ const std::vector<std::string>& activations() {
   return names;
 }
 
-Mlp::Mlp(const MlpOptions& options) {
+Mlp::Mlp(const MlpOptions& options) : is_swiglu_(options.gated && options.activation == "silu") {
   const auto found = activation_table().find(options.activation);
   if (found == activation_table().end())
     throw Error("there is no activation '", options.activation, "'");
@@ -60,6 +81,7 @@ Mlp::Mlp(const MlpOptions& options) {
 }
 
 at::Tensor Mlp::forward(const at::Tensor& x) const {
+  if (is_swiglu_) return fc2_->forward(swiglu(gate_->forward(x), fc1_->forward(x)));
   return fc2_->forward(gate_ ? activation_(gate_->forward(x)) * fc1_->forward(x)
                              : activation_(fc1_->forward(x)));
 }

@@ -5,6 +5,28 @@
 
 namespace trainyard::layers {
 
+/// One layer's keys and values so far, [N, T, heads, width].
+struct KeyValues {
+  at::Tensor keys;
+  at::Tensor values;
+};
+
+/// Leaves padding out of every computation but attention.
+class Packing {
+ public:
+  /// real: bool [N, T].
+  explicit Packing(const at::Tensor& real);
+
+  /// From [N, T, ...] to [1, real tokens, ...].
+  at::Tensor pack(const at::Tensor& padded) const;
+  /// And back, with zeros for the padding.
+  at::Tensor unpack(const at::Tensor& packed) const;
+
+ private:
+  at::Tensor places_;
+  std::array<std::int64_t, 2> shape_;
+};
+
 /// What all layers of one forward pass share. None of it gets a gradient.
 struct Sequence {
   std::optional<Rotary> rotary;
@@ -12,6 +34,10 @@ struct Sequence {
   at::Tensor mask;
   /// Without a mask: each token sees itself and those before it.
   bool causal = false;
+  /// If set, x and `rotary` are packed.
+  std::optional<Packing> packing;
+  /// If set, x follows the tokens in it, and is added to them.
+  KeyValues* cache = nullptr;
 };
 
 /// Mixes the tokens of x, [N, T, width].

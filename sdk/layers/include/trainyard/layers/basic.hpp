@@ -7,6 +7,13 @@
 
 namespace trainyard::layers {
 
+struct LoraOptions {
+  std::int64_t rank = 8;
+  /// The adapter's output is scaled by alpha / rank.
+  double alpha = 16;
+  double dropout = 0;
+};
+
 /// Weights start normal with the deviation `spread`, and biases at zero.
 class Linear : public torch::nn::Module {
  public:
@@ -14,8 +21,18 @@ class Linear : public torch::nn::Module {
 
   at::Tensor forward(const at::Tensor& x) const;
 
+  /// Adds lora_A.weight and lora_B.weight, whose product starts at zero.
+  void add_lora(const LoraOptions& options);
+  /// `weight`, with the adapter's product added if there is one.
+  at::Tensor merged_weight() const;
+
   at::Tensor weight;
   at::Tensor bias;
+
+ private:
+  LoraOptions lora_;
+  at::Tensor down_;
+  at::Tensor up_;
 };
 
 struct NormOptions {
@@ -59,6 +76,7 @@ class Mlp : public torch::nn::Module {
 
  private:
   at::Tensor (*activation_)(const at::Tensor&);
+  bool is_swiglu_;
   std::shared_ptr<Linear> gate_;
   std::shared_ptr<Linear> fc1_;
   std::shared_ptr<Linear> fc2_;

@@ -14,9 +14,9 @@ def pipeline(yard, datasets, ports=("image",), batch=1):
     return yard.write("load.toml", "\n".join(lines))
 
 
-def load(yard, datasets, ports=("image",), batch=1):
+def load(yard, datasets, ports=("image",), batch=1, **options):
     """For each port, what every batch held; of batches of one, the samples."""
-    yard.log = yard("eval", pipeline(yard, datasets, ports, batch)).stderr
+    yard.log = yard("eval", pipeline(yard, datasets, ports, batch), **options).stderr
     values = {port: [] for port in ports}
     for port, value in read_dump(yard.folder / "dump"):
         values[port].append(value if batch > 1 or isinstance(value, str) else value[0])

@@ -1,0 +1,91 @@
+#include "../../shared/tokens/chat.hpp"
+
+namespace trainyard {
+namespace {
+
+class Generate final : public Callback {
+ public:
+  struct Options : tokens::TokenizerOptions {
+    std::string model;
+    std::vector<std::string> prompts;
+    std::optional<tokens::ChatTemplate> format;
+    std::int64_t max_tokens = 64;
+    double temperature = 0;
+    std::int64_t top_k = 0;
+    double top_p = 1;
+    std::string weights;
+  };
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc(
+        "Logs what a language model makes of some prompts, as text/0, text/1, ..., with each "
+        "validation and at the end.");
+    spec.option("model", &Options::model, "A model with the method `generate`.")
+        .required()
+        .names(Kind::model);
+    spec.option("prompts", &Options::prompts,
+                "Texts to continue; with a template, a user's messages.")
+        .required()
+        .min_length(1);
+    tokens::TokenizerOptions::describe(spec);
+    spec.option("template", &Options::format, "As the transform `conversation` takes it.");
+    spec.option("max_tokens", &Options::max_tokens, "For each prompt.").at_least(1);
+    spec.option("temperature", &Options::temperature, "0 takes the likeliest token.").at_least(0);
+    spec.option("top_k", &Options::top_k, "Draw from only so many tokens; 0 for all.").at_least(0);
+    spec.option("top_p", &Options::top_p, "Draw from only the likeliest that make up this share.")
+        .above(0)
+        .at_most(1);
+    spec.option("weights", &Options::weights, "A weight set, such as ema.");
+  }
+
+  Generate(Options options, Context& context)
+      : options_(std::move(options)), context_(context), tokenizer_(options_, context) {
+    std::optional<tokens::Chat> chat;
+    if (options_.format) chat.emplace(*options_.format, tokenizer_);
+    for (const auto id : {tokenizer_.id_of(tokenizer_.eos()), chat ? chat->stop() : std::nullopt}) {
+      if (id) stop_.push_back(*id);
+    }
+    for (const std::string& prompt : options_.prompts) {
+      std::vector<std::int64_t>& ids =
+          prompts_.emplace_back(chat ? std::vector<std::int64_t>() : tokenizer_.prefix());
+      const tokens::Text text = chat ? chat->render_prompt({{tokens::Message::Role::user, prompt}})
+                                     : tokens::Text().add(prompt, 0);
+      std::ranges::copy(tokenizer_.encode(text).ids, std::back_inserter(ids));
+      if (ids.empty()) throw OptionError("prompts", "a prompt has no token; give it some text");
+    }
+  }
+
+  void after_record(Run& run, const Value& record) override {
+    if (record.find("time/eval") == nullptr && run.step() < run.steps()) return;
+    const auto number = [](auto value) { return at::scalar_tensor(value, at::kDouble); };
+    for (std::size_t i = 0; i < prompts_.size(); ++i) {
+      const Fields in{{"ids", at::tensor(prompts_[i], at::kLong).unsqueeze(0)},
+                      {"stop", at::tensor(stop_, at::kLong)},
+                      {"max_tokens", number(options_.max_tokens)},
+                      {"temperature", number(options_.temperature)},
+                      {"top_k", number(options_.top_k)},
+                      {"top_p", number(options_.top_p)},
+                      {"seed", number(Random(context_.seed()).fork(i).below(1 << 30))}};
+      const at::Tensor more = context_.as<Nodes>()
+                                  ->call(options_.model, "generate", in, options_.weights)
+                                  .tensor("ids")
+                                  .cpu()
+                                  .contiguous();
+      std::vector<std::int64_t> ids = options_.format ? std::vector<std::int64_t>() : prompts_[i];
+      std::copy_n(more.const_data_ptr<std::int64_t>(), more.numel(), std::back_inserter(ids));
+      run.add_to_record(c10::str("text/", i), tokenizer_.decode(ids, false));
+    }
+  }
+
+ private:
+  Options options_;
+  Context& context_;
+  tokens::Tokenizer tokenizer_;
+  std::vector<std::vector<std::int64_t>> prompts_;
+  std::vector<std::int64_t> stop_;
+};
+
+}  // namespace
+}  // namespace trainyard
+
+TRAINYARD_EXPORT(callback, generate, trainyard::Generate)

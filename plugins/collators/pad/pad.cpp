@@ -1,0 +1,85 @@
+#include <trainyard/trainyard.hpp>
+
+namespace trainyard {
+namespace {
+
+class Pad final : public Collator {
+ public:
+  struct Options {
+    std::map<std::string, double> fields{{"ids", 0}, {"labels", -100}};
+    std::string side = "right";
+    std::optional<std::int64_t> length;
+    std::int64_t multiple = 1;
+    std::vector<std::string> keep{"targets"};
+    Value collator = Value::table({{"use", "default"}});
+  };
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Pads sequences to one length. Of the other fields, it keeps the named ones.");
+    spec.output("mask", "bool [N, T]: false on the padding.");
+    spec.option("fields", &Options::fields, "The sequences, each with the value that pads it.");
+    spec.option("side", &Options::side, "Where the padding goes.").one_of({"left", "right"});
+    spec.option("length", &Options::length, "By default the longest row's.").at_least(1);
+    spec.option("multiple", &Options::multiple,
+                "Round the longest row's length up to a multiple of this.")
+        .at_least(1);
+    spec.option("keep", &Options::keep, "Other fields that the graph needs.");
+    spec.option("collator", &Options::collator, "Joins the padded samples.").stage(Kind::collator);
+    spec.check([](const Options& options) {
+      if (options.fields.empty()) throw OptionError("fields", "name at least one");
+    });
+  }
+
+  Pad(Options options, Context& context)
+      : options_(std::move(options)), inner_(context.create<Collator>(options_.collator)) {}
+
+  Fields collate(const std::vector<Fields>& samples, Random& random) const override {
+    std::int64_t longest = 1;
+    for (const Fields& sample : samples) longest = std::max(longest, length_of(sample));
+    const std::int64_t length = options_.length.value_or((longest + options_.multiple - 1) /
+                                                         options_.multiple * options_.multiple);
+    if (longest > length)
+      throw Error("a row has ", longest, " tokens, more than `length` (", length,
+                  "); set the transform's max_length");
+
+    std::vector<Fields> padded;
+    for (const Fields& sample : samples) {
+      const std::int64_t own = length_of(sample);
+      const auto stretched = [&](const at::Tensor& rows, double value) {
+        std::vector<std::int64_t> shape = rows.sizes().vec();
+        shape[0] = length;
+        at::Tensor all = rows.new_full(shape, value);
+        all.narrow(0, options_.side == "left" ? length - own : 0, own).copy_(rows);
+        return all;
+      };
+      Fields& result =
+          padded.emplace_back(Fields{{"mask", stretched(at::ones({own}, at::kBool), 0)}});
+      for (const auto& [name, value] : options_.fields)
+        result.set(name, stretched(sample.tensor(name), value));
+      for (const std::string& name : options_.keep) {
+        if (const Field* field = sample.find(name)) result.set(name, *field);
+      }
+    }
+    return inner_->collate(padded, random);
+  }
+
+ private:
+  std::int64_t length_of(const Fields& sample) const {
+    const at::Tensor first = sample.tensor(options_.fields.begin()->first);
+    for (const auto& entry : options_.fields) {
+      const at::Tensor other = sample.tensor(entry.first);
+      if (other.dim() == 0 || first.dim() == 0 || other.size(0) != first.size(0))
+        throw Error("the fields to pad must be sequences of one length, but a sample has ",
+                    sample.summary());
+    }
+    return first.size(0);
+  }
+
+  Options options_;
+  std::unique_ptr<Collator> inner_;
+};
+
+}  // namespace
+}  // namespace trainyard
+
+TRAINYARD_EXPORT(collator, pad, trainyard::Pad)

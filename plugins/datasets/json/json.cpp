@@ -1,0 +1,135 @@
+#include "../../shared/tables/json.hpp"
+
+#include "../../shared/tables/table.hpp"
+#include "../rows.hpp"
+
+namespace trainyard {
+namespace {
+
+using simdjson::dom::element;
+
+// Null gives nothing.
+std::optional<Field> field_of(element value) {
+  if (value.is_null()) return std::nullopt;
+  if (value.is_string()) return Field(tables::text_of(value));
+  if (value.is_bool()) return at::scalar_tensor(value.get_bool().value(), at::kBool);
+  if (value.is_int64()) return at::scalar_tensor(value.get_int64().value(), at::kLong);
+  if (value.is_number()) return at::scalar_tensor(value.get_double().value(), at::kFloat);
+  if (value.is_array()) {
+    std::vector<Field> items;
+    for (const element item : value.get_array())
+      items.push_back(field_of(item).value_or(Field(std::vector<Field>())));
+    return list_field(std::move(items));
+  }
+  Fields fields;
+  for (const auto [key, item] : value.get_object()) {
+    if (const auto field = field_of(item)) fields.set(key, *field);
+  }
+  return Field(std::make_shared<Record>(std::move(fields)));
+}
+
+class JsonRows final : public Dataset {
+ public:
+  struct Options : RowOptions {};
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc("JSON Lines, or a JSON array of objects, held in memory. Each key becomes a field.");
+    RowOptions::describe(spec);
+  }
+
+  JsonRows(Options options, Context& context) : options_(std::move(options)) {
+    for (const std::filesystem::path& path :
+         list_files(options_.files, {".jsonl", ".json", ".ndjson"})) {
+      File& file = files_.emplace_back(File{path, read_text(path, tables::kMaxBytes)});
+      file.text.reserve(file.text.size() + simdjson::SIMDJSON_PADDING);
+      tables::trimmed(file.text).starts_with('[') ? index_array(file) : index_lines(file);
+    }
+    // They are bad samples when their turn comes, which may be hours away.
+    simdjson::dom::parser parser;
+    std::vector<const Row*> malformed;
+    for (const Row& row : rows_) {
+      if (parser.parse(row.json.data(), row.json.size(), false).get_object().error() !=
+          simdjson::SUCCESS)
+        malformed.push_back(&row);
+    }
+    if (!malformed.empty())
+      context.log(Severity::warning,
+                  c10::str(malformed.size(), " of ", rows_.size(),
+                           " rows are no JSON objects; the first is ", place(*malformed.front())));
+  }
+
+  std::int64_t size() const override { return std::ssize(rows_); }
+
+  Fields get(std::int64_t index, Random& /*random*/) const override {
+    const Row& row = rows_[index];
+    simdjson::dom::parser parser;
+    simdjson::dom::object object;
+    if (const auto error = parser.parse(row.json.data(), row.json.size(), false).get(object)) {
+      throw Error(place(row), ": this is no JSON object (", simdjson::error_message(error),
+                  "); write one object on each line, or an array of them");
+    }
+    Fields fields;
+    for (const auto [key, value] : object) {
+      if (fields.find(key) != nullptr) throw Error(place(row), ": it has '", key, "' twice");
+      if (const auto field = options_.wants(key) ? field_of(value) : std::nullopt)
+        fields.set(key, *field);
+    }
+    return options_.sample_of(std::move(fields), row.file->path, place(row));
+  }
+
+  std::string fingerprint() const override {
+    Digest digest;
+    for (const Row& row : rows_) digest.add(row.json);
+    return digest.hex();
+  }
+
+ private:
+  struct File {
+    std::filesystem::path path;
+    std::string text;
+  };
+  struct Row {
+    const File* file;
+    std::string_view json;
+    std::int64_t line;
+  };
+
+  static std::string place(const Row& row) {
+    return c10::str(row.file->path.string(), ":", row.line);
+  }
+
+  void index_lines(const File& file) {
+    tables::for_each_line(file.text, [&](std::string_view json, std::int64_t line) {
+      rows_.push_back({&file, json, line});
+    });
+  }
+
+  void index_array(const File& file) {
+    const char* counted = file.text.data();
+    std::int64_t line = 1;
+    try {
+      simdjson::ondemand::parser parser;
+      simdjson::ondemand::document document =
+          parser.iterate(file.text.data(), file.text.size(), file.text.capacity());
+      for (auto item : document.get_array()) {
+        const std::string_view json = tables::trimmed(item.raw_json().value());
+        line += std::count(counted, json.data(), '\n');
+        counted = json.data();
+        rows_.push_back({&file, json, line});
+      }
+      if (!document.at_end()) throw simdjson::simdjson_error(simdjson::TRAILING_CONTENT);
+    } catch (const simdjson::simdjson_error& error) {
+      throw Error(file.path.string(), ": the array is broken after line ", line, ": ",
+                  error.what());
+    }
+  }
+
+  Options options_;
+  std::deque<File> files_;
+  std::vector<Row> rows_;
+};
+
+}  // namespace
+}  // namespace trainyard
+
+TRAINYARD_EXPORT(dataset, json, trainyard::JsonRows)

@@ -1,0 +1,68 @@
+// The row groups of Parquet files, decoded once and kept.
+#pragma once
+
+#include <arrow/type_fwd.h>
+
+#include <future>
+#include <list>
+#include <mutex>
+#include <trainyard/trainyard.hpp>
+
+namespace parquet {
+class FileMetaData;
+}
+
+namespace trainyard {
+
+/// Any thread.
+class RowGroups {
+ public:
+  struct Group {
+    std::filesystem::path file;
+    std::shared_ptr<parquet::FileMetaData> metadata;
+    int number = 0;
+    std::int64_t first_row = 0;  // In its file.
+    std::int64_t rows = 0;
+  };
+
+  struct Policy {
+    /// Which top-level columns to read, and which of them every file must have.
+    std::function<bool(std::string_view)> wants;
+    std::vector<std::string> required;
+    std::int64_t memory = 0;
+    /// Whether groups that do not fit in `memory` go to the cache on disk, and are mapped from
+    /// there.
+    bool spills = true;
+  };
+
+  RowGroups(const std::vector<std::filesystem::path>& files, Policy policy);
+
+  const std::vector<Group>& groups() const { return groups_; }
+  /// From the files' footers, which hold each column's statistics.
+  const std::string& fingerprint() const { return fingerprint_; }
+  std::shared_ptr<arrow::Table> read(std::size_t group);
+
+ private:
+  struct Held {
+    std::shared_future<std::shared_ptr<arrow::Table>> table;
+    std::int64_t bytes = 0;
+    std::list<std::size_t>::iterator turn;
+  };
+
+  std::vector<int> columns_of(const Group& group) const;
+  std::shared_ptr<arrow::Table> decode(const Group& group) const;
+  std::filesystem::path spill_file(const Group& group,
+                                   const std::shared_ptr<arrow::Table>& table) const;
+  std::string spill_key(const Group& group) const;
+  std::shared_ptr<arrow::Table> load(std::size_t group);
+
+  Policy policy_;
+  std::vector<Group> groups_;
+  std::string fingerprint_;
+  std::mutex mutex_;
+  std::map<std::size_t, Held> held_;
+  std::list<std::size_t> recent_;  // The latest first.
+  std::int64_t bytes_ = 0;
+};
+
+}  // namespace trainyard

@@ -1,0 +1,89 @@
+// What the datasets of rows with named columns share.
+#pragma once
+
+#include "../shared/pictures/picture.hpp"
+#include "file_lists.hpp"
+
+namespace trainyard {
+
+struct RowOptions : pictures::Decoding {
+  std::vector<std::filesystem::path> files;
+  std::optional<std::vector<std::string>> columns;
+  std::vector<std::string> images;
+  std::optional<std::filesystem::path> root;
+
+  template <class Options>
+  static void describe(Spec<Options>& spec) {
+    spec.any_output().output("place", "Text: the row's file and number.");
+    spec.option("files", &Options::files, "Files, folders of them, or patterns.")
+        .required()
+        .min_length(1);
+    spec.option("columns", &Options::columns,
+                "The columns to read, which every row must have. By default all.")
+        .min_length(1);
+    spec.option(
+        "images", &Options::images,
+        "Columns that hold pictures: paths, bytes, objects with either, or lists of those.");
+    spec.option("root", &Options::root, "Where those paths start. By default the file's folder.");
+    pictures::Decoding::describe_options(spec);
+  }
+
+  bool wants(std::string_view column) const {
+    return !columns || std::ranges::count(*columns, column) > 0 ||
+           std::ranges::count(images, column) > 0;
+  }
+
+  /// A row as a sample. Errors start with `place`.
+  Fields sample_of(Fields row, const std::filesystem::path& file, const std::string& place) const {
+    try {
+      for (const std::string& column : columns.value_or(std::vector<std::string>())) {
+        if (row.find(column) == nullptr) throw Error("it has no value in '", column, "'");
+      }
+      for (const std::string& column : images) {
+        if (const Field* field = row.find(column))
+          row.set(column, picture_in(*field, root.value_or(file.parent_path()),
+                                     place + ": '" + column + "'"));
+      }
+    } catch (const Error& error) {
+      throw Error(std::string_view(error.what()).starts_with(place) ? "" : place + ": ",
+                  error.what());
+    }
+    if (row.find("place") == nullptr) row.set("place", place);
+    return row;
+  }
+
+ private:
+  Field picture_in(const Field& field, const std::filesystem::path& folder,
+                   const std::string& name) const {
+    if (field.is_text()) return pictures::read_sample(folder / field.text(), *this).at("image");
+    if (field.is_list()) {
+      std::vector<Field> all;
+      for (const Field& item : field.list()) all.push_back(picture_in(item, folder, name));
+      return all;
+    }
+    if (const Record* record = field.is_object() ? field.object().as<Record>() : nullptr) {
+      return picture_in(
+          record->fields.at(record->fields.find("bytes") != nullptr ? "bytes" : "path"), folder,
+          name);
+    }
+    const at::Tensor bytes = field.tensor();
+    if (bytes.scalar_type() != at::kByte)
+      throw Error(name, " is ", field.summary(), ", and no picture");
+    return pictures::open({static_cast<const char*>(bytes.const_data_ptr()), bytes.nbytes()}, name,
+                          *this);
+  }
+};
+
+/// A list of numbers, or of tensors of one shape, is a tensor; as float32 if any of them is.
+inline Field list_field(std::vector<Field> items) {
+  Tensors tensors;
+  for (const Field& item : items) {
+    if (!item.is_tensor() || item.tensor().scalar_type() == at::kByte ||
+        item.tensor().sizes() != items.front().tensor().sizes())
+      return items;
+    tensors.push_back(item.tensor());
+  }
+  return items.empty() ? Field(std::move(items)) : Field(at::stack(tensors));
+}
+
+}  // namespace trainyard

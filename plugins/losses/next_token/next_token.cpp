@@ -1,0 +1,136 @@
+// The logits of a chunk of tokens exist only for a moment. So their gradient is worked out at once,
+// in the forward pass, and the backward pass only scales it.
+#include <ATen/autocast_mode.h>
+#include <torch/csrc/autograd/custom_function.h>
+
+#include <trainyard/trainyard.hpp>
+
+namespace trainyard {
+namespace {
+
+using torch::autograd::AutogradContext;
+
+constexpr std::int64_t kIgnored = -100;
+
+struct Chunked : torch::autograd::Function<Chunked> {
+  // hidden: [M, width]; head: [vocabulary, width]; labels: [M].
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& hidden,
+                            const at::Tensor& head, const at::Tensor& labels, std::int64_t rows,
+                            bool records) {
+    const at::DeviceType device = hidden.device().type();
+    const at::ScalarType dtype = at::autocast::is_autocast_enabled(device)
+                                     ? at::autocast::get_autocast_dtype(device)
+                                     : at::kFloat;
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+    const at::Tensor weight = head.to(dtype);
+    const at::Tensor dhidden =
+        records && hidden.requires_grad() ? at::empty_like(hidden) : at::Tensor();
+    at::Tensor dhead;
+    at::Tensor sum = hidden.new_zeros({}, at::kFloat);
+    for (std::int64_t at = 0; at < hidden.size(0); at += rows) {
+      const at::Tensor x = hidden.slice(0, at, at + rows).to(dtype);
+      const at::Tensor wanted = labels.slice(0, at, at + rows).unsqueeze(1);
+      const at::Tensor log_probabilities = x.mm(weight.t()).log_softmax(1, at::kFloat);
+      sum -= log_probabilities.gather(1, wanted).sum();
+      if (!records) continue;
+      const at::Tensor dlogits = log_probabilities.exp_()
+                                     .scatter_add_(1, wanted, at::full_like(wanted, -1, at::kFloat))
+                                     .to(dtype);
+      if (dhidden.defined()) dhidden.slice(0, at, at + rows).copy_(dlogits.mm(weight));
+      if (!head.requires_grad()) continue;
+      if (!dhead.defined()) {
+        dhead = dlogits.t().mm(x).to(at::kFloat);
+      } else {
+        dtype == at::kFloat ? dhead.addmm_(dlogits.t(), x) : dhead.add_(dlogits.t().mm(x));
+      }
+    }
+    context->saved_data["hidden"] = dhidden;
+    context->saved_data["head"] = dhead;
+    return sum;
+  }
+
+  static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    Tensors result(5);
+    for (const auto& [name, place] : {std::pair("hidden", 0), {"head", 1}}) {
+      const at::Tensor gradient = std::exchange(context->saved_data[name], {}).toTensor();
+      if (gradient.defined()) result[place] = gradient.mul_(gradients[0]);
+    }
+    return result;
+  }
+};
+
+struct NextTokenOptions {
+  std::int64_t chunk = 8 << 20;
+};
+
+void describe_ports(Spec<NextTokenOptions>& spec) {
+  spec.input("hidden", "[N, T, width]");
+  spec.input("head", "[vocabulary, width]: the matrix that makes logits of them.");
+  spec.input("labels", "int64 [N, T]. Token t predicts label t + 1, unless that is -100.");
+  spec.option("chunk", &NextTokenOptions::chunk, "How many logits exist at a time.").at_least(1);
+}
+
+Terms next_token_terms(const Fields& in, const NextTokenOptions& options) {
+  const at::Tensor hidden = in.tensor("hidden");
+  const at::Tensor head = in.tensor("head");
+  const at::Tensor labels = in.tensor("labels");
+  if (hidden.dim() != 3 || head.dim() != 2 || head.size(1) != hidden.size(2) ||
+      labels.sizes() != hidden.sizes().slice(0, 2) || labels.is_floating_point()) {
+    throw Error("expected hidden [N, T, width], head [vocabulary, width] and whole labels [N, T]");
+  }
+  const at::Tensor next =
+      at::constant_pad_nd(labels.slice(1, 1), {0, 1}, kIgnored).flatten().to(at::kLong);
+  const at::Tensor places = (next != kIgnored).nonzero().squeeze(1);
+  const at::Tensor wanted = next.index_select(0, places);
+  if (const at::Tensor strays = wanted.masked_select((wanted < 0) | (wanted >= head.size(0)));
+      strays.numel() > 0) {
+    throw Error("the label ", strays[0].item<std::int64_t>(), " is not among the model's ",
+                head.size(0), " tokens; raise its vocab_size, or use its own tokenizer");
+  }
+  const bool records =
+      at::GradMode::is_enabled() && (hidden.requires_grad() || head.requires_grad());
+  const std::int64_t rows = std::max<std::int64_t>(1, options.chunk / head.size(0));
+  return {Chunked::apply(hidden.flatten(0, 1).index_select(0, places).to(at::kFloat), head, wanted,
+                         rows, records),
+          places.numel()};
+}
+
+struct NextToken final : Loss {
+  using Options = NextTokenOptions;
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc(
+        "Next-token cross-entropy. Logits are computed in chunks, and only where a label counts.");
+    describe_ports(spec);
+  }
+
+  explicit NextToken(Options options) : options(options) {}
+  LossTerms forward(const Fields& in) override { return next_token_terms(in, options); }
+
+  Options options;
+};
+
+struct Perplexity final : Metric {
+  using Options = NextTokenOptions;
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc(
+        "The exponential of the mean next-token cross-entropy. It computes the logits again, so "
+        "give it on = \"val\".");
+    describe_ports(spec);
+  }
+
+  explicit Perplexity(Options options) : options(options) {}
+  Terms forward(const Fields& in) override { return next_token_terms(in, options); }
+  double finish(const at::Tensor& sum, double count) const override {
+    return std::exp(Metric::finish(sum, count));
+  }
+
+  Options options;
+};
+
+}  // namespace
+}  // namespace trainyard
+
+TRAINYARD_EXPORT(loss, next_token, trainyard::NextToken)
+TRAINYARD_EXPORT(metric, perplexity, trainyard::Perplexity)

@@ -1,0 +1,64 @@
+#include "../../shared/tokens/tokenizer.hpp"
+
+namespace trainyard {
+namespace {
+
+class TokenizerNode final : public Model, public Publishable {
+ public:
+  struct Options : tokens::TokenizerOptions {
+    bool keep_special = false;
+  };
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Turns ids into text. With on = [], it only gives an exported folder its tokenizer.");
+    spec.input("ids", "int64 [N, T]; negative ones are left out.")
+        .output("text", "A list of N texts.");
+    tokens::TokenizerOptions::describe(spec);
+    spec.option("keep_special", &Options::keep_special, "Spell special tokens out.");
+  }
+
+  TokenizerNode(const Options& options, Context& context)
+      : tokenizer_(options, context), keeps_special_(options.keep_special) {}
+
+  void* query(std::string_view name) override {
+    return name == Publishable::kInterface ? static_cast<Publishable*>(this) : nullptr;
+  }
+
+  Fields forward(const Fields& in) override {
+    const at::Tensor ids = in.tensor("ids").to(at::kCPU, at::kLong).contiguous();
+    if (ids.dim() != 2) throw Error("expected ids of [N, T]");
+    std::vector<Field> texts;
+    for (const at::Tensor& row : ids.unbind())
+      texts.emplace_back(tokenizer_.decode(
+          {row.const_data_ptr<std::int64_t>(), static_cast<std::size_t>(row.numel())},
+          keeps_special_));
+    return {{"text", std::move(texts)}};
+  }
+
+  NamedTensors published_tensors() override { return {}; }
+
+  std::vector<std::pair<std::string, std::string>> published_files() override {
+    auto [json, config] = tokenizer_.files();
+    // Some of transformers' own classes put their own rules in place of the file's.
+    config.set("tokenizer_class", "PreTrainedTokenizerFast");
+    Value generation = Value::table();
+    for (const auto& [name, token] :
+         {std::pair("bos_token", tokenizer_.bos()), {"eos_token", tokenizer_.eos()}}) {
+      if (token.empty()) continue;
+      config.set(name, token);
+      generation.set(name + std::string("_id"), *tokenizer_.id_of(token));
+    }
+    return {{"tokenizer.json", json},
+            {"tokenizer_config.json", to_json(config, 2) + "\n"},
+            {"generation_config.json", to_json(generation, 2) + "\n"}};
+  }
+
+ private:
+  tokens::Tokenizer tokenizer_;
+  bool keeps_special_;
+};
+
+}  // namespace
+}  // namespace trainyard
+
+TRAINYARD_EXPORT(model, tokenizer, trainyard::TokenizerNode)

@@ -1,0 +1,31 @@
+// Where a tokenizer's files come from.
+#pragma once
+
+#include <trainyard/trainyard.hpp>
+
+namespace trainyard::tokens {
+
+/// The options of every stage that has a tokenizer.
+struct TokenizerOptions {
+  std::filesystem::path tokenizer;
+  std::vector<std::string> added_tokens;
+
+  template <class Options>
+  static void describe(Spec<Options>& spec) {
+    spec.option("tokenizer", &Options::tokenizer,
+                "A tokenizer.json, its folder, hf:ORG/NAME, or builtin:bytes.")
+        .required();
+    spec.option("added_tokens", &Options::added_tokens, "Special tokens to add after its own.");
+  }
+};
+
+struct TokenizerFiles {
+  /// tokenizer.json, which is all that `builtin:bytes` is made of too.
+  std::string tokenizer;
+  /// tokenizer_config.json, or none.
+  Value config;
+};
+
+TokenizerFiles read_files(const std::filesystem::path& source, const Context& context);
+
+}  // namespace trainyard::tokens

@@ -1,0 +1,72 @@
+// Reads Hugging Face's tokenizer.json, and gives the ids that the `tokenizers` library gives.
+#pragma once
+
+#include "bpe.hpp"
+#include "files.hpp"
+#include "steps.hpp"
+
+namespace trainyard::tokens {
+
+/// Any thread.
+class Tokenizer {
+ public:
+  /// Throws OptionError, which names any component that it does not know.
+  Tokenizer(const TokenizerOptions& options, const Context& context);
+  Tokenizer(const Tokenizer&) = delete;
+  Tokenizer& operator=(const Tokenizer&) = delete;
+
+  /// Special tokens are recognised only in trusted text. Throws if the text is not UTF-8.
+  Encoding encode(const Text& text) const;
+  /// A user's text, between what the file puts around one, such as a BOS token.
+  std::vector<std::int64_t> encode_document(std::string_view text) const;
+  /// Ids that it does not know are left out.
+  std::string decode(std::span<const std::int64_t> ids, bool keep_special) const;
+
+  std::int64_t size() const { return std::ssize(spellings_); }
+  std::optional<std::int64_t> id_of(std::string_view token) const;
+  /// Where the first special token in `text` begins and ends.
+  std::optional<std::pair<std::size_t, std::size_t>> find_special(std::string_view text) const;
+  /// Their spellings; empty if it has none.
+  const std::string& bos() const { return bos_; }
+  const std::string& eos() const { return eos_; }
+  const std::vector<std::int64_t>& prefix() const { return prefix_; }
+  const std::vector<std::int64_t>& suffix() const { return suffix_; }
+
+  /// tokenizer.json, with the added tokens, and what was known of tokenizer_config.json.
+  TokenizerFiles files() const;
+
+ private:
+  struct Added {
+    std::string pattern;  // Its spelling, normalised if it is looked for in normalised text.
+    std::int64_t id;
+    bool special, strips_left, strips_right;
+  };
+  /// By first byte, the longest first.
+  using AddedIndex = std::array<std::vector<Added>, 256>;
+
+  void read(const TokenizerFiles& files, const std::vector<std::string>& more);
+  void add_token(const Value& token);
+  std::string special_token(const char* key, std::initializer_list<const char*> usual) const;
+  void read_template(Json processor);
+  void split_at_added(TextView text, const AddedIndex& index, Encoding& out,
+                      const Emit& rest) const;
+
+  simdjson::dom::parser parser_;
+  Json root_;
+  Value config_;
+  std::optional<Bpe> bpe_;
+  std::vector<Step> normalizers_;
+  std::vector<Step> pre_tokenizers_;
+  std::vector<Decoder> decoders_;
+  Value added_ = Value::list();
+  std::map<std::string, std::int64_t, std::less<>> added_ids_;
+  std::set<std::int64_t> special_ids_;
+  std::array<AddedIndex, 2> added_index_;  // For raw text, and for normalised.
+  std::vector<std::string> spellings_;
+  std::vector<std::int64_t> prefix_;
+  std::vector<std::int64_t> suffix_;
+  std::string bos_;
+  std::string eos_;
+};
+
+}  // namespace trainyard::tokens
