@@ -37,4 +37,6 @@ if(CUDA_RUNTIME_INCLUDE)
 endif()
 if(TARGET found::nccl)
   target_include_directories(found::nccl INTERFACE "${CUDA_RUNTIME_INCLUDE}")
+  file(GLOB c10_cuda "${TRAINYARD_TORCH_ROOT}/lib/libc10_cuda.so")  # For LibTorch 2.10's streams.
+  target_link_libraries(found::nccl INTERFACE ${c10_cuda})
 endif()

@@ -49,7 +49,7 @@ tailored() {
   local line
   while IFS= read -r line; do
     if [[ $flavour == cuda && $line == *torch=*=cpu* ]]; then
-      echo "${line%%=*} >=2.11 cuda*"
+      echo "${line%%=*} >=2.10 cuda*"
     else
       echo "$line"
     fi

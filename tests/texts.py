@@ -43,14 +43,14 @@ SCRIPTS += [
     (0x1F300, 0x1FAFF),
     (0, 0x9F),
 ]
-SPACES = [
+SPACES: list[str] = [
     *" \t\n\r\v\f\x1c\x85\xa0\u1680\u180e\u2003\u200b\u2028\u3000\ufeff",
     "  ",
     "\r\n",
     " \n ",
     " " * 9,
 ]
-ODDS = [
+ODDS: list[str] = [
     "'s",
     "'LL",
     "n't",

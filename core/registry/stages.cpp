@@ -44,7 +44,7 @@ class StageContext final : public Context {
   template <class Function>
   static const Function& offered(const Function& function, const char* name) {
     if (!function) throw Error("Context::", name, " cannot be called here; see context.hpp");
-    return function;
+    return function;  // NOLINT(bugprone-return-const-ref-from-parameter): always a member.
   }
 
   Stages& stages_;

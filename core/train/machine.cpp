@@ -40,7 +40,7 @@ std::string cores_of_this_process() {
 at::Device choose_device(const Value& run, const Placement& placement) {
   const std::string& wanted = run["device"].as_text();
   if (wanted == "cpu" || (wanted == "auto" && !torch::cuda::is_available())) return at::kCPU;
-  const auto count = static_cast<int>(torch::cuda::device_count());
+  const int count = static_cast<std::uint8_t>(torch::cuda::device_count());
   // A launcher may show each rank only its own GPU.
   int index = placement.launcher == "srun" && count == 1 ? 0 : placement.local_rank;
   if (wanted.starts_with("cuda:")) index = std::stoi(wanted.substr(5));

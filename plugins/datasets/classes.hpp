@@ -27,7 +27,7 @@ struct ClassOptions {
 class Classes {
  public:
   /// Has the names that the options or the training set fix, if any.
-  Classes(const ClassOptions& options, Context& context) {
+  Classes(const ClassOptions& options, Context& context) : context_(context) {
     for (const std::string& name : options.class_names.value_or(std::vector<std::string>()))
       add(name);
     if (!names_.empty()) return;
@@ -46,7 +46,17 @@ class Classes {
       throw Error("its classes have names and the training set's only numbers; list the ", unnamed_,
                   " names in that order as `class_names`");
     }
-    for (const std::string& name : own) add(name);
+    std::map<std::string, std::string> by_letters;
+    for (const std::string& name : own) {
+      add(name);
+      std::string letters = name.substr(0, name.find_last_not_of(". ") + 1);
+      for (char& c : letters) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+      if (const auto [other, fresh] = by_letters.emplace(letters, name); !fresh) {
+        context_.log(Severity::warning,
+                     c10::str("'", other->second, "' and '", name,
+                              "' make two classes; if they are one, spell them alike"));
+      }
+    }
   }
 
   /// `where` starts the message if there is no such class.
@@ -82,6 +92,7 @@ class Classes {
     }
   }
 
+  const Context& context_;
   Value::List names_;
   std::unordered_map<std::string, std::int64_t> numbers_;
   std::string owner_ = "`class_names`";

@@ -32,9 +32,8 @@ def main() -> None:
     cpuinfo = Path("/proc/cpuinfo").read_text().splitlines()
     processor = next(line for line in cpuinfo if line.startswith("model name")).split(": ")[1]
     capability = torch.backends.cpu.get_cpu_capability()
-    print(
-        f"{processor}, {len(os.sched_getaffinity(0))} cores, {capability}; PyTorch {torch.__version__}"
-    )
+    cores = len(os.sched_getaffinity(0))
+    print(f"{processor}, {cores} cores, {capability}; PyTorch {torch.__version__}")
     for name in options.cases or CASES:
         module, function = CASES[name]
         case = getattr(importlib.import_module(f"tests.bench.{module}"), function)

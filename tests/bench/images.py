@@ -75,9 +75,8 @@ def loading(scratch: Path, rounds: int) -> None:
             in_turns(dict(contenders), rounds),
         )
 
-    print(
-        f"\nPeak memory over that with no workers\n  {'run.workers':42}{'MB':>10}{'buffers':>20}{'Trainyard / buffers':>21}"
-    )
+    print("\nPeak memory over that with no workers")
+    print(f"  {'run.workers':42}{'MB':>10}{'buffers':>20}{'Trainyard / buffers':>21}")
     idle = peak_bytes(command(scratch, 60, "run.workers=0"))
     for workers in (2, 4, 8):
         ours = peak_bytes(command(scratch, 60, f"run.workers={workers}")) - idle

@@ -1,4 +1,4 @@
-"""timm's training transforms in a DataLoader, as images.py measures them. Prints images per second."""
+"""timm's training transforms in a DataLoader, for images.py. Prints images per second."""
 
 import argparse
 import itertools
@@ -23,7 +23,7 @@ def main() -> None:
         224,
         is_training=True,
         interpolation="bicubic",
-        color_jitter=None,
+        color_jitter=None,  # type: ignore[arg-type]
         auto_augment="rand-m9-mstd0.5-inc1" if options.full else None,
         re_prob=0.25 * options.full,
         re_mode="pixel",

@@ -1,4 +1,4 @@
-"""The transformers loop that llama.py measures. Writes its seconds and its real tokens to a file."""
+"""The transformers loop that llama.py measures. Writes its seconds and real tokens."""
 
 import argparse
 import json

@@ -33,7 +33,8 @@ def memory(scratch: Path, rounds: int) -> None:
     count = sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise(WIDTHS))
     idle = peak_of_a_rank(scratch, [1], "none")
     print(
-        f"\nPeak memory of a rank: {count / 1e6:.0f}M parameters on {RANKS} ranks, over {idle / 1e6:.0f} MB idle"
+        f"\nPeak memory of a rank: {count / 1e6:.0f}M parameters on {RANKS} ranks, "
+        f"over {idle / 1e6:.0f} MB idle"
     )
     print(f"  {'run.shard':42}{'MB':>10}{'ZeRO':>20}{'Trainyard / ZeRO':>19}")
     for mode, per_parameter in ARITHMETIC.items():

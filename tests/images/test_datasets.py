@@ -106,7 +106,8 @@ SAVED = {
     "excel": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "utf16": CLEAN.encode("utf-16"),
     "mac": CLEAN.replace("\n", "\r"),
-    "semicolons": 'sep=;\nText;Label ;IMAGE;\n"One, ""two""\nthree";owl;p\\a.png;\n;;;\n;ant;p/é.png;',
+    "semicolons": "sep=;\nText;Label ;IMAGE;\n"
+    '"One, ""two""\nthree";owl;p\\a.png;\n;;;\n;ant;p/é.png;',
     "titled": "My pictures\n\n" + CLEAN.replace("\np/é", "\n\nimage,label,text\np/é") + "\n\n",
     "tsv": 'id\timage\tlabel\ttext\n1\tp/a.png\towl\t"One, ""two""\nthree"\n2\t p/é.png\t ant \t\n',
     "jsonl": '{"image":"p/a.png","label":"owl","text":"One, \\"two\\"\\nthree"}\r\n\n'
@@ -139,6 +140,12 @@ def test_whole_numbers_are_class_numbers_and_values_must_be_asked_for(yard):
     }
     sets = {name: {"use": "table", "path": "t.csv"} | options for name, options in sets.items()}
     assert load(yard, sets, ("label",))["label"] == [10, 9, 0, 1, 0.5, -2]
+
+
+def test_labels_that_look_like_one_class_get_a_warning(yard):
+    yard.write("t.csv", "label\nowl\nOwl.\n")
+    assert load(yard, {"d": {"use": "table", "path": "t.csv"}}, ("label",))["label"] == [1, 0]
+    assert "'Owl.' and 'owl' make two classes" in yard.log
 
 
 @pytest.mark.parametrize(

@@ -59,9 +59,9 @@ def assert_same_losses(run, losses, tolerance):
     assert max(gaps) < tolerance
 
 
-# At the quickstart's rate, one rounding that tips a max-pool grows to 1e-3 within 20 steps; PyTorch's
-# own memory formats differ that much. So at that rate the free run is compared on equal kernels,
-# and the fused kernels step by step, and in a free run at a gentler rate.
+# At the quickstart's rate, one rounding that tips a max-pool grows to 1e-3 within 20 steps;
+# PyTorch's own memory formats differ that much. So at that rate the free run is compared on equal
+# kernels, and the fused kernels step by step, and in a free run at a gentler rate.
 
 
 def test_twenty_steps_give_pytorchs_losses(yard, net):

@@ -44,6 +44,7 @@ def tiny(yard, **options):
 
 def batch_for(case):
     ids = torch.randint(258, (3, 13))
+    ids[0, 2] = 7
     labels = ids.masked_fill(torch.rand(ids.shape) < 0.3, -100)
     batch = {"ids": ids, "labels": labels}
     if case in ("left", "right"):
@@ -61,7 +62,7 @@ def batch_for(case):
 @pytest.mark.parametrize(
     ("case", "config", "options"),
     [
-        ("plain", {"num_key_value_heads": 2, "tie_word_embeddings": True}, {}),
+        ("plain", {"num_key_value_heads": 2, "tie_word_embeddings": True, "pad_token_id": 7}, {}),
         (
             "right",
             {"num_key_value_heads": 3, "head_dim": 10, "rope_parameters": SCALING},

@@ -12,7 +12,7 @@ from pyarrow import parquet
 
 from tests.harness import ROOT
 from tests.loading import gaps, load, pipeline
-from tests.pictures import photo
+from tests.pictures import photo, toml
 from tests.texts import json_lines
 
 BYTES = {"tokenizer": "builtin:bytes"}
@@ -156,7 +156,7 @@ def test_padding_goes_to_either_side(yard, options, labels):
 def test_rows_that_are_cut_or_have_no_target_are_counted_and_make_no_nan(yard):
     rows = [chat("q" * 50, "lost"), chat("q", "a" * 50), chat("q", "a")[:1], chat("q", "a"), []]
     yard.write("rows.jsonl", json_lines([{"messages": row} for row in rows]))
-    step = '{use="conversation",tokenizer="builtin:bytes",max_length=20,template={user="{content}?",assistant="{content}{eos}"}}'
+    step = toml(CHAT | {"max_length": 20})
     words = [
         f"dataset.train={{use='json',files='rows.jsonl',split=1,collator='pad',transforms=[{step}]}}"
     ]

@@ -11,7 +11,8 @@ from tests.loading import load, pipeline
 from tests.pictures import read_dump, toml
 from tests.texts import SMOL, json_lines, llama2_style, varied_strings
 
-LLAMA3_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+LLAMA3_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+LLAMA3_WORDS += r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 
 
 def published(name):
@@ -171,5 +172,6 @@ def test_the_templates_of_llama_2_and_deepseek_spell_as_published(yard):
         yard, rows, tokenizer=".", template=template("deepseek"), added_tokens=roles
     )
     tokenizer.add_special_tokens(roles)
-    text = "Be brief\n\n<|User|>: What is light\n\n<|Assistant|>: A ray</s><|User|>: And red\n\n<|Assistant|>: A colour</s>"
+    text = "Be brief\n\n<|User|>: What is light\n\n<|Assistant|>: A ray</s>"
+    text += "<|User|>: And red\n\n<|Assistant|>: A colour</s>"
     assert ids == tokenizer.encode(text).ids

@@ -7,6 +7,13 @@
 
 #include "rendezvous.hpp"
 
+#if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 11
+#include <c10/cuda/CUDAStream.h>
+#define TRAINYARD_HANDLE_OF(of) c10::cuda::CUDAStream(of).stream()
+#else
+#define TRAINYARD_HANDLE_OF(of) static_cast<cudaStream_t>((of).native_handle())
+#endif
+
 namespace trainyard {
 namespace {
 
@@ -126,7 +133,7 @@ class Nccl final : public Communicator {
     c10::Event ready(at::kCUDA);
     ready.record(backend_.getStream(device_));
     ready.block(stream_);
-    check(call(static_cast<cudaStream_t>(stream_.native_handle())), communicator_);
+    check(call(TRAINYARD_HANDLE_OF(stream_)), communicator_);
     return std::make_unique<Launched>(communicator_, tensor, stream_);
   }
 

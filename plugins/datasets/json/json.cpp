@@ -105,7 +105,7 @@ class JsonRows final : public Dataset {
   }
 
   void index_array(const File& file) {
-    const char* counted = file.text.data();
+    const char* counted = std::string_view(file.text).begin();
     std::int64_t line = 1;
     try {
       simdjson::ondemand::parser parser;
@@ -113,8 +113,8 @@ class JsonRows final : public Dataset {
           parser.iterate(file.text.data(), file.text.size(), file.text.capacity());
       for (auto item : document.get_array()) {
         const std::string_view json = tables::trimmed(item.raw_json().value());
-        line += std::count(counted, json.data(), '\n');
-        counted = json.data();
+        line += std::count(counted, json.begin(), '\n');
+        counted = json.begin();
         rows_.push_back({&file, json, line});
       }
       if (!document.at_end()) throw simdjson::simdjson_error(simdjson::TRAILING_CONTENT);

@@ -182,7 +182,9 @@ class Llama final : public ModuleModel, public Publishable {
     const at::Tensor ids = in.tensor("ids");
     if (ids.dim() != 2 || ids.is_floating_point()) throw Error("expected whole ids of [N, T]");
     try {
-      return at::embedding(table_, ids.to(context_.device(), at::kLong)).to(at::kFloat);
+      return at::embedding(table_, ids.to(context_.device(), at::kLong),
+                           options_.pad_id.value_or(-1))
+          .to(at::kFloat);
     } catch (const c10::IndexError&) {
       throw Error("the ids reach from ", ids.min().item(), " to ", ids.max().item(),
                   ", but vocab_size is ", options_.vocab_size,

@@ -61,6 +61,9 @@ void describe(Spec<Options>& spec) {
   spec.option("max_positions", &O::max_positions, "The context that an export declares.")
       .at_least(1);
   spec.option("tied", &O::tied, "The head is the embedding table.");
+  spec.option("pad_id", &O::pad_id,
+              "Looking this token up gives its embedding no gradient, as in transformers.")
+      .at_least(0);
   spec.option("attention_bias", &O::attention_bias, "Whether attention's matrices have biases.");
   spec.option("mlp_bias", &O::mlp_bias, "Whether the MLPs' have.");
   spec.option("attention_dropout", &O::attention_dropout, "Of the attention weights.")
@@ -70,6 +73,8 @@ void describe(Spec<Options>& spec) {
   spec.option("lora", &O::lora, "Train only low-rank adapters, which `export` merges.");
   spec.option("logits", &O::logits, "Also compute that port, which can be large.");
   spec.check([](const O& o) {
+    if (o.pad_id >= o.vocab_size)
+      throw OptionError("pad_id", "it must be below vocab_size (", o.vocab_size, ")");
     if (o.heads % o.kv_heads.value_or(o.heads) != 0)
       throw OptionError("kv_heads", "`heads` (", o.heads, ") must be a multiple of it");
     if ((!o.head_width && o.width % o.heads != 0) || o.head_size() % 2 != 0)
@@ -106,6 +111,8 @@ Value options_for(const Value& config) {
                                            {"mlp_bias", "mlp_bias"},
                                            {"attention_dropout", "attention_dropout"},
                                            {"initializer_range", "init_std"}});
+  if (config["pad_token_id"].is_number() && config["pad_token_id"].as_number() >= 0)
+    options.set("pad_id", config["pad_token_id"]);
   if (config["hidden_act"].is_text())
     options.set("activation", published::activation(config["hidden_act"]));
 
@@ -145,6 +152,7 @@ Value config_of(const Options& o) {
        {"initializer_range", o.init_std},
        {"bos_token_id", {}},
        {"eos_token_id", {}}});  // The tokenizer's files give these.
+  if (o.pad_id) config.set("pad_token_id", *o.pad_id);
   if (const auto& scaling = o.rope_scaling) {
     config.set("rope_scaling", Value::table({{"rope_type", "llama3"},
                                              {"factor", scaling->factor},

@@ -36,6 +36,7 @@ struct Options {
   std::optional<RopeScaling> rope_scaling;
   std::int64_t max_positions = 2048;
   bool tied = false;
+  std::optional<std::int64_t> pad_id;
   bool attention_bias = false;
   bool mlp_bias = false;
   double attention_dropout = 0;

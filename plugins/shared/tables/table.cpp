@@ -82,6 +82,7 @@ std::vector<Row> read_table(const std::filesystem::path& path, const std::vector
                             const Dialect& dialect) {
   const std::string text = read_text(path, kMaxBytes, dialect.encoding);
   const std::string_view start = trimmed(text);
+  if (start.empty()) throw Error(path.string(), " is empty");
   const bool is_json = start.starts_with('{') ||
                        (start.starts_with('[') && trimmed(start.substr(1)).starts_with('{'));
   std::vector<Row> rows = is_json ? parse_json_lines(text, path, columns)
