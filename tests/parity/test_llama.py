@@ -134,6 +134,8 @@ def greedy(folder, chat=None, prompt="", tokens=20):
 
 def test_smollm2_gives_its_logits_fine_tunes_alike_and_exports(yard):
     chats = conversations(40, (3, 14))
+    for _, answer in chats:  # Or the likeliest answer would become the empty one.
+        answer["content"] = "Newton writes: " + answer["content"]
     yard.write("rows.jsonl", json_lines([{"messages": chat} for chat in chats]))
     command = [
         FINETUNE,
