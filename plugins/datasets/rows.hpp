@@ -1,7 +1,7 @@
 // What the datasets of rows with named columns share.
 #pragma once
 
-#include "../shared/pictures/picture.hpp"
+#include "../common/pictures/picture.hpp"
 #include "file_lists.hpp"
 
 namespace trainyard {

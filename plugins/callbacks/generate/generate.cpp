@@ -1,4 +1,4 @@
-#include "../../shared/tokens/chat.hpp"
+#include "../../common/tokens/chat.hpp"
 
 namespace trainyard {
 namespace {

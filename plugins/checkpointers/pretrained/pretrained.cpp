@@ -1,6 +1,6 @@
 // Models as they are published: a folder or a hub repository, with one file of weights or an index
 // of shards, and a config.json. Other checkpointers read the files themselves.
-#include "../../shared/hub/hub.hpp"
+#include "../../common/hub/hub.hpp"
 
 namespace trainyard {
 namespace {

@@ -6,7 +6,7 @@
 
 #include <fstream>
 
-#include "../../shared/pictures/picture.hpp"
+#include "../../common/pictures/picture.hpp"
 
 namespace trainyard {
 namespace {

@@ -1,4 +1,4 @@
-#include "../../shared/pictures/picture.hpp"
+#include "../../common/pictures/picture.hpp"
 #include "../classes.hpp"
 #include "file_index.hpp"
 

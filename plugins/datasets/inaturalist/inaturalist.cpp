@@ -1,5 +1,5 @@
-#include "../../shared/pictures/picture.hpp"
-#include "../../shared/tables/json.hpp"
+#include "../../common/pictures/picture.hpp"
+#include "../../common/tables/json.hpp"
 #include "../classes.hpp"
 
 namespace trainyard {
@@ -9,8 +9,8 @@ namespace fs = std::filesystem;
 using simdjson::dom::element;
 
 // Calls `visit` for each entry of a list, and says where a fault lies.
-template <class Visit>
-void for_each(const fs::path& file, element document, const char* list, const Visit& visit) {
+void for_each(const fs::path& file, element document, const char* list,
+              const std::function<void(element)>& visit) {
   simdjson::dom::array entries;
   if ((document.is_array() ? document.get(entries) : document[list].get(entries)) !=
       simdjson::SUCCESS) {
@@ -22,7 +22,7 @@ void for_each(const fs::path& file, element document, const char* list, const Vi
       visit(entry);
     } catch (const std::exception& error) {
       throw Error(file.string(), ": entry ", number, " of '", list, "', ",
-                  simdjson::minify(entry).substr(0, 200), ": ", error.what());
+                  tables::text_of(entry).substr(0, 200), ": ", error.what());
     }
     ++number;
   }

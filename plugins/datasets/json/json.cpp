@@ -1,6 +1,6 @@
-#include "../../shared/tables/json.hpp"
+#include "../../common/tables/json.hpp"
 
-#include "../../shared/tables/table.hpp"
+#include "../../common/tables/table.hpp"
 #include "../rows.hpp"
 
 namespace trainyard {

@@ -1,8 +1,8 @@
-#include "../../shared/tables/table.hpp"
+#include "../../common/tables/table.hpp"
 
 #include <charconv>
 
-#include "../../shared/pictures/picture.hpp"
+#include "../../common/pictures/picture.hpp"
 #include "../classes.hpp"
 
 namespace trainyard {

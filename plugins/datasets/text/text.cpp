@@ -3,7 +3,7 @@
 
 #include <fstream>
 
-#include "../../shared/tokens/tokenizer.hpp"
+#include "../../common/tokens/tokenizer.hpp"
 #include "../file_lists.hpp"
 
 namespace trainyard {

@@ -1,4 +1,4 @@
-#include "../../shared/tokens/tokenizer.hpp"
+#include "../../common/tokens/tokenizer.hpp"
 
 namespace trainyard {
 namespace {

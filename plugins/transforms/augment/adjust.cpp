@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "../../shared/pixels/luma.hpp"
+#include "../../common/pixels/luma.hpp"
 
 namespace trainyard::adjust {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <trainyard/trainyard.hpp>
 
-#include "../../shared/pixels/warp_kernels.hpp"
+#include "../../common/pixels/warp_kernels.hpp"
 
 namespace trainyard::adjust {
 

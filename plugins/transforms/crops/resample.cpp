@@ -2,7 +2,7 @@
 // picture is transposed before each of the two passes, which also separates its channels.
 #include "resample.hpp"
 
-#include "../../shared/pixels/resample_kernels.hpp"
+#include "../../common/pixels/resample_kernels.hpp"
 
 namespace trainyard {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "../../shared/tokens/tokenizer.hpp"
+#include "../../common/tokens/tokenizer.hpp"
 
 namespace trainyard {
 

@@ -1,4 +1,4 @@
-#include "../../shared/tokens/chat.hpp"
+#include "../../common/tokens/chat.hpp"
 #include "targets.hpp"
 
 namespace trainyard {

@@ -13,11 +13,7 @@ constexpr std::size_t kMaxBytes = simdjson::SIMDJSON_MAXSIZE_BYTES;
 
 class JsonFile {
  public:
-  explicit JsonFile(const std::filesystem::path& path) {
-    if (const auto error = parser_.parse(read_text(path, kMaxBytes)).get(root_)) {
-      throw Error(path.string(), " is truncated or not JSON: ", simdjson::error_message(error));
-    }
-  }
+  explicit JsonFile(const std::filesystem::path& path);
   JsonFile(const JsonFile&) = delete;
   JsonFile& operator=(const JsonFile&) = delete;
 
@@ -29,8 +25,6 @@ class JsonFile {
 };
 
 /// A string's contents; anything else as JSON.
-inline std::string text_of(simdjson::dom::element value) {
-  return value.is_string() ? std::string(value.get_string().value()) : simdjson::minify(value);
-}
+std::string text_of(simdjson::dom::element value);
 
 }  // namespace trainyard::tables

@@ -15,8 +15,7 @@ std::optional<std::string> cell_in(simdjson::dom::object object, const std::stri
     if (!names_column(key, column) || (exact && key != column)) continue;
     if (exact) throw Error("it has '", key, "' twice");
     if (value.is_array() || value.is_object())
-      throw Error("'", key, "' should be text or a number, but is ",
-                  simdjson::minify(value).substr(0, 100));
+      throw Error("'", key, "' should be text or a number, but is ", text_of(value).substr(0, 100));
     exact = key == column;
     cell = value.is_null() ? "" : text_of(value);
   }
