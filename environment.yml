@@ -31,3 +31,5 @@ dependencies:
   - pcre2>=10.40
   - libutf8proc
   - libparquet
+  - libcrc32c
+  - libtiff

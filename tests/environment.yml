@@ -21,3 +21,14 @@ dependencies:
   - pytest-xdist
   - ruff
   - mypy
+  - diffusers
+  - webdataset
+  - rasterio
+  - jsonschema
+  - lightning
+  - pip
+  - pip:
+      - tensorboard
+      - tfrecord
+      - wandb
+      - playwright

@@ -30,23 +30,11 @@ Value value_of(const Field& field) {
 }
 
 std::vector<Wire> parse_ports(const Names& outputs, const Pipeline& pipeline) {
-  Names known;
   std::vector<Wire> ports;
-  for (const NodePlan& node : pipeline.nodes) {
-    for (const std::string& port : names_in(node.schema["outputs"]))
-      known.push_back(node.name + "." + port);
-  }
   for (const std::string& output : outputs) {
-    const std::size_t dot = output.find('.');
-    const Wire port{output, output.substr(0, dot), output.substr(dot + 1)};
-    const auto node = std::ranges::find(pipeline.nodes, port.node, &NodePlan::name);
-    const bool is_open =
-        port.node == kBatch || (node != pipeline.nodes.end() && node->schema["anyOutput"] == true);
-    if (dot == std::string::npos || (!is_open && std::ranges::count(known, output) == 0)) {
-      throw UsageError(fmt::format("--output {}: there is no such NODE.PORT; {}", output,
-                                   suggest(output, known)));
-    }
-    ports.push_back(port);
+    if (const std::string doubt = doubt_output(output, pipeline); !doubt.empty())
+      throw UsageError(fmt::format("--output {}: {}", output, doubt));
+    ports.push_back(wire_to(output));
   }
   return ports;
 }

@@ -48,6 +48,8 @@ Value schema_for(Kind kind) {
       return OptionType<OptimizerKeys>::schema();
     case Kind::schedule:
       return OptionType<ScheduleKeys>::schema();
+    case Kind::logger:
+      return OptionType<LoggerKeys>::schema();
     case Kind::checkpointer:
       return OptionType<CheckpointerKeys>::schema();
     default:
@@ -59,6 +61,11 @@ Value schema_for(Kind kind) {
 
 double RunKeys::timeout_seconds() const {
   return timeout.index() == 0 ? std::get<double>(timeout) : std::get<Span>(timeout).amount;
+}
+
+void Interval::describe(Spec<Interval>& spec) {
+  spec.option("every", &Interval::every, "The interval.").required().cadence();
+  spec.option("until", &Interval::until, "The last step to which it applies.").required().at_least(1);
 }
 
 void RunKeys::describe(Spec<RunKeys>& spec) {
@@ -77,7 +84,9 @@ void RunKeys::describe(Spec<RunKeys>& spec) {
       .names(Kind::dataset);
   spec.option("eval_every", &K::eval_every, "When to validate, besides at the end.").cadence();
   spec.option("eval_weights", &K::eval_weights, "A weight set to validate, such as ema.");
-  spec.option("log_every", &K::log_every, "When to log, besides with each validation.").cadence();
+  spec.option("log_every", &K::log_every,
+              "When to log, besides with each validation; { every, until } holds up to a step.")
+      .or_cadence();
   spec.option("clip_grad_norm", &K::clip_grad_norm, "The largest norm of a gradient.").above(0);
   spec.option("max_skipped_updates", &K::max_skipped_updates,
               "So many non-finite updates in a row end the run.")
@@ -201,6 +210,13 @@ void CheckpointerKeys::describe(Spec<CheckpointerKeys>& spec) {
   spec.option("keep", &K::keep, "How many of the newest to keep.").at_least(1);
   spec.option("best", &K::best, "Also save, and keep, the best step so far.");
   spec.option("only", &K::only, "Nodes or globs to save; they must cover all that trains.");
+}
+
+void LoggerKeys::describe(Spec<LoggerKeys>& spec) {
+  spec.option("ranks", &LoggerKeys::ranks, "Where it runs.").one_of({"first", "all"});
+  spec.option("linger", &LoggerKeys::linger, "How many seconds the end of a run waits for it.")
+      .at_least(0)
+      .at_most(1e6);
 }
 
 const std::vector<Kind>& all_kinds() {

@@ -15,6 +15,14 @@ struct Automatic {
   std::optional<std::int64_t> number;
 };
 
+/// An interval that holds only up to a step.
+struct Interval {
+  Span every;
+  std::int64_t until = INT64_MAX;
+  static void describe(Spec<Interval>& spec);
+};
+using Intervals = std::vector<std::variant<Interval, Span>>;
+
 struct RunKeys {
   std::string name = "run";
   std::int64_t seed = 0;
@@ -26,7 +34,7 @@ struct RunKeys {
   std::optional<Names> validate;
   std::vector<Span> eval_every{{1, Span::Unit::epochs}};
   std::optional<std::string> eval_weights;
-  std::vector<Span> log_every{{50, Span::Unit::steps}};
+  Intervals log_every{Span{50, Span::Unit::steps}};
   std::optional<double> clip_grad_norm;
   std::int64_t max_skipped_updates = 25;
   std::string device = "auto";
@@ -145,6 +153,12 @@ struct CheckpointerKeys {
   std::optional<BestKeys> best;
   std::optional<Names> only;
   static void describe(Spec<CheckpointerKeys>& spec);
+};
+
+struct LoggerKeys {
+  std::string ranks = "first";
+  double linger = 60;
+  static void describe(Spec<LoggerKeys>& spec);
 };
 
 const std::vector<Kind>& all_kinds();

@@ -240,6 +240,11 @@ void check_splits(const Pipeline& pipeline, Faults& faults) {
 
 void check_references(const Pipeline& pipeline, Faults& faults) {
   for (const auto& [key, what, name] : pipeline.references) {
+    if (what == "port") {
+      const std::string doubt = doubt_output(name.as_text(), pipeline);
+      if (!doubt.empty()) faults.add(name, key, name.str() + " cannot be shown", doubt);
+      continue;
+    }
     const Names known = what == "figure" ? logged_figures(pipeline) : names_in(pipeline.tree[what]);
     if (std::ranges::count(known, name.as_text()) > 0) continue;
     faults.add(
@@ -277,7 +282,7 @@ Names logged_figures(const Pipeline& pipeline) {
   }
   figures.insert(figures.end(),
                  {"step", "epoch", "lr", "grad_norm", "loss_scale", "skipped_updates",
-                  "bad_samples", "time/samples_per_second", "time/data", "time/step", "time/log",
+                  "bad_samples", "time/samples_per_second", "time/steps_per_second", "time/callbacks", "time/data", "time/step", "time/log",
                   "time/checkpoint", "time/eval"});
   if (pipeline.stages(Kind::optimizer).size() > 1) {
     for (const auto& entry : pipeline.stages(Kind::optimizer))

@@ -94,6 +94,7 @@ void Loader::fill() {
 }
 
 MicroBatch Loader::load(const MicroBatch& wanted) const {
+  RECORD_USER_SCOPE("loading " + dataset_.key());
   // Data needs no autograd, and a sample is mostly small operations that would pay for its checks.
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   MicroBatch batch{.key = wanted.key};

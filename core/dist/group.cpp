@@ -30,19 +30,24 @@ void Group::close() {
 }
 
 std::unique_ptr<Work> Group::start_all_reduce(const at::Tensor& tensor) {
-  return communicator_ ? communicator_->call(&Communicator::all_reduce, tensor) : nullptr;
+  if (!communicator_) return nullptr;
+  RECORD_USER_SCOPE("collective: start all_reduce");
+  return communicator_->call(&Communicator::all_reduce, tensor);
 }
 
 std::unique_ptr<Work> Group::start_reduce_scatter(const at::Tensor& rows) {
+  RECORD_USER_SCOPE("collective: start reduce_scatter");
   return communicator_ ? communicator_->call(&Communicator::reduce_scatter, rows) : nullptr;
 }
 
 void Group::all_gather(const at::Tensor& rows) {
+  RECORD_USER_SCOPE("collective: all_gather");
   if (communicator_) wait(communicator_->call(&Communicator::all_gather, rows));
 }
 
 void Group::broadcast(const at::Tensor& tensor) {
   if (!communicator_) return;
+  RECORD_USER_SCOPE("collective: broadcast");
   const at::Tensor dense = tensor.detach().contiguous();
   wait(communicator_->call(&Communicator::broadcast, dense));
   if (!tensor.is_contiguous()) tensor.detach().copy_(dense);
@@ -50,6 +55,7 @@ void Group::broadcast(const at::Tensor& tensor) {
 
 void Group::wait(std::unique_ptr<Work> work) {
   if (!work) return;
+  RECORD_USER_SCOPE("collective: wait");
   const std::string& key = communicator_->key();
   if (!guarded(key, [&] { return work->wait(timeout_); })) throw Error(give_up());
   if (guarded(key, [&] { return work->finished(); })) return;

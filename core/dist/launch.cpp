@@ -14,6 +14,7 @@
 
 #include "registry/registry.hpp"
 #include "trainyard/error.hpp"
+#include "trainyard/files.hpp"
 
 namespace trainyard::host {
 namespace {
@@ -35,6 +36,7 @@ int number_in(const char* variable) {
 // The mpirun that belongs to the MPI library of the build, else the one on PATH.
 std::string mpirun_path() {
   if (const char* chosen = std::getenv("TRAINYARD_MPIRUN")) return chosen;
+  if (const fs::path own = installation_path() / "bin/mpirun"; fs::exists(own)) return own;
   return access(TRAINYARD_MPIRUN, X_OK) == 0 ? TRAINYARD_MPIRUN : "mpirun";
 }
 
@@ -60,7 +62,7 @@ Names mpirun_command(int ranks, const Names& arguments) {
 // See preload/loopback.cpp. Named by descriptor, as LD_PRELOAD cannot hold a path with a space.
 void keep_mpirun_on_loopback() {
   const fs::path library =
-      executable_path().parent_path().parent_path() / "lib/trainyard/loopback.so";
+      installation_path() / "lib/trainyard/loopback.so";
   const int descriptor = open(library.c_str(), O_RDONLY);
   if (descriptor < 0)
     return warn(shown(library) + " is missing, so mpirun listens on every interface");

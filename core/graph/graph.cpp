@@ -144,6 +144,7 @@ std::vector<Score> Graph::run(const std::function<bool(const Node&)>& picks,
   std::vector<Score> scores;
   for (const Node& node : nodes_) {
     if (!picks(node)) continue;
+    RECORD_USER_SCOPE(node.plan.key());
     const at::AutoGradMode mode(recording && node.needs_gradient);
     Fields in;
     running_node_ = &node;
@@ -198,14 +199,17 @@ Fields Graph::call(const std::string& name, const std::string& method, const Fie
     throw Error(called.plan.key(), " declares no method '", method, "'; ",
                 suggest(method, names_in(called.plan.schema["methods"])));
   }
+  if (running_node_ != nullptr && training_ == true)
+    throw Error("a node that calls others cannot run in training; give it on = \"val\" or on = []");
   set_training(false);
   Fields out;
-  weights_.with_set(weight_set, [&] {
+  const auto body = [&] {
     const at::NoGradGuard no_gradients;
     const Autocast autocast(device_.type(), autocast_);
     out = method == "forward" ? called.model->call(&Model::forward, in)
                               : called.model->call(&Model::call, method, in);
-  });
+  };
+  running_node_ != nullptr && weight_set.empty() ? body() : weights_.with_set(weight_set, body);
   return out;
 }
 

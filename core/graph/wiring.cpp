@@ -239,6 +239,23 @@ bool NodePlan::runs_in(const std::string& phase) const {
          (phase != kTraining && std::ranges::count(on, "val") > 0);
 }
 
+Wire wire_to(const std::string& output) {
+  const std::size_t dot = output.find('.');
+  return {output, output.substr(0, dot), output.substr(dot + 1)};
+}
+
+std::string doubt_output(const std::string& output, const Pipeline& pipeline) {
+  Names known;
+  bool is_open = output.starts_with(kBatch + ".");
+  for (const NodePlan& node : pipeline.nodes) {
+    is_open |= output.starts_with(node.name + ".") && !knows(node.schema, "anyOutput");
+    for (const std::string& port : names_in(node.schema["outputs"]))
+      known.push_back(node.name + "." + port);
+  }
+  if (is_open || std::ranges::count(known, output) > 0) return "";
+  return "there is no such NODE.PORT; " + suggest(output, known);
+}
+
 std::string batch_field(const std::string& name) {
   return name.starts_with(kBatch + ".") ? name.substr(kBatch.size() + 1) : name;
 }

@@ -37,6 +37,11 @@ struct NodePlan {
   bool runs_in(const std::string& phase) const;
 };
 
+/// From NODE.PORT or batch.FIELD, to a port of that whole name.
+Wire wire_to(const std::string& output);
+/// Empty if the pipeline may have this output; else a remedy.
+std::string doubt_output(const std::string& output, const Pipeline& pipeline);
+
 /// The field that a loss's `count` names, with or without "batch.".
 std::string batch_field(const std::string& name);
 

@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "trainyard/error.hpp"
+#include "trainyard/files.hpp"
 
 namespace trainyard::host {
 
@@ -19,9 +20,8 @@ Registry::Registry(const std::vector<fs::path>& paths) {
   for (std::string path; std::getline(list, path, ':');) {
     if (!path.empty()) add(absolute_path(path));
   }
-  const fs::path bin = executable_path().parent_path();
-  add(bin);
-  add(bin.parent_path() / "lib" / "trainyard" / "plugins");
+  add(installation_path() / "bin");
+  add(installation_path() / "lib/trainyard/plugins");
 }
 
 void Registry::add(const fs::path& path) {
@@ -81,6 +81,8 @@ std::string Registry::remedy_for_unknown(Kind kind, const std::string& use) cons
   }
   if (!remedies.front().starts_with("did"))
     remedies.emplace_back("or add its plugin to plugins.paths");
+  if (fs::exists(installation_path() / ".partial"))
+    remedies.emplace_back("not every plugin is built yet, so try ./x build");
   std::erase(remedies, "");
   return join(remedies, "; ");
 }

@@ -1,6 +1,8 @@
 // Creates stages, and stands between them and the host.
 #pragma once
 
+#include <ATen/record_function.h>
+
 #include <functional>
 #include <map>
 

@@ -31,8 +31,8 @@ std::unique_ptr<File> take_lock(const fs::path& folder) {
               "); wait for it, stop it, or set another run.dir");
 }
 
-// Checkpoints never change once written, so a link is as good as a copy.
-void clone_checkpoint(const fs::path& from, const fs::path& to) {
+// Checkpoints and media never change in place, so a link is as good as a copy.
+void link_files(const fs::path& from, const fs::path& to) {
   make_folder(to);
   for (const auto& entry : fs::directory_iterator(from)) {
     std::error_code failed;
@@ -66,11 +66,12 @@ fs::path branch_run(const fs::path& folder, const Checkpoint& checkpoint) {
   for (const std::int64_t step :
        std::set{checkpoint.step(), best.is_none() ? checkpoint.step() : best.as_integer()}) {
     const fs::path source = Checkpoints(folder).folder_of(step);
-    if (fs::exists(source)) clone_checkpoint(source, Checkpoints(branch).folder_of(step));
+    if (fs::exists(source)) link_files(source, Checkpoints(branch).folder_of(step));
   }
   for (const char* name : {kMetrics, kPipeline, kManifest}) {
     if (fs::exists(folder / name)) fs::copy_file(folder / name, branch / name);
   }
+  if (fs::exists(folder / kMediaFolder)) link_files(folder / kMediaFolder, branch / kMediaFolder);
   return branch;
 }
 
@@ -124,7 +125,7 @@ void RunFolder::link_as(const std::string& name) const {
   if (failed) warn(fmt::format("cannot make the link {}: {}", shown(link), failed.message()));
 }
 
-void RunFolder::cut_metrics(std::int64_t step) {
+std::uintmax_t RunFolder::cut_metrics(std::int64_t step) {
   const fs::path file = path_ / kMetrics;
   metrics_ = std::make_unique<File>(file, O_WRONLY | O_CREAT | O_APPEND);
   std::ifstream lines(file);
@@ -141,6 +142,7 @@ void RunFolder::cut_metrics(std::int64_t step) {
     }
   }
   fs::resize_file(file, kept);
+  return kept;
 }
 
 void RunFolder::append(const Value& record) const { metrics_->write(to_json(record) + "\n"); }

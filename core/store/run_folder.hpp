@@ -5,6 +5,9 @@
 
 namespace trainyard::host {
 
+/// Where the files lie that records name.
+constexpr const char* kMediaFolder = "media";
+
 /// The manifest.json of a run folder; none if it has none.
 Value read_manifest(const fs::path& folder);
 
@@ -26,7 +29,8 @@ class RunFolder {
   void link_as(const std::string& name) const;
 
   /// Drops the lines of metrics.jsonl that come after `step`, and opens it for `append`.
-  void cut_metrics(std::int64_t step);
+  /// Returns the bytes that are left.
+  std::uintmax_t cut_metrics(std::int64_t step);
   void append(const Value& record) const;
 
  private:

@@ -105,6 +105,7 @@ void Gradients::backward(const at::Tensor& objective, bool last, bool filler) {
     }
   });
   if (objective.defined() && objective.requires_grad()) {
+    RECORD_USER_SCOPE("backward");
     guarded("the backward pass", [&] { objective.backward(); });
   }
   blocks_.end_backward();

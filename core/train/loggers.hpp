@@ -9,7 +9,7 @@ namespace trainyard::host {
 class Loggers {
  public:
   Loggers(const Pipeline& pipeline, Stages& stages, const Value& run);
-  /// Waits until each has dealt with what it was given.
+  /// Waits until each has dealt with what it was given, or its `linger` has passed.
   ~Loggers();
 
   /// These never wait: a logger that falls too far behind loses its oldest records.

@@ -3,9 +3,14 @@
 #include "config/render.hpp"
 
 namespace trainyard::host {
+namespace {
+
+constexpr const char* kWaiting = "waiting for data";
+
+}  // namespace
 
 Reporter::Reporter(Experiment& experiment, const Optimizers& optimizers, const Progress& progress,
-                   std::int64_t steps, RunFolder* folder)
+                   std::int64_t steps, const fs::path& path, RunFolder* folder)
     : experiment_(experiment),
       optimizers_(optimizers),
       progress_(progress),
@@ -14,11 +19,14 @@ Reporter::Reporter(Experiment& experiment, const Optimizers& optimizers, const P
       folder_(folder),
       first_step_(progress.step),
       window_start_(progress.step) {
-  if (folder == nullptr) return;
-  folder->cut_metrics(progress.concluded ? progress.step : progress.step - 1);
+  const std::uintmax_t history =
+      folder != nullptr ? folder->cut_metrics(progress.step - (progress.concluded ? 0 : 1)) : 0;
   loggers_.emplace(experiment.pipeline, experiment.stages,
                    Value::table({{"name", experiment.pipeline.run.name},
-                                 {"folder", folder->path().string()},
+                                 {"folder", path.string()},
+ {"history", history},
+ {"rank", experiment.group.rank()},
+ {"ranks", experiment.group.size()},
                                  {"step", progress.step},
                                  {"steps", steps},
                                  {"steps_per_epoch", plan_.steps_per_epoch()},
@@ -63,6 +71,7 @@ Value Reporter::record() const {
   record.set("time/log", times_.log);
   record.set("time/checkpoint", times_.checkpoint);
   record.set("time/samples_per_second", samples > 0 ? samples / (times_.data + times_.step) : 0);
+  record.set("time/steps_per_second", samples > 0 ? steps / (times_.data + times_.step) : 0);
   return record;
 }
 
@@ -71,7 +80,42 @@ void Reporter::publish(const Value& record) {
   if (folder_ != nullptr) folder_->append(record);
   if (loggers_) loggers_->log(record);
   window_start_ = progress_.step;
+  spent_["computing"] += times_.step;
+  spent_[kWaiting] += times_.data;
+  spent_["logging"] += times_.log;
+  spent_["saving"] += times_.checkpoint;
+  for (const auto& [key, name] : {std::pair("time/eval", "validating"), {"time/callbacks", "in callbacks"}})
+    spent_[name] += record[key].is_number() ? record[key].as_number() : 0;
   times_ = {.log = watch.seconds()};
+}
+
+std::string Reporter::store_file(const std::string& key, const std::string& suffix,
+                                 const std::string& contents) const {
+  std::string name = fmt::format("{}-{:08}{}", key, progress_.step, suffix);
+  std::ranges::replace(name, '/', '.');
+  if (folder_ != nullptr) {
+    make_folder(folder_->path() / kMediaFolder);
+    replace_file(folder_->path() / kMediaFolder / name, contents);
+  }
+  return fs::path(kMediaFolder) / name;
+}
+
+void Reporter::close() {
+  loggers_.reset();
+  spent_["saving"] += times_.checkpoint;
+  double total = 0;
+  std::multimap<double, std::string, std::greater<>> ranked;
+  for (const auto& [name, seconds] : spent_) total += ranked.emplace(seconds, name)->first;
+  if (spent_["computing"] == 0) return;
+  Names parts;
+  for (const auto& [seconds, name] : ranked) {
+    if (seconds >= total / 200) parts.push_back(fmt::format("{:.0f}% {}", 100 * seconds / total, name));
+  }
+  inform("time: " + join(parts));
+  if (spent_[kWaiting] > std::max(0.5, spent_["computing"] / 4)) {
+    inform(fmt::format("the loader is the limit; raise run.workers (now {}), or make samples "
+                       "cheaper to read", experiment_.workers.count()));
+  }
 }
 
 }  // namespace trainyard::host

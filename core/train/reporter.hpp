@@ -21,7 +21,7 @@ class Reporter {
 
   /// `folder` is null on all ranks but the first, which write nothing.
   Reporter(Experiment& experiment, const Optimizers& optimizers, const Progress& progress,
-           std::int64_t steps, RunFolder* folder);
+           std::int64_t steps, const fs::path& path, RunFolder* folder);
 
   Times& times() { return times_; }
   /// Follows each update.
@@ -30,6 +30,11 @@ class Reporter {
   Value record() const;
   /// Writes it, and starts a new window.
   void publish(const Value& record);
+  /// Returns its path within the run folder.
+  std::string store_file(const std::string& key, const std::string& suffix,
+                         const std::string& contents) const;
+  /// Ends the loggers, and says where the time went.
+  void close();
 
  private:
   Value position() const;
@@ -42,6 +47,7 @@ class Reporter {
   RunFolder* folder_;
   std::optional<Loggers> loggers_;
   Times times_;
+  std::map<std::string, double> spent_;  // Seconds since the start, by what took them.
   std::int64_t first_step_;
   std::int64_t window_start_;
   Stopwatch since_start_;

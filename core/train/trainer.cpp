@@ -45,7 +45,7 @@ Trainer::Trainer(Experiment& experiment, std::int64_t steps)
 }
 
 int Trainer::train(const fs::path& path, RunFolder* folder) {
-  reporter_ = std::make_unique<Reporter>(experiment_, optimizers_, progress_, steps_, folder);
+  reporter_ = std::make_unique<Reporter>(experiment_, optimizers_, progress_, steps_, path, folder);
   if (const auto* format = experiment_.files.own()) {
     saver_ = std::make_unique<Saver>(path, *format, saving_.keep, experiment_.weights,
                                      experiment_.group);
@@ -70,14 +70,17 @@ int Trainer::train(const fs::path& path, RunFolder* folder) {
   }
 
   if (saver_) saver_->wait();
-  reporter_.reset();
+  reporter_->close();
   const int signal = agree_on_signal(experiment_.group);  // No rank leaves before the commit.
   return progress_.is_finished(steps_) ? 0 : signal;
 }
 
 void Trainer::update(Loader& loader) {
   Stopwatch watch;
-  std::vector<MicroBatch> batches = loader.next();
+  std::vector<MicroBatch> batches = [&] {
+    RECORD_USER_SCOPE("waiting for data");
+    return loader.next();
+  }();
   reporter_->times().data += watch.lap();
 
   QueuedUpdate queued = updater_.update(progress_.step, batches, plan_.samples(progress_.step));
@@ -119,11 +122,11 @@ void Trainer::settle(std::size_t lag) {
 // Every rank knows what falls on a step. Clocks, signals and callbacks take a vote.
 Trainer::Agenda Trainer::agree(std::size_t lag) {
   const Stopwatch watch;
+  const std::int64_t step = progress_.step;
   const auto vote = [](bool yes) { return yes ? 1.0 : 0.0; };
   votes_.push_back(experiment_.group.start_sum(
-      {vote(eval_cadence_.time_is_up()), vote(log_cadence_.time_is_up()),
-       vote(save_cadence_.time_is_up()), vote(stop_signal() != 0), vote(!wish_to_stop_.empty())}));
-  const std::int64_t step = progress_.step;
+      {vote(eval_cadence_.time_is_up(step)), vote(log_cadence_.time_is_up(step)),
+       vote(save_cadence_.time_is_up(step)), vote(stop_signal() != 0), vote(!wish_to_stop_.empty())}));
   const bool validates = !experiment_.pipeline.validate.empty();
   std::array<bool, 5> due{eval_cadence_.falls_on(step) || !progress_.concluded,
                           log_cadence_.falls_on(step), save_cadence_.falls_on(step)};
@@ -149,10 +152,12 @@ bool Trainer::conclude_step(Agenda& agenda) {
   const bool validated = agenda.validate || is_ending();
   if (validated && !add_validation(record)) return false;
 
+  const Stopwatch watch;
   Value additions = Value::table();
   additions_ = &additions;
   for (const auto& callback : callbacks_) callback.call(&Callback::after_record, *this, record);
   additions_ = nullptr;
+  record.set("time/callbacks", watch.seconds());
   for (const auto& [key, value] : additions.entries()) record.set(key, value);
   if (!callbacks_.empty()) agree(0);
   if (!validated && is_ending() && !add_validation(record)) return false;
@@ -194,6 +199,39 @@ bool Trainer::improves(const Value& record) {
 void Trainer::add_to_record(const std::string& key, Value value) {
   if (additions_ == nullptr) throw Error("add_to_record is only for Callback::after_record");
   additions_->set(key, std::move(value));
+}
+
+void Trainer::add_file(const std::string& key, const std::string& suffix,
+                       const std::string& contents) {
+  add_to_record(key, Value::table({{suffix == ".png" ? "image" : "file",
+                                    reporter_->store_file(key, suffix, contents)}}));
+}
+
+Fields Trainer::outputs(const std::string& dataset, std::int64_t count, const Names& ports,
+                        const std::string& weight_set) {
+  const DatasetView& view = experiment_.datasets.open(dataset);
+  Loader::Stream stream = experiment_.evaluation_stream(view);
+  count = std::min(count, view.size());
+  stream.plan = {count, count, count};
+  stream.end_step = 1;
+  const MicroBatch batch =
+      Loader(view, stream, experiment_.workers, experiment_.machine.device).next().front();
+  std::vector<Wire> wires;
+  for (const std::string& port : ports) wires.push_back(wire_to(port));
+  const at::NoGradGuard no_gradients;
+  Fields fields;
+  experiment_.weights.with_set(weight_set,
+                               [&] { fields = experiment_.graph->outputs(wires, batch); });
+  return fields;
+}
+
+std::vector<Trainable> Trainer::trainable() const {
+  std::vector<Trainable> all;
+  for (const Parameter* parameter : experiment_.weights.trainable()) {
+    all.push_back({parameter->name, parameter->share, updater_.last_gradient(all.size()),
+                   experiment_.weights.sharding().parts > 1});
+  }
+  return all;
 }
 
 std::vector<WeightPair> Trainer::add_weight_set(const std::string& name) {

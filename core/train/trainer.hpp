@@ -29,6 +29,11 @@ class Trainer final : public Run {
     wish_to_stop_ = reason.empty() ? "a callback asked for it" : reason;
   }
   void add_to_record(const std::string& key, Value value) override;
+  void add_file(const std::string& key, const std::string& suffix,
+                const std::string& contents) override;
+  Fields outputs(const std::string& dataset, std::int64_t count, const Names& ports,
+                 const std::string& weight_set) override;
+  std::vector<Trainable> trainable() const override;
   std::vector<WeightPair> add_weight_set(const std::string& name) override;
 
  private:

@@ -169,6 +169,8 @@ QueuedUpdate Updater::update(std::int64_t step, const std::vector<MicroBatch>& b
     sums = accumulate(batches, divisors, samples);
   }
 
+  RECORD_USER_SCOPE("optimizer");
+  has_updated_ = true;
   at::Tensor scale = corrections(divisors, sums.tally).max() / loss_scale_;
   const at::Tensor norm = sums.squared_norm.sqrt() * scale;
   at::Tensor everything = norm;

@@ -40,6 +40,11 @@ class Updater {
   /// Collective. Follows an update that was not finite, and says where that began.
   std::string diagnose(const std::vector<MicroBatch>& batches);
 
+ /// This rank's share; undefined before the first update.
+  at::Tensor last_gradient(std::size_t parameter) const {
+    return has_updated_ ? gradients_.share(parameter) : at::Tensor();
+  }
+
  private:
   /// By loss: the float64 scalar that its sum is divided by in the backward pass.
   using Divisors = std::map<const Node*, at::Tensor>;
@@ -69,6 +74,7 @@ class Updater {
   at::Tensor loss_scale_;
   at::Tensor growth_count_;  // Defined if the loss scale is dynamic.
   bool warned_of_counts_ = false;
+  bool has_updated_ = false;
 };
 
 }  // namespace trainyard::host

@@ -3,6 +3,7 @@
 
 #include "../common/pictures/picture.hpp"
 #include "file_lists.hpp"
+#include "values.hpp"
 
 namespace trainyard {
 
@@ -73,17 +74,5 @@ struct RowOptions : pictures::Decoding {
                           *this);
   }
 };
-
-/// A list of numbers, or of tensors of one shape, is a tensor; as float32 if any of them is.
-inline Field list_field(std::vector<Field> items) {
-  Tensors tensors;
-  for (const Field& item : items) {
-    if (!item.is_tensor() || item.tensor().scalar_type() == at::kByte ||
-        item.tensor().sizes() != items.front().tensor().sizes())
-      return items;
-    tensors.push_back(item.tensor());
-  }
-  return items.empty() ? Field(std::move(items)) : Field(at::stack(tensors));
-}
 
 }  // namespace trainyard

@@ -1,5 +1,6 @@
 #include "trainyard/files.hpp"
 
+#include <dlfcn.h>
 #include <iconv.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -111,6 +112,13 @@ fs::path make_cached(std::string_view key, const std::function<void(const fs::pa
   fs::rename(draft, file);
   fs::remove(file.string() + ".lock", ignored);
   return file;
+}
+
+fs::path installation_path() {
+  static const char here = 0;
+  Dl_info library{};
+  dladdr(&here, &library);
+  return fs::canonical(library.dli_fname).parent_path().parent_path();
 }
 
 std::string file_stamp(const fs::path& path) {

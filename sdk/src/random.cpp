@@ -53,8 +53,14 @@ double Random::normal() {
 
 at::Tensor Random::normal(at::IntArrayRef shape) {
   at::Tensor values = at::empty(shape, at::kFloat);
-  std::generate_n(values.data_ptr<float>(), values.numel(),
-                  [this] { return static_cast<float>(normal()); });
+  auto* to = values.data_ptr<float>();
+  for (std::int64_t i = 0, count = values.numel(); i < count; i += 2) {  // Two from each draw.
+    const std::uint64_t drawn = bits();
+    const float radius = std::sqrt(-2 * std::log(static_cast<float>((drawn >> 32) + 1) * 0x1p-32F));
+    const float angle = static_cast<float>(drawn & 0xffffff) * 0x1p-23F * std::numbers::pi_v<float>;
+    to[i] = radius * std::cos(angle);
+    if (i + 1 < count) to[i + 1] = radius * std::sin(angle);
+  }
   return values;
 }
 

@@ -11,8 +11,8 @@ Value& section(Value& schema, const char* name) {
 }
 
 Value& second_alternative(Value& schema) {
-  Value* choices = schema.find("anyOf");
-  if (choices == nullptr) throw Error("or_word and or_time need an option that is a std::variant");
+  Value* choices = (schema.find("items") != nullptr ? *schema.find("items") : schema).find("anyOf");
+  if (choices == nullptr) throw Error("or_word, or_time and or_cadence need an option that is a std::variant");
   return choices->edit_items().back();
 }
 
@@ -110,6 +110,11 @@ OptionSpec& OptionSpec::names_figure() {
   return *this;
 }
 
+OptionSpec& OptionSpec::names_port() {
+  element().set("names", "port");
+  return *this;
+}
+
 OptionSpec& OptionSpec::stage(Kind kind) {
   element().set("stage", kind_name(kind));
   return *this;
@@ -127,6 +132,11 @@ OptionSpec& OptionSpec::or_word(const std::vector<std::string>& choices) {
 
 OptionSpec& OptionSpec::or_time() {
   second_alternative(*schema_).set("format", "time");
+  return *this;
+}
+
+OptionSpec& OptionSpec::or_cadence() {
+  second_alternative(*schema_).set("format", "cadence");
   return *this;
 }
 
@@ -170,6 +180,13 @@ Description& Description::any_output() {
 
 Description& Description::method(const std::string& name, const std::string& doc) {
   section(schema_, "methods").set(name, Value::table({{"description", doc}}));
+  return *this;
+}
+
+Description& Description::example(const std::string& toml) {
+  Value examples = schema_["examples"];
+  examples.edit_items().emplace_back(toml);
+  schema_.set("examples", std::move(examples));
   return *this;
 }
 

@@ -11,19 +11,24 @@ class Pad final : public Collator {
     std::optional<std::int64_t> length;
     std::int64_t multiple = 1;
     std::vector<std::string> keep{"targets"};
+    std::vector<std::string> join;
     Value collator = Value::table({{"use", "default"}});
   };
 
   static void describe(Spec<Options>& spec) {
     spec.doc("Pads sequences to one length. Of the other fields, it keeps the named ones.");
     spec.output("mask", "bool [N, T]: false on the padding.");
-    spec.option("fields", &Options::fields, "The sequences, each with the value that pads it.");
+    spec.option("fields", &Options::fields, "The sequences, each with the value that pads it. A sample may lack some.");
     spec.option("side", &Options::side, "Where the padding goes.").one_of({"left", "right"});
     spec.option("length", &Options::length, "By default the longest row's.").at_least(1);
     spec.option("multiple", &Options::multiple,
                 "Round the longest row's length up to a multiple of this.")
         .at_least(1);
     spec.option("keep", &Options::keep, "Other fields that the graph needs.");
+    spec.option("join", &Options::join,
+                "Fields to join along their first dimension, such as pictures or counts. A sample "
+                "may lack them; if all do, the field is float32 [0].");
+    spec.example("inputs = { ids = [4, 5, 6], labels = [-100, 5, 6] }");
     spec.option("collator", &Options::collator, "Joins the padded samples.").stage(Kind::collator);
     spec.check([](const Options& options) {
       if (options.fields.empty()) throw OptionError("fields", "name at least one");
@@ -54,25 +59,49 @@ class Pad final : public Collator {
       };
       Fields& result =
           padded.emplace_back(Fields{{"mask", stretched(at::ones({own}, at::kBool), 0)}});
-      for (const auto& [name, value] : options_.fields)
-        result.set(name, stretched(sample.tensor(name), value));
+      for (const auto& [name, value] : options_.fields) {
+        result.set(name, sample.find(name) != nullptr ? stretched(sample.tensor(name), value)
+                                                      : all_padding(samples, name, length));
+      }
       for (const std::string& name : options_.keep) {
         if (const Field* field = sample.find(name)) result.set(name, *field);
       }
     }
-    return inner_->collate(padded, random);
+    Fields batch = inner_->collate(padded, random);
+    for (const std::string& name : options_.join) batch.set(name, joined(samples, name));
+    return batch;
   }
 
  private:
   std::int64_t length_of(const Fields& sample) const {
-    const at::Tensor first = sample.tensor(options_.fields.begin()->first);
+    std::set<std::int64_t> lengths;
     for (const auto& entry : options_.fields) {
-      const at::Tensor other = sample.tensor(entry.first);
-      if (other.dim() == 0 || first.dim() == 0 || other.size(0) != first.size(0))
-        throw Error("the fields to pad must be sequences of one length, but a sample has ",
-                    sample.summary());
+      if (sample.find(entry.first) == nullptr) continue;
+      const at::Tensor sequence = sample.tensor(entry.first);
+      lengths.insert(sequence.dim() > 0 ? sequence.size(0) : -1);
     }
-    return first.size(0);
+    if (lengths.size() == 1 && *lengths.begin() >= 0) return *lengths.begin();
+    throw Error("the `fields` to pad must be sequences of one length, but a sample has ", sample.summary());
+  }
+
+  at::Tensor all_padding(const std::vector<Fields>& samples, const std::string& name, std::int64_t length) const {
+    const auto other = std::ranges::find_if(samples, [&](const Fields& sample) { return sample.find(name) != nullptr; });
+    const at::Tensor like = other != samples.end() ? other->tensor(name) : at::empty({0}, at::kLong);
+    std::vector<std::int64_t> shape = like.sizes().vec();
+    shape[0] = length;
+    return like.new_full(shape, options_.fields.at(name));
+  }
+
+  static at::Tensor joined(const std::vector<Fields>& samples, const std::string& name) {
+    Tensors parts;
+    for (const Fields& sample : samples) {
+      if (sample.find(name) == nullptr || sample.tensor(name).numel() == 0) continue;
+      parts.push_back(at::atleast_1d(sample.tensor(name)));
+      if (parts.back().sizes().slice(1) != parts.front().sizes().slice(1))
+        throw Error("the field '", name, "' is ", parts.front().sizes(), " in one sample and ",
+                    parts.back().sizes(), " in another; add a transform that makes them alike");
+    }
+    return parts.empty() ? at::empty({0}) : at::cat(parts);
   }
 
   Options options_;

@@ -21,6 +21,12 @@ void fill(Text& text, std::string_view format, const std::string& content,
 
 }  // namespace
 
+std::string trimmed(const std::string& text) {
+  constexpr const char* kSpace = " \t\n\r\f\v";
+  const std::size_t end = text.find_last_not_of(kSpace) + 1;
+  return text.substr(0, end).erase(0, text.find_first_not_of(kSpace));
+}
+
 void ChatTemplate::describe(Spec<ChatTemplate>& spec) {
   using T = ChatTemplate;
   spec.option("start", &T::start, "Comes before everything.");
@@ -32,6 +38,7 @@ void ChatTemplate::describe(Spec<ChatTemplate>& spec) {
       .required();
   spec.option("assistant", &T::assistant, "An answer.").required();
   spec.option("tokens", &T::tokens, "Parts of these texts that must be special tokens.");
+  spec.option("trim", &T::trim, "Drop the white space around each message.");
 }
 
 Chat::Chat(ChatTemplate format, const Tokenizer& tokenizer)
@@ -72,7 +79,8 @@ Text Chat::render(const std::vector<Message>& messages) const {
   if (!format_.default_system.empty() &&
       (messages.empty() || messages.front().role != Message::Role::system))
     fill(system, format_.system, format_.default_system);
-  for (const auto& [role, content] : messages) {
+  for (const auto& [role, given] : messages) {
+    const std::string content = format_.trim ? trimmed(given) : given;
     if (role == Message::Role::system) fill(system, format_.system, content);
     if (role == Message::Role::user) fill(text, format_.user, content, std::exchange(waiting, {}));
     if (role != Message::Role::assistant) continue;

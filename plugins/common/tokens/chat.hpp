@@ -13,9 +13,13 @@ struct ChatTemplate {
   std::string user;
   std::string assistant;
   std::vector<std::string> tokens;
+  bool trim = false;
 
   static void describe(Spec<ChatTemplate>& spec);
 };
+
+/// Without the white space around it.
+std::string trimmed(const std::string& text);
 
 struct Message {
   enum class Role : std::uint8_t { system, user, assistant };

@@ -26,9 +26,7 @@ Field bytes_field(const arrow::Scalar& scalar, bool is_text) {
   const std::string_view bytes = static_cast<const arrow::BaseBinaryScalar&>(scalar).view();
   if (is_text && !arrow::util::ValidateUTF8(bytes)) throw Error("its text is not valid UTF-8");
   if (is_text) return std::string(bytes);
-  at::Tensor tensor = at::empty({std::ssize(bytes)}, at::kByte);
-  std::ranges::copy(bytes, static_cast<char*>(tensor.data_ptr()));
-  return tensor;
+  return bytes_tensor(bytes);
 }
 
 // Null gives nothing. Whole numbers become int64, others float32, and dates and the like text.

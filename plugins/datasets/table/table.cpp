@@ -53,6 +53,7 @@ class Table final : public Dataset {
     ClassOptions::describe(spec);
     pictures::Decoding::describe(spec);
     spec.output("label", "int64 for a class, float32 for a value.").output("text", "Text.");
+    spec.output("place", "Text: the file and line.");
     spec.check([](const Options& options) {
       if (options.delimiter && options.delimiter->size() != 1)
         throw OptionError("delimiter", R"(expected one character; a tab is "\t")");
@@ -97,6 +98,7 @@ class Table final : public Dataset {
       sample.set("label", at::scalar_tensor(labels_[index],
                                             options_.labels == "values" ? at::kFloat : at::kLong));
     if (row.cells[kText]) sample.set("text", *row.cells[kText]);
+    sample.set("place", place(row));
     return sample;
   }
 

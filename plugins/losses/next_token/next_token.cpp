@@ -61,16 +61,26 @@ struct Chunked : torch::autograd::Function<Chunked> {
 
 struct NextTokenOptions {
   std::int64_t chunk = 8 << 20;
+
+  std::int64_t rows(const at::Tensor& head) const { return std::max<std::int64_t>(1, chunk / head.size(0)); }
 };
 
 void describe_ports(Spec<NextTokenOptions>& spec) {
   spec.input("hidden", "[N, T, width]");
   spec.input("head", "[vocabulary, width]: the matrix that makes logits of them.");
   spec.input("labels", "int64 [N, T]. Token t predicts label t + 1, unless that is -100.");
+  spec.example("inputs = { hidden.normal = [2, 3, 4], head = { normal = [5, 4], whole = true }, labels = [[1, 2, -100], [0, 4, 3]] }");
   spec.option("chunk", &NextTokenOptions::chunk, "How many logits exist at a time.").at_least(1);
 }
 
-Terms next_token_terms(const Fields& in, const NextTokenOptions& options) {
+// Only the tokens that have a label to predict.
+struct Labelled {
+  at::Tensor places;  // Among the [N * T].
+  at::Tensor hidden;
+  at::Tensor wanted;
+};
+
+Labelled labelled_in(const Fields& in) {
   const at::Tensor hidden = in.tensor("hidden");
   const at::Tensor head = in.tensor("head");
   const at::Tensor labels = in.tensor("labels");
@@ -87,12 +97,14 @@ Terms next_token_terms(const Fields& in, const NextTokenOptions& options) {
     throw Error("the label ", strays[0].item<std::int64_t>(), " is not among the model's ",
                 head.size(0), " tokens; raise its vocab_size, or use its own tokenizer");
   }
-  const bool records =
-      at::GradMode::is_enabled() && (hidden.requires_grad() || head.requires_grad());
-  const std::int64_t rows = std::max<std::int64_t>(1, options.chunk / head.size(0));
-  return {Chunked::apply(hidden.flatten(0, 1).index_select(0, places).to(at::kFloat), head, wanted,
-                         rows, records),
-          places.numel()};
+  return {places, hidden.flatten(0, 1).index_select(0, places).to(at::kFloat), wanted};
+}
+
+Terms next_token_terms(const Fields& in, const NextTokenOptions& options) {
+  const auto [places, hidden, wanted] = labelled_in(in);
+  const at::Tensor head = in.tensor("head");
+  const bool records = at::GradMode::is_enabled() && (hidden.requires_grad() || head.requires_grad());
+  return {Chunked::apply(hidden, head, wanted, options.rows(head), records), places.numel()};
 }
 
 struct NextToken final : Loss {
@@ -129,8 +141,35 @@ struct Perplexity final : Metric {
   Options options;
 };
 
+struct ExactMatch final : Metric {
+  using Options = NextTokenOptions;
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc("The share of rows whose every label is the likeliest token: those that greedy generation gets right.");
+    describe_ports(spec);
+  }
+
+  explicit ExactMatch(Options options) : options(options) {}
+
+  Terms forward(const Fields& in) override {
+    const auto [places, hidden, wanted] = labelled_in(in);
+    const at::Tensor head = in.tensor("head");
+    const at::Tensor labels = in.tensor("labels");
+    Tensors guesses;
+    for (const at::Tensor& some : hidden.split(options.rows(head))) guesses.push_back(at::linear(some, head).argmax(1));
+    const auto rows_with = [&](const at::Tensor& some) {
+      return labels.new_zeros({labels.numel()}, at::kBool).index_fill_(0, some, true).view(labels.sizes()).any(1).sum();
+    };
+    const at::Tensor count = rows_with(places);
+    return {count - rows_with(places.masked_select(at::cat(guesses) != wanted)), count};
+  }
+
+  Options options;
+};
+
 }  // namespace
 }  // namespace trainyard
 
 TRAINYARD_EXPORT(loss, next_token, trainyard::NextToken)
 TRAINYARD_EXPORT(metric, perplexity, trainyard::Perplexity)
+TRAINYARD_EXPORT(metric, exact_match, trainyard::ExactMatch)

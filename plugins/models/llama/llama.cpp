@@ -9,6 +9,16 @@ namespace {
 
 using Caches = std::vector<layers::KeyValues>;
 
+// What `extend` hands back, to be given to its next call.
+struct Past final : Queryable {
+  static constexpr const char* kInterface = "llama-past/1";
+  void* query(std::string_view name) override { return name == kInterface ? this : nullptr; }
+
+  Caches caches;
+  at::Tensor real;  // Optional, [N, tokens so far].
+  at::Tensor last_position;
+};
+
 // [N, 1, T, T]. A token that would see nothing sees itself, or its row would not be finite.
 at::Tensor full_mask(const at::Tensor& sees) {
   return (sees | (at::eye(sees.size(2), sees.options()) & ~sees.any(2, true))).unsqueeze(1);
@@ -50,6 +60,10 @@ class Llama final : public ModuleModel, public Publishable {
   NamedTensors weights() override { return layers::renamed(ModuleModel::weights(), renaming()); }
 
   Fields forward(const Fields& in) override {
+    if (const Field* ids = in.find("lookup")) {
+      if (in.size() > 1) throw Error("`lookup` only embeds; connect no other port beside it");
+      return {{"embeddings", embeddings_in({{"ids", *ids}})}};
+    }
     at::Tensor x = embeddings_in(in);
     at::Tensor positions = positions_in(in, x);
     layers::Sequence sequence{.causal = true};
@@ -72,33 +86,12 @@ class Llama final : public ModuleModel, public Publishable {
     return out;
   }
 
-  Fields call(const std::string& /*method*/, const Fields& in) override {
-    at::Tensor x = embeddings_in(in);
-    at::Tensor positions = positions_in(in, x);
-    at::Tensor real = mask_in(in, x);
-    if (x.size(1) == 0 || (real.defined() && real.dim() != 2))
-      throw Error("generate needs at least one token, and takes only a mask of [N, T]");
-    const at::Tensor stop =
-        in.find("stop") != nullptr ? in.tensor("stop").cpu() : at::empty({0}, at::kLong);
-    layers::Sequence sequence{.mask = real.defined() ? causal_mask(real) : at::Tensor(),
-                              .causal = true};
-    Caches caches(layers_.size());
-    Sampler sampler(in);
-    Tensors columns{at::empty({x.size(0), 0}, at::kLong)};
-    at::Tensor stopped = at::zeros({x.size(0), 1}, at::kBool);
-    for (auto left = std::llround(setting(in, "max_tokens", 64));
-         left > 0 && !stopped.all().item<bool>(); --left) {
-      const at::Tensor next =
-          sampler.pick(at::linear(run_layers(x, positions, sequence, &caches).select(1, -1), head_))
-              .unsqueeze(1);
-      columns.push_back(next.masked_fill(stopped, -1));
-      stopped |= at::isin(next, stop);
-      x = embeddings_in({{"ids", next}});
-      positions = positions.slice(1, -1) + 1;
-      if (real.defined()) real = at::constant_pad_nd(real, {0, 1}, 1);
-      sequence = {.mask = real.defined() ? real.unsqueeze(1).unsqueeze(1) : at::Tensor()};
-    }
-    return {{"ids", at::cat(columns, 1)}};
+  Fields call(const std::string& method, const Fields& in) override {
+    if (method == "generate") return generate(in);
+    const Field* given = in.find("past");
+    const Past* before = given != nullptr ? given->object().as<Past>() : nullptr;
+    const auto past = before != nullptr ? std::make_shared<Past>(*before) : std::make_shared<Past>();
+    return {{"hidden", extend(in, *past)}, {"past", Field(past)}};
   }
 
   NamedTensors published_tensors() override {
@@ -117,6 +110,48 @@ class Llama final : public ModuleModel, public Publishable {
   }
 
  private:
+  // The last token's hidden state, [N, width].
+  at::Tensor extend(const Fields& in, Past& past) {
+    const at::Tensor x = embeddings_in(in);
+    layers::Sequence sequence;
+    at::Tensor positions;
+    if (past.caches.empty()) {
+      past.caches.resize(layers_.size());
+      past.real = mask_in(in, x);
+      if (x.size(1) == 0 || (past.real.defined() && past.real.dim() != 2))
+        throw Error("it needs at least one token, and takes only a mask of [N, T]");
+      positions = positions_in(in, x);
+      sequence = {.mask = past.real.defined() ? causal_mask(past.real) : at::Tensor(), .causal = true};
+    } else {
+      if (x.size(1) != 1) throw Error("after its first call, it takes one token at a time");
+      positions = past.last_position + 1;
+      if (past.real.defined()) {
+        past.real = at::constant_pad_nd(past.real, {0, 1}, 1);
+        sequence.mask = past.real.unsqueeze(1).unsqueeze(1);
+      }
+    }
+    past.last_position = positions.slice(1, -1);
+    return run_layers(x, positions, sequence, &past.caches).select(1, -1);
+  }
+
+  Fields generate(Fields in) {
+    const std::int64_t rows = embeddings_in(in).size(0);
+    const at::Tensor stop =
+        in.find("stop") != nullptr ? in.tensor("stop").cpu() : at::empty({0}, at::kLong);
+    Past past;
+    Sampler sampler(in);
+    Tensors columns{at::empty({rows, 0}, at::kLong)};
+    at::Tensor stopped = at::zeros({rows, 1}, at::kBool);
+    for (auto left = std::llround(setting(in, "max_tokens", 64));
+         left > 0 && !stopped.all().item<bool>(); --left) {
+      const at::Tensor next = sampler.pick(at::linear(extend(in, past), head_)).unsqueeze(1);
+      columns.push_back(next.masked_fill(stopped, -1));
+      stopped |= at::isin(next, stop);
+      in = {{"ids", next}};
+    }
+    return {{"ids", at::cat(columns, 1)}};
+  }
+
   at::Tensor scaled_frequencies() const {
     at::Tensor plain =
         layers::frequencies(options_.head_size(), options_.rope_theta, context_.device());

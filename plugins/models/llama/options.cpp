@@ -36,6 +36,8 @@ void describe(Spec<Options>& spec) {
   spec.optional_input("mask",
                       "[N, T], false on padding; or [N, T, T], true where a token sees another. By "
                       "default causal.");
+  spec.optional_input("lookup", "int64 [N, T], as the only input of a `same_as` node: ids to embed.");
+  spec.output("embeddings", "[N, T, width], from `lookup`.");
   spec.output("hidden", "[N, T, width], after the last norm.");
   spec.output("head",
               "[vocab_size, width]: the matrix that makes logits of it, for the loss next_token.");
@@ -44,6 +46,9 @@ void describe(Spec<Options>& spec) {
               "Continues `ids` or `embeddings`, with an optional `mask` for left padding, by up to "
               "`max_tokens`; gives the new `ids`, and -1 after a row's `stop`. `temperature` above "
               "0 samples, by `top_k`, `top_p` and `seed`.");
+  spec.method("extend",
+              "Takes `ids` or `embeddings` with an optional `mask`, or else one more token and the "
+              "`past` that it gave; gives the last token's `hidden`, and a new `past`.");
   spec.configure(options_for);
   spec.option("vocab_size", &O::vocab_size, "The number of tokens.").fact("vocab_size").at_least(1);
   spec.option("width", &O::width, "Of a token.").at_least(1);

@@ -22,6 +22,7 @@ void describe_backbone(Spec<Options>& spec) {
   spec.option("init_std", &O::init_std, "The deviation of the initial weights.").above(0);
   spec.option("pool", &O::pool, "The head reads the class token, or the patches' mean.")
       .one_of({"token", "mean"});
+  spec.option("class_token", &O::class_token, "Whether a learned token comes before the patches.");
   spec.option("dropout", &O::dropout, "Of the embeddings and each branch's output.")
       .at_least(0)
       .below(1);
@@ -33,8 +34,10 @@ void describe_backbone(Spec<Options>& spec) {
       .at_least(0)
       .below(1);
   spec.option("names", &O::names, "Whose tensor names it has: a class of transformers, or timm.")
-      .one_of({"ViTForImageClassification", "ViTModel", "timm"});
+      .one_of({"ViTForImageClassification", "ViTModel", "Blip2VisionModel", "timm"});
   spec.check([](const O& o) {
+    if (!o.class_token && o.classes > 0 && o.pool == "token")
+      throw OptionError("pool", R"(there is no class token for the head to read; set it to "mean")");
     if (o.image_size.size() > 2 || o.image_size.front() % o.patch_size != 0 ||
         o.image_size.back() % o.patch_size != 0) {
       throw OptionError("image_size",
@@ -117,7 +120,7 @@ void describe(Spec<Options>& spec) {
   spec.doc("A vision transformer, with a choice of positions and attention, and optional experts.");
   spec.input("image", "[N, channels, height, width], floating point.");
   spec.output("logits", "[N, classes]");
-  spec.output("tokens", "[N, 1 + patches, width], after the last norm.");
+  spec.output("tokens", "[N, tokens, width], after the last norm; the class token comes first.");
   spec.output(
       "balance",
       "[N], with routed experts: their balancing term, averaged over layers, for the loss `mean`.");

@@ -19,6 +19,7 @@ struct Options : layers::LatentOptions {
   double norm_eps = 1e-12;
   double init_std = 0.02;
   std::string pool = "token";
+  bool class_token = true;
   double dropout = 0;
   double attention_dropout = 0;
   double drop_path = 0;

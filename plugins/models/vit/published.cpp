@@ -24,6 +24,15 @@ Value from_transformers(const Value& config) {
   return options;
 }
 
+// Its files leave out what has the default value.
+Value from_blip2(const Value& config) {
+  Value options = Value::table({{"names", "Blip2VisionModel"}, {"classes", 0}, {"patch_size", 14},
+      {"width", 1408}, {"depth", 39}, {"heads", 16}, {"mlp_width", 6144}, {"norm_eps", 1e-6}});
+  const Value given = from_transformers(config);
+  for (const auto& [name, value] : given.entries()) options.set(name, value);
+  return options;
+}
+
 // Its architecture is vit_SIZE_patchP_SIDE. Any further word changes what is computed.
 Value from_timm(const Value& config) {
   static const std::map<std::string, std::array<int, 3>> sizes{{"tiny", {192, 12, 3}},
@@ -67,12 +76,20 @@ Value from_timm(const Value& config) {
 
 Value options_for(const Value& config) {
   if (config["model_type"] == "vit") return from_transformers(config);
+  if (config["model_type"] == "blip-2") return from_blip2(config["vision_config"]);
+  if (config["model_type"] == "blip_2_vision_model") return from_blip2(config);
   if (config["architecture"].is_text()) return from_timm(config);
   throw Error("it describes ", published::kind_of(config));
 }
 
 layers::Renaming renaming(const std::string& names) {
   if (names == "timm") return {{"attn.o_proj", "attn.proj"}};
+  if (names == "Blip2VisionModel") {
+    return {{"^cls_token", "embeddings.class_embedding"}, {"^pos_embed", "embeddings.position_embedding"},
+            {"^patch_embed.proj", "embeddings.patch_embedding"}, {"^blocks", "encoder.layers"},
+            {"^norm", "post_layernorm"}, {".norm", ".layer_norm"},
+            {".attn.o_proj", ".attn.projection"}, {".attn.", ".self_attn."}};
+  }
   const std::string base = names == "ViTModel" ? "" : "vit.";
   return {{"^cls_token", base + "embeddings.cls_token"},
           {"^pos_embed", base + "embeddings.position_embeddings"},

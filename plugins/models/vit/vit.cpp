@@ -1,3 +1,4 @@
+#include <trainyard/layers/patches.hpp>
 #include <trainyard/layers/transformer.hpp>
 
 #include "../pictures.hpp"
@@ -34,7 +35,8 @@ class Vit final : public ModuleModel {
   }
 
   Fields forward(const Fields& in) override {
-    at::Tensor x = embed(floating_pictures(in));
+    const std::int64_t side = options_.patch_size;
+    at::Tensor x = embed(pictures_of(in, {options_.channels, rows() * side, columns() * side}));
     layers::Sequence sequence;
     if (const bool latent = options_.attention == "latent";
         latent || options_.positions == "rotary") {
@@ -61,7 +63,7 @@ class Vit final : public ModuleModel {
     Fields out{{"tokens", x}};
     if (head_)
       out.set("logits",
-              head_->forward(options_.pool == "token" ? x.select(1, 0) : x.slice(1, 1).mean(1)));
+              head_->forward(options_.pool == "token" ? x.select(1, 0) : x.slice(1, extra()).mean(1)));
     if (loads.empty()) return out;
     out.set("balance", at::stack(balances).mean(0));
     out.set("load", at::stack(loads));
@@ -71,21 +73,18 @@ class Vit final : public ModuleModel {
  private:
   std::int64_t rows() const { return options_.image_size.front() / options_.patch_size; }
   std::int64_t columns() const { return options_.image_size.back() / options_.patch_size; }
-  at::Tensor positions() const { return at::arange(1 + rows() * columns(), context_.device()); }
+  std::int64_t extra() const { return options_.class_token ? 1 : 0; }
+  at::Tensor positions() const { return at::arange(extra() + rows() * columns(), context_.device()); }
 
   void build_embedding() {
     const auto random = [&](at::IntArrayRef shape) {
       return at::empty(shape).normal_(0, options_.init_std);
     };
-    class_token_ = register_parameter("cls_token", random({1, 1, options_.width}));
+    if (options_.class_token) class_token_ = register_parameter("cls_token", random({1, 1, options_.width}));
     if (options_.positions == "learned")
-      table_ = register_parameter("pos_embed", random({1, 1 + rows() * columns(), options_.width}));
-    const auto patches = register_module("patch_embed", std::make_shared<torch::nn::Module>())
-                             ->register_module("proj", std::make_shared<torch::nn::Module>());
-    patch_weight_ = patches->register_parameter(
-        "weight",
-        random({options_.width, options_.channels, options_.patch_size, options_.patch_size}));
-    patch_bias_ = patches->register_parameter("bias", at::zeros({options_.width}));
+      table_ = register_parameter("pos_embed", random({1, extra() + rows() * columns(), options_.width}));
+    patches_ = layers::add<layers::PatchEmbedding>(*this, "patch_embed", options_.channels,
+        options_.patch_size, options_.width, options_.init_std);
   }
 
   std::shared_ptr<layers::TransformerLayer> build_layer(std::int64_t number) const {
@@ -93,7 +92,7 @@ class Vit final : public ModuleModel {
     const layers::AttentionOptions attention{.width = o.width,
                                              .heads = o.heads,
                                              .bias = o.attention_bias,
-                                             .joined = o.names == "timm",
+                                             .joined = o.names == "timm" || o.names == "Blip2VisionModel",
                                              .rotary_values = o.rotary_values,
                                              .dropout = o.attention_dropout,
                                              .spread = o.init_std};
@@ -119,21 +118,8 @@ class Vit final : public ModuleModel {
   }
 
   at::Tensor embed(const at::Tensor& image) const {
-    const std::int64_t side = options_.patch_size;
-    const std::array shape{options_.channels, rows() * side, columns() * side};
-    if (image.dim() != 4 || image.sizes().slice(1) != at::IntArrayRef(shape)) {
-      throw Error("expected pictures of ", at::IntArrayRef(shape), ", got a batch of ",
-                  image.sizes(), "; crop them, or set `image_size` and `channels`");
-    }
-    // The strided convolution, as the matrix product that it is.
-    const at::Tensor patches = image.unflatten(3, {columns(), side})
-                                   .unflatten(2, {rows(), side})
-                                   .permute({0, 2, 4, 1, 3, 5})
-                                   .flatten(3)
-                                   .flatten(1, 2);
-    at::Tensor x = at::cat({class_token_.expand({image.size(0), -1, -1}),
-                            at::linear(patches, patch_weight_.flatten(1), patch_bias_)},
-                           1);
+    at::Tensor x = patches_->forward(image);
+    if (options_.class_token) x = at::cat({class_token_.expand({image.size(0), -1, -1}), x}, 1);
     if (table_.defined()) x = x + table_;
     if (options_.positions == "sinusoidal")
       x = x + layers::sinusoids(positions(), layers::frequencies(options_.width, kPositionBase,
@@ -145,8 +131,7 @@ class Vit final : public ModuleModel {
   Context& context_;
   at::Tensor class_token_;
   at::Tensor table_;
-  at::Tensor patch_weight_;
-  at::Tensor patch_bias_;
+  std::shared_ptr<layers::PatchEmbedding> patches_;
   std::vector<std::pair<std::shared_ptr<layers::TransformerLayer>, Block>> layers_;
   std::shared_ptr<layers::Norm> norm_;
   std::shared_ptr<layers::Linear> head_;

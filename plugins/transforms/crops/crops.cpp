@@ -52,6 +52,7 @@ struct SizeOptions {
   template <class Options>
   static void describe(Spec<Options>& spec, const char* doc = "A side, or [height, width].") {
     spec.input("image", "[C, H, W]").output("image", "[C, height, width]");
+    spec.example("options.size = 6\ninputs.image.bytes = [3, 9, 12]");
     spec.option("size", &Options::size, doc).required().min_length(1).at_least(1).at_most(1 << 14);
     spec.check([](const Options& options) {
       if (options.size.size() > 2)
@@ -105,6 +106,36 @@ class Resize final : public Transform {
         options_.draft ? Image::Size{2 * size.height, 2 * size.width} : source.size();
     const at::Tensor whole = source.crop({0, 0, height, width}, enough);
     return {{"image", resample(whole, size, options_.bicubic())}};
+  }
+
+ private:
+  Options options_;
+};
+
+class Letterbox final : public Transform {
+ public:
+  struct Options : ResizeOptions {
+    double fill = 127;
+  };
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Scales a picture to fit into `size`, and centres it on a plain ground.");
+    SizeOptions::describe(spec);
+    ResizeOptions::describe_filter(spec);
+    spec.option("fill", &Options::fill, "The ground's value.");
+  }
+
+  explicit Letterbox(Options options) : options_(std::move(options)) {}
+
+  Fields apply(const Fields& in, Random& /*random*/) const override {
+    const Source source(in);
+    const auto [height, width] = source.size();
+    const Image::Size frame = options_.sides();
+    const Image::Size size{std::clamp<std::int64_t>(height * frame.width / width, 1, frame.height),
+                           std::clamp<std::int64_t>(width * frame.height / height, 1, frame.width)};
+    const at::Tensor scaled = resample(source.crop({0, 0, height, width}, source.size()), size, options_.bicubic());
+    const Image::Region around{(size.height - frame.height) / 2, (size.width - frame.width) / 2, frame.height, frame.width};
+    return {{"image", Source({{"image", scaled}}).crop_padded(around, options_.fill)}};
   }
 
  private:
@@ -240,6 +271,7 @@ class CenterCrop final : public Transform {
 }  // namespace trainyard
 
 TRAINYARD_EXPORT(transform, resize, trainyard::Resize)
+TRAINYARD_EXPORT(transform, letterbox, trainyard::Letterbox)
 TRAINYARD_EXPORT(transform, random_resized_crop, trainyard::RandomResizedCrop)
 TRAINYARD_EXPORT(transform, random_crop, trainyard::RandomCrop)
 TRAINYARD_EXPORT(transform, center_crop, trainyard::CenterCrop)

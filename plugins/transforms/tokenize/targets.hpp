@@ -43,15 +43,18 @@ class Targets {
   Fields fields_of(const tokens::Encoding& row, const Fields& in) const {
     const std::int64_t length = std::min(limit_, std::ssize(row.ids));
     std::vector<std::int64_t> labels(length, -100);
-    std::int64_t count = 0;
     for (std::int64_t i = 1; i < length; ++i) {  // Nothing predicts the first.
-      if (!row.targets[i]) continue;
-      labels[i] = row.ids[i];
-      ++count;
+      if (row.targets[i]) labels[i] = row.ids[i];
     }
-    if (length < std::ssize(row.ids)) note(cut_, row, in);
-    if (count == 0) note(idle_, row, in);
-    return {{"ids", at::tensor(at::IntArrayRef(row.ids).slice(0, length), at::kLong)},
+    return fields_of(at::IntArrayRef(row.ids).slice(0, length), labels, std::ssize(row.ids), in);
+  }
+
+  /// From a row that is already cut.
+  Fields fields_of(at::IntArrayRef ids, at::IntArrayRef labels, std::int64_t whole_length, const Fields& in) const {
+    const std::int64_t count = std::ssize(labels) - std::ranges::count(labels, -100);
+    if (std::ssize(ids) < whole_length) note(cut_, ids, whole_length, in);
+    if (count == 0) note(idle_, ids, whole_length, in);
+    return {{"ids", at::tensor(ids, at::kLong)},
             {"labels", at::tensor(labels, at::kLong)},
             {"targets", at::scalar_tensor(count, at::kLong)}};
   }
@@ -63,15 +66,15 @@ class Targets {
     std::set<std::string> rows;  // So that a second epoch counts none again.
   };
 
-  void note(Tally& tally, const tokens::Encoding& row, const Fields& in) const {
+  void note(Tally& tally, at::IntArrayRef ids, std::int64_t length, const Fields& in) const {
     const Field* place = in.find("place");
     const std::scoped_lock lock(mutex_);
     if (tally.rows.empty())
       context_.log(Severity::warning, c10::str(place != nullptr ? place->text() : "a row", " (",
-                                               row.ids.size(), " tokens) ", tally.one));
+                                               length, " tokens) ", tally.one));
     tally.rows.insert(Digest()
                           .add(place != nullptr ? place->text() : "")
-                          .add(row.ids.data(), row.ids.size() * sizeof(std::int64_t))
+                          .add(ids.data(), ids.size() * sizeof(std::int64_t))
                           .hex());
   }
 

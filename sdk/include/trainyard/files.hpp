@@ -19,9 +19,11 @@ TRAINYARD_API std::string read_bytes(const std::filesystem::path& path, std::siz
 TRAINYARD_API std::string read_text(const std::filesystem::path& path, std::size_t limit,
                                     const std::string& encoding = "UTF-8");
 
+/// The folder that holds this installation's bin/, lib/ and share/.
+TRAINYARD_API std::filesystem::path installation_path();
+
 /// Where an entry of the user's cache lies: in $TRAINYARD_CACHE, or trainyard/ in $XDG_CACHE_HOME
-/// or
-/// ~/.cache. `key` is any text, and should hold a format version.
+/// or ~/.cache. `key` is any text, and should hold a format version.
 TRAINYARD_API std::filesystem::path cache_path(std::string_view key);
 /// Makes the entry unless it exists: `write` fills a draft, which is then synced and renamed. Of
 /// several processes only one writes. Throws Error if the cache cannot be written.

@@ -23,14 +23,15 @@ class TRAINYARD_API Collectives {
   virtual bool filler() const = 0;
 };
 
-/// Calls models outside the training step, for callbacks. Every rank must make the same calls.
+/// Calls models outside the training step: from a callback, or from a node that does not run in
+/// training, such as a sampler. Every rank must make the same calls.
 class TRAINYARD_API Nodes {
  public:
   static constexpr const char* kInterface = "graph/1";
   virtual ~Nodes();
 
   /// Calls "forward" or a declared method of [model.NODE], in evaluation mode and without
-  /// gradients. `weight_set` is empty for the live weights.
+  /// gradients. `weight_set` is empty for the weights that are in use.
   virtual Fields call(const std::string& node, const std::string& method, const Fields& in,
                       const std::string& weight_set) = 0;
 };

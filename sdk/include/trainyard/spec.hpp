@@ -33,13 +33,16 @@ class TRAINYARD_API OptionSpec {
   OptionSpec& names(Kind kind);
   /// The name of a logged figure, such as "val/loss".
   OptionSpec& names_figure();
+  /// NODE.PORT or batch.FIELD.
+  OptionSpec& names_port();
   /// A Value that holds an inline stage, for Context::create.
   OptionSpec& stage(Kind kind);
   /// A Span that may be a time, and no percentage.
   OptionSpec& cadence();
-  /// For a variant: its second alternative is one of these words, or a Span that is a time.
+  /// For a variant: its second alternative is one of these words, a time, or a cadence.
   OptionSpec& or_word(const std::vector<std::string>& choices);
   OptionSpec& or_time();
+  OptionSpec& or_cadence();
   /// Never written to the run folder or shown.
   OptionSpec& secret();
 
@@ -64,6 +67,10 @@ class TRAINYARD_API Description {
   Description& any_output();
   /// What Model::call takes.
   Description& method(const std::string& name, const std::string& doc);
+
+  /// What `trainyard test-plugin` tries it with: TOML that sets `options` and `inputs`, as
+  /// docs/plugins.md describes. There may be several.
+  Description& example(const std::string& toml);
 
   /// For a model: turns the config.json of its `weights` into a table of options, which stand in
   /// for those that the pipeline leaves out. It throws if the config asks for what it cannot build.

@@ -1,23 +1,6 @@
 #include "trainyard/layers/basic.hpp"
 
-#include <trainyard/error.hpp>
-#include "fused.hpp"
-
 namespace trainyard::layers {
-namespace {
-
-const std::map<std::string, at::Tensor (*)(const at::Tensor&)>& activation_table() {
-  static const std::map<std::string, at::Tensor (*)(const at::Tensor&)> table{
-      {"gelu", [](const at::Tensor& x) { return at::gelu(x); }},
-      {"gelu_tanh", [](const at::Tensor& x) { return at::gelu(x, "tanh"); }},
-      {"quick_gelu", [](const at::Tensor& x) { return x * at::sigmoid(1.702 * x); }},
-      {"relu", [](const at::Tensor& x) { return at::relu(x); }},
-      {"silu", [](const at::Tensor& x) { return at::silu(x); }},
-  };
-  return table;
-}
-
-}  // namespace
 
 Linear::Linear(std::int64_t inputs, std::int64_t outputs, bool has_bias, double spread)
     : weight(register_parameter("weight", at::empty({outputs, inputs}).normal_(0, spread))) {
@@ -29,6 +12,15 @@ at::Tensor Linear::forward(const at::Tensor& x) const {
   if (!down_.defined()) return y;
   const at::Tensor low = at::linear(at::dropout(x, lora_.dropout, is_training()), down_);
   return y + at::linear(low * (lora_.alpha / static_cast<double>(lora_.rank)), up_);
+}
+
+at::Tensor Linear::after(const std::string& activation, const Linear& before, const at::Tensor& x,
+                         const at::Tensor& factor) const {
+  // On a GPU the product adds its bias for nothing.
+  const Activated in = before.down_.defined() || !x.is_cpu()
+                           ? Activated{activation, before.forward(x), {}, factor}
+                           : Activated{activation, at::linear(x, before.weight), before.bias, factor};
+  return down_.defined() ? forward(activate(in)) : activate_linear(in, weight, bias);
 }
 
 void Linear::add_lora(const LoraOptions& options) {
@@ -53,24 +45,10 @@ Norm::Norm(std::int64_t width, NormOptions options)
 }
 
 at::Tensor Norm::forward(const at::Tensor& x) const {
-  if (options_.rms) return rms_norm(x, weight_, options_.eps);
-  return at::layer_norm(x, weight_.sizes(), weight_, bias_, options_.eps);
+  return norm(x, weight_, bias_, options_);
 }
 
-const std::vector<std::string>& activations() {
-  static const std::vector<std::string> names = [] {
-    std::vector<std::string> all;
-    for (const auto& entry : activation_table()) all.push_back(entry.first);
-    return all;
-  }();
-  return names;
-}
-
-Mlp::Mlp(const MlpOptions& options) : is_swiglu_(options.gated && options.activation == "silu") {
-  const auto found = activation_table().find(options.activation);
-  if (found == activation_table().end())
-    throw Error("there is no activation '", options.activation, "'");
-  activation_ = found->second;
+Mlp::Mlp(const MlpOptions& options) : activation_(options.activation) {
   const auto add = [&](const char* name, std::int64_t inputs, std::int64_t outputs) {
     return register_module(name,
                            std::make_shared<Linear>(inputs, outputs, options.bias, options.spread));
@@ -81,9 +59,8 @@ Mlp::Mlp(const MlpOptions& options) : is_swiglu_(options.gated && options.activa
 }
 
 at::Tensor Mlp::forward(const at::Tensor& x) const {
-  if (is_swiglu_) return fc2_->forward(swiglu(gate_->forward(x), fc1_->forward(x)));
-  return fc2_->forward(gate_ ? activation_(gate_->forward(x)) * fc1_->forward(x)
-                             : activation_(fc1_->forward(x)));
+  return gate_ ? fc2_->after(activation_, *gate_, x, fc1_->forward(x))
+               : fc2_->after(activation_, *fc1_, x);
 }
 
 NamedTensors renamed(NamedTensors tensors, const Renaming& rules) {

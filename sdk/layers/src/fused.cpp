@@ -1,98 +1,218 @@
-#include "fused.hpp"
+#include "trainyard/layers/fused.hpp"
 
-#include <ATen/ATen.h>
-#include <ATen/Parallel.h>
-#include <torch/csrc/autograd/custom_function.h>
+#include <trainyard/error.hpp>
 
 #include "fused_kernels.hpp"
+#include "kernel_calls.hpp"
 
 namespace trainyard::layers {
 namespace {
 
-using torch::autograd::AutogradContext;
-using Tensors = std::vector<at::Tensor>;
+using I = std::int64_t;
 
-constexpr std::int64_t kGrain = 1 << 14;
+struct NormFunction : torch::autograd::Function<NormFunction> {
+  // With a weight for each sample, each is a part.
+  static Parts parts_of(const at::Tensor& x, const at::Tensor& weight) {
+    Parts parts = Parts::of(x);
+    if (weight.dim() == 2) parts.size = x.size(1);
+    return parts;
+  }
 
-bool has_kernel(const at::Tensor& a, const at::Tensor& b) {
-  return a.is_cpu() && a.scalar_type() == at::kFloat && b.scalar_type() == at::kFloat &&
-         a.numel() > 0;
-}
-
-float* data(const at::Tensor& tensor) { return tensor.data_ptr<float>(); }
-
-struct RmsNorm : torch::autograd::Function<RmsNorm> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
-                            double eps) {
+                            const Optional& bias, double eps, bool rms) {
     context->save_for_backward({x, weight});
-    context->saved_data["eps"] = eps;
-    const std::int64_t width = x.size(-1);
+    context->saved_data["options"] = std::tuple(eps, rms, bias.has_value());
     at::Tensor y = at::empty_like(x);
-    at::parallel_for(
-        0, x.numel() / width, 1 + kGrain / width, [&](std::int64_t begin, std::int64_t end) {
-          kernels::rms_norm(
-              {data(x) + begin * width, end - begin, width, data(weight), static_cast<float>(eps)},
-              data(y) + begin * width);
-        });
+    const at::Tensor shift = bias.value_or(at::Tensor());
+    const Parts parts = parts_of(x, weight);
+    parts.run([&](I part, I at, I rows) {
+      const I own = weight.dim() == 2 ? part * parts.width : 0;
+      kernels::norm({data(x, at), rows, parts.width, data(weight, own), data(shift, own),
+                     static_cast<float>(eps), rms}, data(y, at));
+    });
     return y;
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& gradients) {
     const Tensors saved = context->get_saved_variables();
-    const auto eps = static_cast<float>(context->saved_data["eps"].toDouble());
+    const auto options = context->saved_data["options"].to<std::tuple<double, bool, bool>>();
+    const at::Tensor& weight = saved[1];
     const at::Tensor dy = gradients[0].contiguous();
     const at::Tensor dx = at::empty_like(dy);
-    const std::int64_t width = dy.size(-1);
-    const std::int64_t rows = dy.numel() / width;
-    // Fixed parts, so that the sum does not depend on which thread takes which.
-    constexpr std::int64_t kPart = 64;
-    const at::Tensor sums = at::zeros({(rows + kPart - 1) / kPart, width});
-    at::parallel_for(0, sums.size(0), 1, [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t part = begin; part < end; ++part) {
-        const std::int64_t at = part * kPart * width;
-        kernels::rms_norm_backward(
-            {data(saved[0]) + at, std::min(kPart, rows - part * kPart), width, data(saved[1]), eps},
-            data(dy) + at, data(dx) + at, data(sums) + part * width);
-      }
+    const Parts parts = parts_of(dy, weight);
+    at::Tensor sums = at::zeros({2, parts.count(), parts.width});
+    parts.run([&](I part, I at, I rows) {
+      const I own = part * parts.width;
+      kernels::norm_backward({data(saved[0], at), rows, parts.width, data(weight, weight.dim() == 2 ? own : 0),
+                              nullptr, static_cast<float>(std::get<0>(options)), std::get<1>(options)},
+                             data(dy, at), data(dx, at), data(sums, own), data(sums, sums.stride(0) + own));
     });
-    return {dx, sums.sum(0), {}};
+    if (weight.dim() == 1) sums = sums.sum(1);
+    return {dx, sums[0], std::get<2>(options) ? sums[1] : at::Tensor(), {}, {}};
   }
 };
 
-struct SwiGlu : torch::autograd::Function<SwiGlu> {
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& gate, const at::Tensor& x) {
-    context->save_for_backward({gate, x});
-    at::Tensor y = at::empty_like(x);
-    at::parallel_for(0, x.numel(), kGrain, [&](std::int64_t begin, std::int64_t end) {
-      kernels::swiglu(data(gate) + begin, data(x) + begin, end - begin, data(y) + begin);
+struct ActivationEntry {
+  at::Tensor (*plain)(const at::Tensor&);
+  std::optional<kernels::Activation> kernel;
+};
+
+const std::map<std::string, ActivationEntry>& activation_table() {
+  using A = kernels::Activation;
+  static const std::map<std::string, ActivationEntry> table{
+      {"gelu", {[](const at::Tensor& x) { return at::gelu(x); }, A::gelu}},
+      {"gelu_tanh", {[](const at::Tensor& x) { return at::gelu(x, "tanh"); }, A::gelu_tanh}},
+      {"quick_gelu", {[](const at::Tensor& x) { return x * at::sigmoid(1.702 * x); }}},
+      {"relu", {[](const at::Tensor& x) { return at::relu(x); }}},
+      {"silu", {[](const at::Tensor& x) { return at::silu(x); }, A::silu}},
+  };
+  return table;
+}
+
+const ActivationEntry& entry_of(const Activated& in) {
+  const auto found = activation_table().find(in.activation);
+  if (found == activation_table().end()) throw Error("there is no activation '", in.activation, "'");
+  return found->second;
+}
+
+struct ActivateLinear : torch::autograd::Function<ActivateLinear> {
+  // saved: x, its bias, the factor, the weight.
+  static kernels::ActivationRows rows_of(I kind, const Tensors& saved, I at, I rows) {
+    return {static_cast<kernels::Activation>(kind), data(saved[0], at), rows, saved[0].size(-1),
+            data(saved[1]), data(saved[2], at)};
+  }
+
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const Optional& shift,
+                            const Optional& factor, const at::Tensor& weight, const Optional& bias, I kind) {
+    const Tensors saved{x, shift.value_or(at::Tensor()), factor.value_or(at::Tensor()), weight};
+    context->save_for_backward(saved);
+    context->saved_data["kind"] = kind;
+    context->saved_data["biased"] = bias && bias->requires_grad();
+    const at::Tensor y = at::empty_like(x);
+    Parts::of(x).run([&](I, I at, I rows) { kernels::activate(rows_of(kind, saved, at, rows), data(y, at)); });
+    return at::linear(y, weight, bias).variable_data();
+  }
+
+  static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    const Tensors saved = context->get_saved_variables();
+    const I kind = context->saved_data["kind"].toInt();
+    const Parts parts = Parts::of(saved[0]);
+    const at::Tensor dout = gradients[0].reshape({parts.rows, -1});
+    const at::Tensor d = dout.mm(saved[3]);
+    const at::Tensor y = saved[3].requires_grad() ? at::empty_like(d) : at::Tensor();
+    const at::Tensor dfactor = saved[2].defined() ? at::empty_like(saved[2]) : at::Tensor();
+    const at::Tensor sums = at::zeros({parts.count(), parts.width});
+    parts.run([&](I part, I at, I rows) {
+      kernels::activate_backward(rows_of(kind, saved, at, rows), data(d, at), data(y, at),
+                                 data(dfactor, at), data(sums, part * parts.width));
     });
-    return y;
+    return {d.view_as(saved[0]), saved[1].defined() ? sums.sum(0) : at::Tensor(), dfactor,
+            y.defined() ? dout.t().mm(y) : at::Tensor(),
+            context->saved_data["biased"].toBool() ? dout.sum(0) : at::Tensor(), {}};
+  }
+};
+
+struct AddGated : torch::autograd::Function<AddGated> {
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& gate,
+                            const at::Tensor& branch) {
+    context->save_for_backward({gate, branch});
+    return at::addcmul(x, gate.unsqueeze(1), branch);
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& gradients) {
     const Tensors saved = context->get_saved_variables();
     const at::Tensor dy = gradients[0].contiguous();
-    Tensors result{at::empty_like(dy), at::empty_like(dy)};
-    at::parallel_for(0, dy.numel(), kGrain, [&](std::int64_t begin, std::int64_t end) {
-      kernels::swiglu_backward(data(saved[0]) + begin, data(saved[1]) + begin, data(dy) + begin,
-                               end - begin, data(result[0]) + begin, data(result[1]) + begin);
+    Tensors result{dy, at::zeros_like(saved[0]), at::empty_like(dy)};
+    const I width = dy.size(2);
+    Parts{dy.numel() / width, width, dy.size(1)}.run([&](I sample, I at, I rows) {
+      kernels::gate_backward(data(saved[1], at), data(saved[0], sample * width), data(dy, at), rows,
+                             width, data(result[2], at), data(result[1], sample * width));
     });
     return result;
   }
 };
 
+struct Rotate : torch::autograd::Function<Rotate> {
+  static at::Tensor turned(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin, float sign) {
+    at::Tensor y = at::empty_like(x);
+    const I width = x.size(3);
+    const I angles = cos.numel();
+    Parts{x.numel() / width, width, x.size(2)}.run([&](I token, I at, I heads) {
+      const I own = token * (width / 2) % angles;
+      kernels::rotate(data(x, at), heads, width, data(cos, own), data(sin, own), sign, data(y, at));
+    });
+    return y;
+  }
+
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& cos,
+                            const at::Tensor& sin) {
+    context->save_for_backward({cos, sin});
+    return turned(x, cos, sin, 1);
+  }
+
+  static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    const Tensors saved = context->get_saved_variables();
+    return {turned(gradients[0].contiguous(), saved[0], saved[1], -1), {}, {}};
+  }
+};
+
 }  // namespace
 
-at::Tensor rms_norm(const at::Tensor& x, const at::Tensor& weight, double eps) {
-  if (has_kernel(x, weight) && x.size(-1) == weight.numel())
-    return RmsNorm::apply(x.contiguous(), weight, eps);
-  return at::rms_norm(x.to(weight.scalar_type()), weight.sizes(), weight, eps);
+at::Tensor norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                NormOptions options) {
+  const bool by_sample = weight.dim() == 2;
+  if (x.dim() == 0 || x.size(-1) != weight.size(-1) || (bias.defined() && bias.sizes() != weight.sizes()) ||
+      (by_sample && (x.dim() != 3 || x.size(0) != weight.size(0))))
+    throw Error("a norm of ", weight.sizes(), " was given ", x.sizes());
+  if (has_kernel({x, weight, bias}))
+    return NormFunction::apply(x.contiguous(), weight.contiguous(), dense(bias), options.eps, options.rms);
+  const I width = x.size(-1);
+  if (!by_sample && !options.rms) return at::layer_norm(x.to(weight.scalar_type()), width, weight, bias, options.eps);
+  const auto spread = [&](const at::Tensor& row) { return by_sample ? row.unsqueeze(1) : row; };
+  const at::Tensor y = !options.rms ? at::layer_norm(x, width, {}, {}, options.eps) * spread(weight)
+                       : by_sample  ? at::rms_norm(x, width, {}, options.eps) * spread(weight)
+                                    : at::rms_norm(x.to(weight.scalar_type()), width, weight, options.eps);
+  return bias.defined() ? y + spread(bias) : y;
 }
 
-at::Tensor swiglu(const at::Tensor& gate, const at::Tensor& x) {
-  return has_kernel(gate, x) && gate.sizes() == x.sizes()
-             ? SwiGlu::apply(gate.contiguous(), x.contiguous())
-             : at::silu(gate) * x;
+const std::vector<std::string>& activations() {
+  static const std::vector<std::string> names = [] {
+    std::vector<std::string> all;
+    for (const auto& entry : activation_table()) all.push_back(entry.first);
+    return all;
+  }();
+  return names;
+}
+
+at::Tensor activate(const Activated& in) {
+  const at::Tensor y = entry_of(in).plain(in.bias.defined() ? in.x + in.bias.to(in.x.dtype()) : in.x);
+  return in.factor.defined() ? y * in.factor : y;
+}
+
+at::Tensor activate_linear(const Activated& in, const at::Tensor& weight, const at::Tensor& bias) {
+  const auto kernel = entry_of(in).kernel;
+  if (!kernel || !has_kernel({in.x, in.bias, in.factor, weight, bias}) ||
+      (in.factor.defined() && in.factor.sizes() != in.x.sizes()) ||
+      (in.bias.defined() && in.bias.numel() != in.x.size(-1)))
+    return at::linear(activate(in), weight, bias);
+  return ActivateLinear::apply(in.x.contiguous(), dense(in.bias), dense(in.factor), weight,
+                               dense(bias), static_cast<I>(*kernel));
+}
+
+at::Tensor add_gated(const at::Tensor& x, const at::Tensor& gate, const at::Tensor& branch) {
+  if (has_kernel({x, gate, branch}) && x.dim() == 3 && x.sizes() == branch.sizes() &&
+      gate.sizes() == at::IntArrayRef{x.size(0), x.size(2)})
+    return AddGated::apply(x, gate.contiguous(), branch.contiguous());
+  return at::addcmul(x, gate.unsqueeze(1), branch);
+}
+
+at::Tensor rotate_halves(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin) {
+  if (has_kernel({x, cos, sin}) && x.dim() == 4 && cos.dim() >= 3 && cos.sizes() == sin.sizes() &&
+      cos.size(-3) == x.size(1) && 2 * cos.size(-1) == x.size(3))
+    return Rotate::apply(x.contiguous(), cos.contiguous(), sin.contiguous());
+  const Tensors halves = x.chunk(2, -1);
+  return at::cat({at::addcmul(halves[0] * cos, halves[1], sin, -1),
+                  at::addcmul(halves[1] * cos, halves[0], sin)}, -1).to(x.scalar_type());
 }
 
 }  // namespace trainyard::layers

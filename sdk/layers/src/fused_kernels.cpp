@@ -5,91 +5,164 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "fused_kernels.cpp"
 #include <hwy/foreach_target.h>  // Must come before highway.h.
-#include <hwy/highway.h>
 
-// After highway.h.
-#include <hwy/contrib/math/math-inl.h>
+#include "vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace trainyard::layers::kernels::HWY_NAMESPACE {
 namespace {
-namespace hn = hwy::HWY_NAMESPACE;
 
-constexpr hn::ScalableTag<float> kTag;
-constexpr std::int64_t kLanes = hn::MaxLanes(kTag);
-using Vector = hn::Vec<decltype(kTag)>;
-
-// One vector's place in a row; the last may be short, and reads zeros beyond the end.
-struct Place {
-  std::int64_t at;
-  std::int64_t left;
-
-  HWY_INLINE Vector Load(const float* row) const {
-    return left >= kLanes ? hn::LoadU(kTag, row + at) : hn::LoadN(kTag, row + at, left);
-  }
-  HWY_INLINE void Store(Vector values, float* row) const {
-    left >= kLanes ? hn::StoreU(values, kTag, row + at) : hn::StoreN(values, kTag, row + at, left);
-  }
-  HWY_INLINE void Next() {
-    at += kLanes;
-    left -= kLanes;
-  }
+struct Moments {
+  Vector mean;
+  Vector scale;
 };
 
-HWY_INLINE float InverseRms(const float* x, std::int64_t width, float eps) {
-  Vector squares = hn::Zero(kTag);
-  for (Place p{0, width}; p.left > 0; p.Next()) squares = hn::MulAdd(p.Load(x), p.Load(x), squares);
-  return 1 / std::sqrt(hn::ReduceSum(kTag, squares) / static_cast<float>(width) + eps);
+HWY_INLINE Moments MomentsOf(const NormRows& in, const float* x) {
+  const auto count = static_cast<float>(in.width);
+  Vector sum = All(0);
+  if (!in.rms) Along(in.width, [&](auto p) HWY_ATTR { sum += p.Load(x); });
+  const Vector mean = All(Sum(sum) / count);
+  Vector squares = All(0);
+  Along(in.width, [&](auto p) HWY_ATTR {
+    const Vector centred = p.Only(p.Load(x) - mean);
+    squares = hn::MulAdd(centred, centred, squares);
+  });
+  return {mean, All(1 / std::sqrt(Sum(squares) / count + in.eps))};
 }
 
-void RmsNorm(const NormRows& in, float* y) {
-  for (const float *x = in.x, *end = x + in.rows * in.width; x < end;
-       x += in.width, y += in.width) {
-    const Vector scale = hn::Set(kTag, InverseRms(x, in.width, in.eps));
-    for (Place p{0, in.width}; p.left > 0; p.Next())
-      p.Store(hn::Mul(hn::Mul(p.Load(x), scale), p.Load(in.weight)), y);
+void Norm(const NormRows& given, float* y) {
+  const NormRows in = given;
+  for (const float *x = in.x, *end = x + in.rows * in.width; x < end; x += in.width, y += in.width) {
+    const Moments m = MomentsOf(in, x);
+    Along(in.width, [&](auto p) HWY_ATTR {
+      p.Store(hn::MulAdd((p.Load(x) - m.mean) * m.scale, p.Load(in.weight), p.LoadOr(in.bias, 0)), y);
+    });
   }
 }
 
-// With n = x / rms and g = dy * weight: dx = (g - n * mean(g * n)) / rms.
-void RmsNormBackward(const NormRows& in, const float* dy, float* dx, float* dweight) {
+// With n the normalised x, and g = dy * weight: dx = (g - mean(g) - n * mean(g * n)) * scale.
+void NormBackward(const NormRows& given, const float* dy, float* dx, float* dweight, float* dbias) {
+  const NormRows in = given;
+  const auto count = static_cast<float>(in.width);
   for (const float *x = in.x, *end = x + in.rows * in.width; x < end;
        x += in.width, dy += in.width, dx += in.width) {
-    const Vector scale = hn::Set(kTag, InverseRms(x, in.width, in.eps));
-    Vector sum = hn::Zero(kTag);
-    for (Place p{0, in.width}; p.left > 0; p.Next()) {
-      const Vector product = hn::Mul(p.Load(dy), hn::Mul(p.Load(x), scale));
-      p.Store(hn::Add(p.Load(dweight), product), dweight);
-      sum = hn::MulAdd(product, p.Load(in.weight), sum);
-    }
-    const Vector slope =
-        hn::Mul(scale, hn::Set(kTag, hn::ReduceSum(kTag, sum) / static_cast<float>(in.width)));
-    for (Place p{0, in.width}; p.left > 0; p.Next()) {
-      p.Store(
-          hn::Mul(scale, hn::NegMulAdd(p.Load(x), slope, hn::Mul(p.Load(dy), p.Load(in.weight)))),
-          dx);
-    }
+    const Moments m = MomentsOf(in, x);
+    Vector plain = All(0);
+    Vector weighted = All(0);
+    Along(in.width, [&](auto p) HWY_ATTR {
+      const Vector d = p.Load(dy);
+      const Vector product = d * (p.Load(x) - m.mean) * m.scale;
+      plain = hn::MulAdd(d, p.Load(in.weight), plain);
+      weighted = hn::MulAdd(product, p.Load(in.weight), weighted);
+      p.Add(product, dweight);
+      p.Add(d, dbias);
+    });
+    const Vector offset = All(in.rms ? 0 : Sum(plain) / count);
+    const Vector slope = m.scale * All(Sum(weighted) / count);
+    Along(in.width, [&](auto p) HWY_ATTR {
+      const Vector g = hn::MulSub(p.Load(dy), p.Load(in.weight), offset);
+      p.Store(m.scale * hn::NegMulAdd(p.Load(x) - m.mean, slope, g), dx);
+    });
   }
 }
 
-HWY_INLINE Vector Sigmoid(Vector x) {
-  const Vector one = hn::Set(kTag, 1);
-  return hn::Div(one, hn::Add(one, hn::Exp(kTag, hn::Min(hn::Neg(x), hn::Set(kTag, 80)))));
+// Each activation is x times a step from 0 to 1.
+struct Step {
+  Vector height;
+  Vector slope;
+};
+
+HWY_INLINE Step Sigmoid(Vector x) {
+  const Vector small = ExpOfNegative(hn::Neg(hn::Abs(x)));
+  const Vector upper = All(1) / (All(1) + small);
+  const Vector lower = small * upper;
+  return {hn::IfNegativeThenElse(x, lower, upper), lower * upper};
 }
 
-void SwiGlu(const float* gate, const float* x, std::int64_t count, float* y) {
-  for (Place p{0, count}; p.left > 0; p.Next())
-    p.Store(hn::Mul(hn::Mul(p.Load(gate), Sigmoid(p.Load(gate))), p.Load(x)), y);
+template <Activation kKind>
+HWY_INLINE Step StepAt(Vector x) {
+  if constexpr (kKind == Activation::silu) {
+    return Sigmoid(x);
+  } else if constexpr (kKind == Activation::gelu_tanh) {
+    constexpr float kLinear = 1.59576912F;  // 2 * sqrt(2 / pi)
+    constexpr float kCubic = 0.044715F * kLinear;
+    const Step step = Sigmoid(x * hn::MulAdd(x * x, All(kCubic), All(kLinear)));
+    return {step.height, step.slope * hn::MulAdd(x * x, All(3 * kCubic), All(kLinear))};
+  } else {  // Abramowitz and Stegun 26.2.17, which is within 7.5e-8.
+    const Vector density = ExpOfNegative(x * x * All(-0.5F)) * All(0.39894228F);
+    const Vector t = All(1) / hn::MulAdd(hn::Abs(x), All(0.2316419F), All(1));
+    Vector series = All(1.330274429F);
+    for (const float term : {-1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F})
+      series = hn::MulAdd(series, t, All(term));
+    const Vector tail = density * series * t;
+    return {hn::IfNegativeThenElse(x, tail, All(1) - tail), density};
+  }
 }
 
-void SwiGluBackward(const float* gate, const float* x, const float* dy, std::int64_t count,
-                    float* dgate, float* dx) {
-  for (Place p{0, count}; p.left > 0; p.Next()) {
-    const Vector sigmoid = Sigmoid(p.Load(gate));
-    const Vector silu = hn::Mul(p.Load(gate), sigmoid);
-    const Vector slope = hn::MulAdd(silu, hn::Sub(hn::Set(kTag, 1), sigmoid), sigmoid);
-    p.Store(hn::Mul(hn::Mul(p.Load(dy), p.Load(x)), slope), dgate);
-    p.Store(hn::Mul(p.Load(dy), silu), dx);
+template <Activation kKind>
+void ActivateAs(const ActivationRows in, float* y) {
+  for (std::int64_t at = 0; at < in.rows * in.width; at += in.width) {
+    const float* factor = in.factor != nullptr ? in.factor + at : nullptr;
+    Along(in.width, [&](auto p) HWY_ATTR {
+      const Vector x = p.Load(in.x + at) + p.LoadOr(in.bias, 0);
+      p.Store(x * StepAt<kKind>(x).height * p.LoadOr(factor, 1), y + at);
+    });
+  }
+}
+
+template <Activation kKind>
+void ActivateBackwardAs(const ActivationRows in, float* d, float* y, float* dfactor, float* dbias) {
+  for (std::int64_t at = 0; at < in.rows * in.width; at += in.width) {
+    const float* factors = in.factor != nullptr ? in.factor + at : nullptr;
+    Along(in.width, [&](auto p) HWY_ATTR {
+      const Vector x = p.Load(in.x + at) + p.LoadOr(in.bias, 0);
+      const Step step = StepAt<kKind>(x);
+      const Vector factor = p.LoadOr(factors, 1);
+      const Vector dy = p.Load(d + at);
+      const Vector dx = dy * factor * hn::MulAdd(x, step.slope, step.height);
+      p.Store(dx, d + at);
+      p.Add(dx, dbias);
+      if (y != nullptr) p.Store(x * step.height * factor, y + at);
+      if (dfactor != nullptr) p.Store(dy * x * step.height, dfactor + at);
+    });
+  }
+}
+
+void Activate(const ActivationRows& in, float* y) {
+  if (in.kind == Activation::gelu) ActivateAs<Activation::gelu>(in, y);
+  if (in.kind == Activation::gelu_tanh) ActivateAs<Activation::gelu_tanh>(in, y);
+  if (in.kind == Activation::silu) ActivateAs<Activation::silu>(in, y);
+}
+
+void ActivateBackward(const ActivationRows& in, float* d, float* y, float* dfactor, float* dbias) {
+  if (in.kind == Activation::gelu) ActivateBackwardAs<Activation::gelu>(in, d, y, dfactor, dbias);
+  if (in.kind == Activation::gelu_tanh)
+    ActivateBackwardAs<Activation::gelu_tanh>(in, d, y, dfactor, dbias);
+  if (in.kind == Activation::silu) ActivateBackwardAs<Activation::silu>(in, d, y, dfactor, dbias);
+}
+
+void GateBackward(const float* branch, const float* gate, const float* dy, std::int64_t rows,
+                  std::int64_t width, float* dbranch, float* dgate) {
+  for (std::int64_t at = 0; at < rows * width; at += width) {
+    Along(width, [&](auto p) HWY_ATTR {
+      const Vector d = p.Load(dy + at);
+      p.Add(d * p.Load(branch + at), dgate);
+      p.Store(d * p.Load(gate), dbranch + at);
+    });
+  }
+}
+
+void Rotate(const float* x, std::int64_t rows, std::int64_t width, const float* cos,
+            const float* sin, float sign, float* y) {
+  const std::int64_t half = width / 2;
+  for (const float* end = x + rows * width; x < end; x += width, y += width) {
+    Along(half, [&](auto p) HWY_ATTR {
+      const Vector first = p.Load(x);
+      const Vector second = p.Load(x + half);
+      const Vector sine = p.Load(sin) * All(sign);
+      p.Store(hn::NegMulAdd(second, sine, first * p.Load(cos)), y);
+      p.Store(hn::MulAdd(first, sine, second * p.Load(cos)), y + half);
+    });
   }
 }
 
@@ -100,24 +173,33 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace trainyard::layers::kernels {
 
-HWY_EXPORT(RmsNorm);
-HWY_EXPORT(RmsNormBackward);
-HWY_EXPORT(SwiGlu);
-HWY_EXPORT(SwiGluBackward);
+HWY_EXPORT(Norm);
+HWY_EXPORT(NormBackward);
+HWY_EXPORT(Activate);
+HWY_EXPORT(ActivateBackward);
+HWY_EXPORT(GateBackward);
+HWY_EXPORT(Rotate);
 
-void rms_norm(const NormRows& in, float* y) { HWY_DYNAMIC_DISPATCH(RmsNorm)(in, y); }
+void norm(const NormRows& in, float* y) { HWY_DYNAMIC_DISPATCH(Norm)(in, y); }
 
-void rms_norm_backward(const NormRows& in, const float* dy, float* dx, float* dweight) {
-  HWY_DYNAMIC_DISPATCH(RmsNormBackward)(in, dy, dx, dweight);
+void norm_backward(const NormRows& in, const float* dy, float* dx, float* dweight, float* dbias) {
+  HWY_DYNAMIC_DISPATCH(NormBackward)(in, dy, dx, dweight, dbias);
 }
 
-void swiglu(const float* gate, const float* x, std::int64_t count, float* y) {
-  HWY_DYNAMIC_DISPATCH(SwiGlu)(gate, x, count, y);
+void activate(const ActivationRows& in, float* y) { HWY_DYNAMIC_DISPATCH(Activate)(in, y); }
+
+void activate_backward(const ActivationRows& in, float* d, float* y, float* dfactor, float* dbias) {
+  HWY_DYNAMIC_DISPATCH(ActivateBackward)(in, d, y, dfactor, dbias);
 }
 
-void swiglu_backward(const float* gate, const float* x, const float* dy, std::int64_t count,
-                     float* dgate, float* dx) {
-  HWY_DYNAMIC_DISPATCH(SwiGluBackward)(gate, x, dy, count, dgate, dx);
+void gate_backward(const float* branch, const float* gate, const float* dy, std::int64_t rows,
+                   std::int64_t width, float* dbranch, float* dgate) {
+  HWY_DYNAMIC_DISPATCH(GateBackward)(branch, gate, dy, rows, width, dbranch, dgate);
+}
+
+void rotate(const float* x, std::int64_t rows, std::int64_t width, const float* cos,
+            const float* sin, float sign, float* y) {
+  HWY_DYNAMIC_DISPATCH(Rotate)(x, rows, width, cos, sin, sign, y);
 }
 
 }  // namespace trainyard::layers::kernels

@@ -2,6 +2,8 @@
 
 #include <ATen/ATen.h>
 
+#include "trainyard/layers/fused.hpp"
+
 namespace trainyard::layers {
 namespace {
 
@@ -24,22 +26,17 @@ at::Tensor sinusoids(const at::Tensor& positions, const at::Tensor& frequencies)
 Rotary::Rotary(const at::Tensor& positions, const at::Tensor& frequencies, Pairs pairs)
     : pairs_(pairs) {
   const at::Tensor angles = angles_of(positions, frequencies).unsqueeze(-2);
-  turns_ = at::complex(angles.cos(), angles.sin());
+  cos_ = angles.cos();
+  sin_ = angles.sin();
 }
 
 at::Tensor Rotary::apply(const at::Tensor& x) const {
   if (pairs_ == Pairs::adjacent) {
     const at::Tensor numbers = at::view_as_complex(
         x.to(at::kFloat).unflatten(-1, {-1, 2}).clone(at::MemoryFormat::Contiguous));
-    return at::view_as_real(numbers * turns_).flatten(-2).to(x.scalar_type());
+    return at::view_as_real(numbers * at::complex(cos_, sin_)).flatten(-2).to(x.scalar_type());
   }
-  const std::vector<at::Tensor> halves = x.chunk(2, -1);
-  const at::Tensor cos = at::real(turns_).contiguous();
-  const at::Tensor sin = at::imag(turns_).contiguous();
-  return at::cat({at::addcmul(halves[0] * cos, halves[1], sin, -1),
-                  at::addcmul(halves[1] * cos, halves[0], sin)},
-                 -1)
-      .to(x.scalar_type());
+  return rotate_halves(x, cos_, sin_);
 }
 
 }  // namespace trainyard::layers

@@ -5,6 +5,8 @@
 
 #include <trainyard/fields.hpp>
 
+#include "trainyard/layers/fused.hpp"
+
 namespace trainyard::layers {
 
 struct LoraOptions {
@@ -21,6 +23,10 @@ class Linear : public torch::nn::Module {
 
   at::Tensor forward(const at::Tensor& x) const;
 
+  /// forward(activation(before(x)) * factor), with an optional factor.
+  at::Tensor after(const std::string& activation, const Linear& before, const at::Tensor& x,
+                   const at::Tensor& factor = {}) const;
+
   /// Adds lora_A.weight and lora_B.weight, whose product starts at zero.
   void add_lora(const LoraOptions& options);
   /// `weight`, with the adapter's product added if there is one.
@@ -33,12 +39,6 @@ class Linear : public torch::nn::Module {
   LoraOptions lora_;
   at::Tensor down_;
   at::Tensor up_;
-};
-
-struct NormOptions {
-  /// RMSNorm, which has no bias, and not LayerNorm.
-  bool rms = false;
-  double eps = 1e-6;
 };
 
 /// Over the last dimension.
@@ -54,12 +54,10 @@ class Norm : public torch::nn::Module {
   at::Tensor bias_;
 };
 
-/// What MlpOptions::activation may say.
-const std::vector<std::string>& activations();
-
 struct MlpOptions {
   std::int64_t width = 0;
   std::int64_t hidden = 0;
+  /// One of `activations()`.
   std::string activation = "gelu";
   /// The activation of a third matrix, `gate`, multiplies fc1's output, as in SwiGLU.
   bool gated = false;
@@ -75,12 +73,24 @@ class Mlp : public torch::nn::Module {
   at::Tensor forward(const at::Tensor& x) const;
 
  private:
-  at::Tensor (*activation_)(const at::Tensor&);
-  bool is_swiglu_;
+  std::string activation_;
   std::shared_ptr<Linear> gate_;
   std::shared_ptr<Linear> fc1_;
   std::shared_ptr<Linear> fc2_;
 };
+
+/// Registers a new `Part` under a dotted name, such as "encoder.layers.0", and returns it.
+template <class Part, class... Arguments>
+std::shared_ptr<Part> add(torch::nn::Module& parent, const std::string& name, Arguments&&... arguments) {
+  const std::size_t dot = name.find('.');
+  if (dot == std::string::npos)
+    return parent.register_module(name, std::make_shared<Part>(std::forward<Arguments>(arguments)...));
+  const std::string first = name.substr(0, dot);
+  if (!parent.named_children().contains(first))
+    parent.register_module(first, std::make_shared<torch::nn::Module>());
+  return add<Part>(*parent.named_children()[first], name.substr(dot + 1),
+                   std::forward<Arguments>(arguments)...);
+}
 
 /// Pairs of text and its replacement. A leading ^ ties one to the start of the name.
 using Renaming = std::vector<std::pair<std::string, std::string>>;

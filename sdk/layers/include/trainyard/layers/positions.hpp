@@ -27,7 +27,8 @@ class Rotary {
 
  private:
   Pairs pairs_;
-  at::Tensor turns_;  // Complex, [..., T, 1, width / 2].
+  at::Tensor cos_;  // [..., T, 1, width / 2]
+  at::Tensor sin_;
 };
 
 }  // namespace trainyard::layers

@@ -1,0 +1,101 @@
+// Samples in many large files, read at random through an index of offsets for each file.
+#pragma once
+
+#include <list>
+#include <mutex>
+#include <trainyard/trainyard.hpp>
+
+namespace trainyard::shards {
+
+/// Open for reading from any thread. Errors name the file.
+class InputFile {
+ public:
+  explicit InputFile(std::filesystem::path path);
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+  ~InputFile();
+
+  const std::filesystem::path& path() const { return path_; }
+  std::uint64_t size() const { return size_; }
+  /// Throws if the file ends before that.
+  std::string read(std::uint64_t offset, std::uint64_t count) const;
+  /// The same, but up to the file's end.
+  std::string read_some(std::uint64_t offset, std::uint64_t count) const;
+  /// Throws if it starts as gzip, bzip2, xz, zstd or zip files do.
+  void refuse_compressed() const;
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_;
+  std::uint64_t size_ = 0;
+};
+
+/// A stretch of a file. A sample has one or more.
+struct Part {
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+  std::string name;
+};
+using Samples = std::vector<std::vector<Part>>;
+
+struct ShardOptions {
+  std::vector<std::filesystem::path> files;
+  std::int64_t max_open_files = 64;
+
+  template <class Options>
+  static void describe(Spec<Options>& spec) {
+    spec.output("place", "Text: the sample's shard, and where in it.");
+    spec.option("files", &Options::files, "Shards, folders of them, or patterns such as {000..127}.")
+        .required()
+        .min_length(1);
+    spec.option("max_open_files", &Options::max_open_files, "How many shards each rank keeps open.")
+        .at_least(1);
+  }
+};
+
+/// A dataset's size, blocks and fingerprint, and its bytes.
+class ShardedDataset : public Dataset {
+ public:
+  std::int64_t size() const override { return starts_.back(); }
+  std::vector<std::int64_t> blocks() const override;
+  std::string fingerprint() const override;
+
+ protected:
+  struct Format {
+    /// With a version; it keys the cached indexes.
+    std::string name;
+    Samples (*scan)(const InputFile&);
+  };
+  struct Found {
+    std::shared_ptr<const InputFile> file;
+    std::vector<Part> parts;
+  };
+
+  ShardedDataset(const std::vector<std::filesystem::path>& files, std::int64_t max_open, Format format);
+  Found find(std::int64_t sample) const;
+
+ private:
+  struct Shard {
+    std::filesystem::path path;
+    std::string digest;
+    std::int64_t samples = 0;
+    std::shared_ptr<const std::string> index;  // Only if the cache cannot hold it.
+  };
+  struct Open {
+    std::size_t shard;
+    std::shared_ptr<const InputFile> file;
+    std::shared_ptr<const std::string> index;
+  };
+
+  std::shared_ptr<const std::string> index_of(const InputFile& file, bool& is_cached) const;
+  Open open(std::size_t shard) const;
+
+  Format format_;
+  std::size_t max_open_;
+  std::vector<Shard> shards_;
+  std::vector<std::int64_t> starts_{0};
+  mutable std::mutex mutex_;
+  mutable std::list<Open> open_;  // The latest first.
+};
+
+}  // namespace trainyard::shards

@@ -1,0 +1,135 @@
+#include "../../common/arrays/npy.hpp"
+
+#include "../../common/shards/shards.hpp"
+#include "../file_lists.hpp"
+#include "../latents.hpp"
+
+namespace trainyard {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The rows of some files, one after another.
+class Rows {
+ public:
+  Rows(const std::vector<fs::path>& given, const char* option, bool per_file)
+      : files_(list_files(given, {".npy"}, option)), per_file_(per_file) {
+    for (const fs::path& file : files_) {
+      if (!per_file) headers_.push_back(header_of(shards::InputFile(file)));
+      if (!per_file && headers_.back().shape.empty())
+        throw OptionError(option, file.string(), " holds one number, and no rows; set per_file = true");
+      starts_.push_back(starts_.back() + (per_file ? 1 : headers_.back().shape[0]));
+    }
+  }
+
+  std::int64_t size() const { return starts_.back(); }
+  const std::vector<fs::path>& files() const { return files_; }
+
+  std::pair<at::Tensor, std::string> read(std::int64_t index) const {
+    const std::size_t number = std::ranges::upper_bound(starts_, index) - starts_.begin() - 1;
+    const shards::InputFile file(files_[number]);
+    if (per_file_) {
+      const npy::Header header = header_of(file);
+      const at::Tensor whole = header.tensor_of(file.read(header.size, header.bytes), header.shape);
+      return {whole.dim() == 4 || whole.dim() == 1 ? whole.squeeze(0) : whole, file.path()};
+    }
+    const npy::Header& header = headers_[number];
+    const std::int64_t row = index - starts_[number];
+    const std::size_t bytes = header.bytes / header.shape[0];
+    return {header.tensor_of(file.read(header.size + row * bytes, bytes), at::IntArrayRef(header.shape).slice(1)),
+            c10::str(file.path().string(), "[", row, "]")};
+  }
+
+  // A glimpse, since the files may be huge or millions.
+  void add_to(Digest& digest) const {
+    for (std::int64_t i = 0; i < size(); i += 1 + size() / 64) {
+      try {
+        const at::Tensor row = read(i).first;
+        digest.add(row.const_data_ptr(), row.nbytes());
+      } catch (const Error&) {
+        digest.add("bad");
+      }
+    }
+  }
+
+ private:
+  static npy::Header header_of(const shards::InputFile& file) {
+    try {
+      npy::Header header = npy::parse_header(file.read_some(0, npy::kMaxHeader));
+      if (file.size() - header.size < header.bytes) throw Error("it is truncated; copy it again");
+      return header;
+    } catch (const Error& error) {
+      throw Error(file.path().string(), ": ", error.what());
+    }
+  }
+
+  std::vector<fs::path> files_;
+  bool per_file_;
+  std::vector<npy::Header> headers_;
+  std::vector<std::int64_t> starts_{0};
+};
+
+class Npy final : public Dataset {
+ public:
+  struct Options : LatentOptions {
+    std::vector<fs::path> images;
+    std::vector<fs::path> labels;
+    bool per_file = false;
+  };
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc("NumPy arrays, such as a VAE's latents, read a row at a time.");
+    spec.output("image", "uint8 if the file has it, else float32.");
+    spec.output("label", "int64 from integers, else float32.").output("place", "Text: the file and row.");
+    spec.option("images", &Options::images, "Files of [N, ...], folders of them, or patterns.").required().min_length(1);
+    spec.option("labels", &Options::labels, "The same, with as many rows.");
+    spec.option("per_file", &Options::per_file, "Each file is one sample, and its label's file has the same name.");
+    LatentOptions::describe(spec);
+  }
+
+  explicit Npy(Options options) : options_(std::move(options)), images_(options_.images, "images", options_.per_file) {
+    if (!options_.labels.empty()) labels_.emplace(options_.labels, "labels", options_.per_file);
+    if (labels_ && labels_->size() != size())
+      throw OptionError("labels", "there are ", labels_->size(), " labels for ", size(), " images; name files that belong together");
+    for (std::int64_t i = 0; labels_ && options_.per_file && i < size(); ++i) {
+      if (images_.files()[i].filename() != labels_->files()[i].filename())
+        throw OptionError("labels", images_.files()[i].string(), " would get the label in ", labels_->files()[i].string(), "; name the two alike");
+    }
+    if (!options_.shape && size() > 0) options_.learn_from({{"image", images_.read(0).first}});
+  }
+
+  std::int64_t size() const override { return images_.size(); }
+  Value info() const override { return options_.facts(); }
+
+  std::string fingerprint() const override {
+    Digest digest;
+    images_.add_to(digest);
+    if (labels_) labels_->add_to(digest);
+    return digest.hex();
+  }
+
+  Fields get(std::int64_t index, Random& /*random*/) const override {
+    const auto [image, place] = images_.read(index);
+    Fields sample{{"image", image.scalar_type() == at::kByte ? image : image.to(at::kFloat)}, {"place", place}};
+    if (labels_) {
+      const at::Tensor label = labels_->read(index).first.squeeze(0);
+      sample.set("label", label.to(label.is_floating_point() ? at::kFloat : at::kLong));
+    }
+    try {
+      options_.check(sample);
+    } catch (const Error& error) {
+      throw Error(place, ": ", error.what());
+    }
+    return sample;
+  }
+
+ private:
+  Options options_;
+  Rows images_;
+  std::optional<Rows> labels_;
+};
+
+}  // namespace
+}  // namespace trainyard
+
+TRAINYARD_EXPORT(dataset, npy, trainyard::Npy)

@@ -1,0 +1,98 @@
+// The small trained parts that stand between large models.
+#include <trainyard/layers/basic.hpp>
+#include <trainyard/trainyard.hpp>
+
+namespace trainyard {
+namespace {
+
+class Projector final : public ModuleModel {
+ public:
+  struct Options {
+    std::vector<std::int64_t> widths;
+    std::string activation = "gelu";
+    bool bias = true;
+    std::optional<std::vector<std::string>> names;
+  };
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc("One matrix, or several with an activation in between, applied to each token.");
+    spec.input("tokens", "[..., the first width]").output("tokens", "[..., the last width]");
+    spec.option("widths", &Options::widths, "Of the input, and of each layer's output.").required().min_length(2).at_least(1);
+    spec.option("activation", &Options::activation, "Between layers.").one_of(layers::activations());
+    spec.option("bias", &Options::bias, "Whether the layers have one.");
+    spec.option("names", &Options::names, "Of the layers. By default layers.0, layers.2, ...; and none for a single one.");
+    spec.example("options.widths = [5, 7, 3]\ninputs.tokens.normal = [2, 4, 5]");
+    spec.check([](const Options& o) {
+      if (o.names && std::set(o.names->begin(), o.names->end()).size() != o.widths.size() - 1)
+        throw OptionError("names", "give ", o.widths.size() - 1, " different ones, one for each layer");
+    });
+  }
+
+  explicit Projector(Options options) : options_(std::move(options)) {
+    const std::vector<std::int64_t>& widths = options_.widths;
+    for (std::size_t i = 0; i + 1 < widths.size(); ++i) {
+      const std::string name = options_.names ? (*options_.names)[i] : c10::str("layers.", 2 * i);
+      // With the deviation that PyTorch's own initial weights have.
+      layers_.push_back(layers::add<layers::Linear>(*this, name, widths[i], widths[i + 1], options_.bias,
+                                                    1 / std::sqrt(3 * widths[i])));
+    }
+  }
+
+  NamedTensors weights() override {
+    if (layers_.size() > 1 || options_.names) return ModuleModel::weights();
+    return layers::renamed(ModuleModel::weights(), {{"^layers.0.", ""}});
+  }
+
+  Fields forward(const Fields& in) override {
+    at::Tensor x = in.tensor("tokens");
+    if (x.dim() == 0 || x.size(-1) != options_.widths.front() || !x.is_floating_point())
+      throw Error("expected floating-point tokens of [..., ", options_.widths.front(), "]; set `widths`");
+    if (layers_.size() == 1) return {{"tokens", layers_[0]->forward(x)}};
+    x = layers_[1]->after(options_.activation, *layers_[0], x);
+    for (const auto& layer : std::span(layers_).subspan(2)) x = layer->forward(layers::activate({options_.activation, x}));
+    return {{"tokens", x}};
+  }
+
+ private:
+  Options options_;
+  std::vector<std::shared_ptr<layers::Linear>> layers_;
+};
+
+class Embedding final : public ModuleModel {
+ public:
+  struct Options {
+    std::int64_t rows = 0;
+    std::int64_t width = 0;
+    double init_std = 1;
+  };
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc("A table of vectors.").input("ids", "int64 [...]").output("tokens", "[..., width]");
+    spec.option("rows", &Options::rows, "The number of ids.").required().at_least(1);
+    spec.option("width", &Options::width, "Of a vector.").required().at_least(1);
+    spec.option("init_std", &Options::init_std, "The deviation of the initial weights.").above(0);
+    spec.example("options = { rows = 5, width = 3 }\ninputs.ids = [[0, 4], [2, 2]]");
+  }
+
+  explicit Embedding(const Options& o)
+      : table_(register_parameter("weight", at::empty({o.rows, o.width}).normal_(0, o.init_std))) {}
+
+  Fields forward(const Fields& in) override {
+    const at::Tensor ids = in.tensor("ids");
+    if (ids.is_floating_point()) throw Error("expected whole ids");
+    try {
+      return {{"tokens", at::embedding(table_, ids.to(table_.device(), at::kLong))}};
+    } catch (const c10::IndexError&) {
+      throw Error("the ids reach from ", ids.min().item(), " to ", ids.max().item(), ", but it has ", table_.size(0), " rows; raise `rows`");
+    }
+  }
+
+ private:
+  at::Tensor table_;
+};
+
+}  // namespace
+}  // namespace trainyard
+
+TRAINYARD_EXPORT(model, projector, trainyard::Projector)
+TRAINYARD_EXPORT(model, embedding, trainyard::Embedding)

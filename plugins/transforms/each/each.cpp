@@ -1,0 +1,50 @@
+#include <trainyard/trainyard.hpp>
+
+namespace trainyard {
+namespace {
+
+class Each final : public Transform {
+ public:
+  struct Options {
+    std::vector<Value> transforms;
+  };
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Applies transforms to each of a sample's pictures, and stacks them.");
+    spec.input("pictures", "A list of any length, or one picture.");
+    spec.output("pictures", "[count, C, H, W], or float32 [0] if there is none.");
+    spec.option("transforms", &Options::transforms, "Each from `image` to `image`.").required().stage(Kind::transform);
+    spec.example("options.transforms = ['flip', 'normalize']\ninputs.pictures.bytes = [3, 4, 4]");
+  }
+
+  Each(const Options& options, Context& context) {
+    for (const Value& table : options.transforms) {
+      if (table.find("in") != nullptr || table.find("out") != nullptr)
+        throw OptionError("transforms", "these see only `image`; remove `in` and `out` from ", table["use"].as_text());
+      steps_.push_back(context.create<Transform>(table));
+    }
+  }
+
+  Fields apply(const Fields& in, Random& random) const override {
+    const Field& given = in.at("pictures");
+    Tensors all;
+    for (Field picture : given.is_list() ? given.list() : std::vector{given}) {
+      for (std::size_t i = 0; i < steps_.size(); ++i) {
+        Random own = random.fork(all.size()).fork(i);
+        picture = steps_[i]->apply({{"image", picture}}, own).at("image");
+      }
+      all.push_back(picture.tensor());
+      if (all.back().sizes() != all.front().sizes())
+        throw Error("its pictures are ", all.front().sizes(), " and ", all.back().sizes(), "; add a transform that makes them alike");
+    }
+    return {{"pictures", all.empty() ? at::empty({0}) : at::stack(all)}};
+  }
+
+ private:
+  std::vector<std::unique_ptr<Transform>> steps_;
+};
+
+}  // namespace
+}  // namespace trainyard
+
+TRAINYARD_EXPORT(transform, each, trainyard::Each)

@@ -1,0 +1,114 @@
+#include "attention_kernels.hpp"
+#include "kernel_calls.hpp"
+#include "trainyard/layers/fused.hpp"
+
+namespace trainyard::layers {
+namespace {
+
+using I = std::int64_t;
+
+// Beyond this a head's keys leave the cache, and ATen's blocked kernel is the better one.
+constexpr I kMostKeys = 1024;
+
+Tensors split_heads(const at::Tensor& joined, I heads) {
+  const I key_heads = (joined.size(2) - heads) / 2;
+  return joined.split_with_sizes({heads, key_heads, key_heads}, 2);
+}
+
+kernels::Tokens tokens_of(const at::Tensor& tensor, I sample, I head) {
+  return {data(tensor, sample * tensor.stride(0) + head * tensor.stride(2)), tensor.stride(1)};
+}
+
+// Calls `visit(its numbers, sample, head, key head)`; heads that share keys, in turn on one thread.
+template <class Visit>
+void for_each_head(const Tensors& parts, const at::Tensor& mask, bool causal, const Visit& visit) {
+  const at::Tensor &queries = parts[0], &keys = parts[1], &values = parts[2];
+  const I key_heads = keys.size(2);
+  const I group = queries.size(2) / key_heads;
+  at::parallel_for(0, queries.size(0) * key_heads, 1, [&](I begin, I end) {
+    for (I head = begin * group; head < end * group; ++head) {
+      const I n = head / queries.size(2), h = head % queries.size(2);
+      visit(kernels::Head{tokens_of(queries, n, h), tokens_of(keys, n, h / group),
+                          tokens_of(values, n, h / group), queries.size(1), keys.size(1), keys.size(3),
+                          values.size(3), causal,
+                          mask.defined() ? mask.const_data_ptr<bool>() + n * mask.stride(0) : nullptr,
+                          mask.defined() ? mask.stride(2) : 0},
+            n, h, h / group);
+    }
+  });
+}
+
+// Without keys and values, the first input holds all three.
+struct Attend : torch::autograd::Function<Attend> {
+  static Tensors parts_of(const Tensors& inputs, I heads) {
+    return inputs[1].defined() ? inputs : split_heads(inputs[0], heads);
+  }
+
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& first, const Optional& keys,
+                            const Optional& values, const Optional& mask, I heads, bool causal) {
+    const Tensors saved{first, keys.value_or(at::Tensor()), values.value_or(at::Tensor()),
+                        mask.value_or(at::Tensor())};
+    context->save_for_backward(saved);
+    context->saved_data["causal"] = causal;
+    const Tensors parts = parts_of(saved, heads);
+    at::Tensor out = at::empty({first.size(0), first.size(1), heads, parts[2].size(3)});
+    for_each_head(parts, saved[3], causal, [&](const kernels::Head& head, I n, I h, I) {
+      kernels::attend(head, tokens_of(out, n, h));
+    });
+    return out;
+  }
+
+  static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    const Tensors saved = context->get_saved_variables();
+    const at::Tensor dout = gradients[0].contiguous();
+    Tensors result(6);
+    for (int i = 0; i < 3 && saved[i].defined(); ++i) result[i] = at::empty(saved[i].sizes());
+    const Tensors d = parts_of(result, dout.size(2));
+    const I group = dout.size(2) / d[1].size(2);
+    for_each_head(parts_of(saved, dout.size(2)), saved[3], context->saved_data["causal"].toBool(),
+                  [&](const kernels::Head& head, I n, I h, I key_head) {
+                    kernels::attend_backward(head, tokens_of(dout, n, h), tokens_of(d[0], n, h),
+                                             tokens_of(d[1], n, key_head), tokens_of(d[2], n, key_head),
+                                             h % group != 0);
+                  });
+    return result;
+  }
+};
+
+bool suits_kernel(const Tensors& parts, const Visibility& visibility) {
+  const at::Tensor &queries = parts[0], &keys = parts[1], &values = parts[2];
+  return has_kernel({queries, keys, values}) && visibility.dropout == 0 && queries.size(1) > 1 &&
+         keys.size(1) <= kMostKeys && queries.size(0) == keys.size(0) && queries.size(3) == keys.size(3) &&
+         queries.size(2) % keys.size(2) == 0 && keys.sizes().slice(0, 3) == values.sizes().slice(0, 3) &&
+         std::ranges::all_of(parts, [](const at::Tensor& part) { return part.stride(3) == 1; });
+}
+
+Optional whole_mask(const Tensors& parts, const at::Tensor& mask) {
+  if (!mask.defined()) return std::nullopt;
+  const I keys = parts[1].size(1);
+  return mask.expand({-1, -1, -1, keys}).contiguous().expand({parts[0].size(0), 1, parts[0].size(1), keys});
+}
+
+}  // namespace
+
+at::Tensor attend(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
+                  const Visibility& visibility) {
+  const bool causal = visibility.causal && !visibility.mask.defined();
+  if (const Tensors parts{queries, keys, values}; suits_kernel(parts, visibility)) {
+    return Attend::apply(queries, Optional(keys), Optional(values), whole_mask(parts, visibility.mask),
+                         queries.size(2), causal).flatten(2);
+  }
+  return at::scaled_dot_product_attention(queries.transpose(1, 2), keys.transpose(1, 2), values.transpose(1, 2),
+                                          dense(visibility.mask), visibility.dropout, causal, std::nullopt,
+                                          /*enable_gqa=*/keys.size(2) != queries.size(2))
+      .transpose(1, 2).flatten(2);
+}
+
+at::Tensor attend_joined(const at::Tensor& joined, std::int64_t heads, const Visibility& visibility) {
+  const Tensors parts = split_heads(joined, heads);
+  if (!suits_kernel(parts, visibility)) return attend(parts[0], parts[1], parts[2], visibility);
+  return Attend::apply(joined, Optional(), Optional(), whole_mask(parts, visibility.mask), heads,
+                       visibility.causal && !visibility.mask.defined()).flatten(2);
+}
+
+}  // namespace trainyard::layers

@@ -1,0 +1,24 @@
+#include "trainyard/layers/patches.hpp"
+
+namespace trainyard::layers {
+
+PatchEmbedding::PatchEmbedding(std::int64_t channels, std::int64_t side, std::int64_t width, double spread) {
+  const auto inner = register_module("proj", std::make_shared<Module>());
+  weight = inner->register_parameter("weight", at::empty({width, channels, side, side}).normal_(0, spread));
+  bias = inner->register_parameter("bias", at::zeros({width}));
+}
+
+// As the matrix product that it is.
+at::Tensor PatchEmbedding::forward(const at::Tensor& image) const {
+  const std::int64_t side = weight.size(3);
+  const at::Tensor patches =
+      image.unflatten(3, {-1, side}).unflatten(2, {-1, side}).permute({0, 2, 4, 1, 3, 5});
+  return at::linear(patches.flatten(3).flatten(1, 2), weight.flatten(1), bias);
+}
+
+at::Tensor unpatchify(const at::Tensor& tokens, std::int64_t rows, std::int64_t side) {
+  return tokens.unflatten(2, {side, side, -1}).unflatten(1, {rows, -1})
+      .permute({0, 5, 1, 3, 2, 4}).flatten(4).flatten(2, 3);
+}
+
+}  // namespace trainyard::layers
