@@ -33,3 +33,5 @@ dependencies:
   - libparquet
   - libcrc32c
   - libtiff
+  - python=3.11
+  - plotly

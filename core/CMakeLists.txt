@@ -19,17 +19,38 @@ target_compile_definitions(trainyard_host
   PRIVATE BOOST_DLL_USE_STD_FS TRAINYARD_MPIRUN="${MPIRUN}")
 trainyard_use_pch(trainyard_host)
 
-file(GLOB sources CONFIGURE_DEPENDS cli/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS cli/*.cpp tools/*.cpp tools/kit/*.cpp)
 add_executable(trainyard ${sources})
-target_link_libraries(trainyard PRIVATE trainyard_host Trainyard::layers CLI11::CLI11)
-# Nothing names a symbol of libtorch.so, but loading it is what registers the CUDA back end.
-target_link_libraries(trainyard PRIVATE
-  "-Wl,--push-state,--no-as-needed,${TRAINYARD_TORCH_ROOT}/lib/libtorch.so,--pop-state")
-# PyTorch's wheel exports copies of some of libstdc++'s functions, and its remove_all crashes. So
-# the real library has to come first.
-target_link_options(trainyard PRIVATE "LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state")
-trainyard_use_pch(trainyard)
-install(TARGETS trainyard RUNTIME DESTINATION bin)
+target_link_libraries(trainyard PRIVATE Trainyard::layers CLI11::CLI11)
+get_filename_component(tools "${CMAKE_COMMAND}" DIRECTORY)
+set_property(SOURCE tools/scaffold.cpp PROPERTY COMPILE_DEFINITIONS TRAINYARD_TOOLS="${tools}")
+
+add_library(trainyard_runtime SHARED library/runtime.cpp)
+set_target_properties(trainyard_runtime PROPERTIES EXPORT_NAME runtime SOVERSION 1)
+target_link_libraries(trainyard_runtime PUBLIC Trainyard::sdk)
+
+foreach(target trainyard trainyard_runtime)
+  # Nothing names a symbol of libtorch.so, but loading it is what registers the CUDA back end.
+  target_link_libraries(${target} PRIVATE trainyard_host
+    "-Wl,--push-state,--no-as-needed,${TRAINYARD_TORCH_ROOT}/lib/libtorch.so,--pop-state")
+  # PyTorch's wheel exports copies of some of libstdc++'s functions, and its remove_all crashes. So
+  # the real library has to come first.
+  target_link_options(${target} PUBLIC "LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state")
+  trainyard_use_pch(${target})
+endforeach()
+install(TARGETS trainyard trainyard_runtime EXPORT Trainyard RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
+
+# Reports carry their charting library with them, compressed.
+file(GLOB plotly_folders "$ENV{CONDA_PREFIX}/lib/python3*/site-packages/plotly/package_data")
+find_file(PLOTLY_JS plotly.min.js HINTS ${plotly_folders})
+set(charts "${PROJECT_BINARY_DIR}/lib/trainyard/plotly.min.js.gz")
+if(PLOTLY_JS)
+  file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/lib/trainyard")
+  file(ARCHIVE_CREATE OUTPUT "${charts}" PATHS "${PLOTLY_JS}" FORMAT raw COMPRESSION GZip)
+  install(FILES "${charts}" DESTINATION lib/trainyard)
+else()
+  message(NOTICE "Reports are left out: they need plotly.min.js; set PLOTLY_JS")
+endif()
 
 add_library(loopback MODULE dist/preload/loopback.cpp)
 set_target_properties(loopback PROPERTIES

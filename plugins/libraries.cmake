@@ -42,3 +42,9 @@ if(TARGET found::nccl)
   file(GLOB c10_cuda "${TRAINYARD_TORCH_ROOT}/lib/libc10_cuda.so")  # For LibTorch 2.10's streams.
   target_link_libraries(found::nccl INTERFACE ${c10_cuda})
 endif()
+
+find_package(Python3 3.10 QUIET COMPONENTS Development.Embed)
+if(Python3_FOUND AND Python3_LIBRARIES MATCHES "[.]so")
+  add_library(found::python INTERFACE IMPORTED)
+  target_link_libraries(found::python INTERFACE Python3::Python)
+endif()

@@ -2,9 +2,8 @@ find_package(Iconv REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_path(XXHASH_INCLUDE xxhash.h REQUIRED)
 
-add_library(trainyard_sdk SHARED
-  src/digest.cpp src/fields.cpp src/files.cpp src/json.cpp src/module.cpp src/random.cpp
-  src/span.cpp src/spec.cpp src/stages.cpp src/value.cpp)
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(trainyard_sdk SHARED ${sources})
 add_library(Trainyard::sdk ALIAS trainyard_sdk)
 target_include_directories(trainyard_sdk PUBLIC
   "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:include>")

@@ -8,7 +8,6 @@ dependencies:
   - gmock
   - clang-tools=22
   - shellcheck
-  - python=3.11
   - pytorch=2.13.0=cpu_mkl*
   - torchvision
   - timm
@@ -23,7 +22,6 @@ dependencies:
   - mypy
   - diffusers
   - webdataset
-  - rasterio
   - jsonschema
   - lightning
   - pip
@@ -32,3 +30,4 @@ dependencies:
       - tfrecord
       - wandb
       - playwright
+      - rasterio  # With conda-forge's, the solver does not finish.

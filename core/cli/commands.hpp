@@ -21,6 +21,8 @@ struct Arguments {
   bool allow_changed_data = false;
   bool step = false;
   bool data = false;
+  bool parameters = false;
+  bool mermaid = false;
   std::string sheet;
   std::string dataset;
   Names outputs;
@@ -28,6 +30,14 @@ struct Arguments {
   std::string weights;
   Names only;
   std::string name;
+  std::string kind;
+  std::string examples;
+  Names over;
+  std::int64_t draws = 0;
+  std::int64_t seed = 0;
+  std::string minimize;
+  std::string maximize;
+  int ranks = 0;
   Placement placement;
 
   /// The run that the first input names, if it does.
@@ -50,10 +60,23 @@ int export_weights(const Arguments& arguments);
 int check(const Arguments& arguments);
 /// `check --data`.
 int check_samples(const Arguments& arguments);
+/// `check --parameters`.
+void count_parameters(const Pipeline& pipeline, Registry& registry);
 int show(const Arguments& arguments);
 int graph(const Arguments& arguments);
 
 int plugins(const Arguments& arguments);
+
+// The rest are in tools/, since no run needs them.
+int report(const Arguments& arguments);
+int sweep(const Arguments& arguments);
+int schema(const Arguments& arguments);
+int init(const Arguments& arguments);
+int new_plugin(const Arguments& arguments);
+int test_plugin(const Arguments& arguments);
+
+/// Leaves report.html in a finished run's folder, or warns why not.
+void leave_report(const fs::path& run);
 
 /// Builds the graph with the run's weights, and returns their step.
 std::int64_t load_run(Experiment& experiment, const RunAddress& run, const std::string& weight_set);

@@ -69,7 +69,7 @@ int check_step(const Sources& sources) {
   print("\n");
   for (const auto& [name, figure] : figures.entries())
     print(fmt::format("{} = {:.5g}\n", name, figure.as_number()));
-  for (const std::string& line : parameter_counts(experiment)) print(line + "\n");
+  for (const std::string& line : parameter_counts(experiment.pipeline, experiment.weights)) print(line + "\n");
   if (!idle.empty()) print("no gradient reached " + some_of(idle) + "\n");
   print(fmt::format(
       "memory: weights {}, gradients {}, optimizer state {}; the process peaked at {}\n",
@@ -83,6 +83,23 @@ std::string use_of(const Value& stage) {
   return stage["use"].is_text() ? stage["use"].as_text() : "?";
 }
 
+// Names are bare keys, which Mermaid takes as they are in quotes, but not as identifiers.
+std::string mermaid_of(const Pipeline& pipeline) {
+  std::map<std::string, std::size_t> numbers{{kBatch, 0}};
+  std::string text = "flowchart TD\n  n0[(batch)]\n";
+  for (const NodePlan& node : pipeline.nodes) {
+    const std::size_t number = numbers.emplace(node.name, numbers.size()).first->second;
+    const std::string label = fmt::format("\"{}<br>{}\"", node.key(), node.owner != node.name ? "same as " + node.owner : use_of(node.table));
+    text += fmt::format("  n{}{}\n", number, node.kind == Kind::model ? "[" + label + "]" : "([" + label + "])");
+    std::map<std::size_t, Names> fields;
+    for (const Wire& wire : node.in) {
+      std::ranges::replace(fields[numbers.at(wire.node)].emplace_back(wire.field), '"', '\'');
+    }
+    for (const auto& [from, names] : fields) text += fmt::format("  n{} -->|\"{}\"| n{}\n", from, join(names), number);
+  }
+  return text;
+}
+
 }  // namespace
 
 int check(const Arguments& arguments) {
@@ -90,8 +107,10 @@ int check(const Arguments& arguments) {
     const int status = arguments.step ? check_step(arguments.sources()) : 0;
     return arguments.data ? check_samples(arguments) : status;
   }
-  const Pipeline pipeline = PipelineSource(arguments.sources(), Purpose::train).resolve();
+  PipelineSource source(arguments.sources(), Purpose::train);
+  const Pipeline pipeline = source.resolve();
   print(fmt::format("{}: no faults\n", join(arguments.inputs)));
+  if (arguments.parameters) count_parameters(pipeline, source.registry());
   for (const std::string& name : pipeline.waiting) {
     inform(fmt::format("what depends on the facts of dataset.{} is not checked; --step opens it",
                        name));
@@ -125,6 +144,10 @@ int show(const Arguments& arguments) {
 
 int graph(const Arguments& arguments) {
   const Pipeline pipeline = PipelineSource(arguments.sources(), Purpose::evaluate).resolve();
+  if (arguments.mermaid) {
+    print(mermaid_of(pipeline));
+    return 0;
+  }
   for (const auto& [name, table] : pipeline.stages(Kind::dataset)) {
     Names chain{use_of(table)};
     for (const std::string& transform : names_in(table["transforms"])) chain.push_back(transform);

@@ -17,7 +17,10 @@ constexpr const char* kExamples = R"(Examples:
   trainyard eval runs/quickstart@best
   trainyard predict runs/quickstart --dataset val --output net.logits
   trainyard export runs/quickstart@best net.safetensors --only net
+  trainyard sweep mine.toml --over optimizer.main.lr=1e-3,3e-3 --over run.seed=0,1
+  trainyard report runs/first runs/second
   trainyard plugins adamw
+  trainyard new-plugin loss focal
 
 RUN is a run folder, optionally with @last, @best or @STEP.
 Exit status: 0 done, 1 failed while running, 2 bad pipeline or usage,
@@ -31,6 +34,33 @@ struct Help : CLI::Formatter {
     return app->get_parent() == nullptr ? text + "\n" + kExamples + "\n" : text;
   }
 };
+
+// Commands and their flags; anything else completes as a file does.
+std::string completion_for(const CLI::App& app, const std::string& shell) {
+  Names commands;
+  std::string cases;
+  for (const CLI::App* command : app.get_subcommands({})) {
+    Names flags;
+    for (const CLI::Option* option : command->get_options()) {
+      for (const std::string& name : option->get_lnames()) flags.push_back("--" + name);
+    }
+    commands.push_back(command->get_name());
+    cases += fmt::format("    {}:-*) words='{}' ;;\n", command->get_name(), join(flags, " "));
+  }
+  Names kinds;
+  for (const Kind kind : all_kinds()) kinds.emplace_back(kind_name(kind));
+  return fmt::format(R"script({}_trainyard() {{
+  local word=${{COMP_WORDS[COMP_CWORD]}} words=
+  case ${{COMP_WORDS[1]}}:$word in
+{}    plugins:*) words=$("${{COMP_WORDS[0]}}" plugins 2>/dev/null | awk '{{print $1}}') ;;
+    new-plugin:*) words='{}' ;;
+  esac
+  ((COMP_CWORD > 1)) || words='{} --help --version'
+  COMPREPLY=($(compgen -W "$words" -- "$word"))
+}}
+complete -o default -F _trainyard trainyard
+)script", shell == "zsh" ? "autoload -U +X bashcompinit && bashcompinit\n" : "", cases, join(kinds, " "), join(commands, " "));
+}
 
 class CommandLine {
  public:
@@ -68,8 +98,10 @@ class CommandLine {
     command = add("check", "Report every fault of a pipeline, opening no data.", check, kFiles);
     command->add_flag("--step", arguments_.step,
                       "Also run one micro-batch, and print shapes and memory.");
+    command->add_flag("--parameters", arguments_.parameters, "Also count each model's parameters, at the sizes that the pipeline gives.")
+        ->excludes("--step");
     CLI::Option* data = command->add_flag(
-        "--data", arguments_.data, "Also read every training sample, and list the bad ones.");
+        "--data", arguments_.data, "Also read every training sample, and list the bad ones.")->excludes("--parameters");
     command->add_option("--dataset", arguments_.dataset, "Read this dataset instead.")
         ->needs(data)
         ->type_name("NAME");
@@ -77,12 +109,12 @@ class CommandLine {
         ->needs(data)
         ->type_name("FILE");
     add("show", "Print the resolved pipeline.", show, kFiles);
-    add("graph", "Print the graph.", graph, kFiles);
+    add("graph", "Print the graph.", graph, kFiles)->add_flag("--mermaid", arguments_.mermaid, "As a Mermaid flowchart.");
 
-    command = app_.add_subcommand("plugins", "List the components, or describe one.");
-    command->add_option("NAME", arguments_.name,
-                        "A component, a kind, or `run` for the keys of [run].");
-    command->callback([this] { chosen_ = plugins; });
+    command = add_plain("plugins", "List the components, or describe one.", plugins);
+    command->add_option("NAME", arguments_.name, "A component, a kind, or `run` for the keys of [run].");
+    add_sweep();
+    add_tools();
   }
 
   int execute(int argc, char** argv) {
@@ -95,6 +127,7 @@ class CommandLine {
       }
       return app_.exit(error) == 0 ? 0 : 2;
     }
+    if (!shell_.empty()) return print(completion_for(app_, shell_)), 0;
     if (chosen_ == nullptr) throw UsageError(app_.help());
     if (!run_.empty()) arguments_.inputs = {run_};
 
@@ -102,16 +135,16 @@ class CommandLine {
     if (placement.size > 1) {
       adopt_terminal();
       set_log_rank(placement.rank);
-      if (ranks_ > 0 && ranks_ != placement.size) {
-        throw UsageError(fmt::format("--ranks is {}, but {} started {}; leave it out", ranks_,
+      if (arguments_.ranks > 0 && arguments_.ranks != placement.size) {
+        throw UsageError(fmt::format("--ranks is {}, but {} started {}; leave it out", arguments_.ranks,
                                      placement.launcher, placement.size));
       }
-    } else if (ranks_ > 1) {
+    } else if (arguments_.ranks > 1 && chosen_ != sweep) {
       // Faults are reported here, once, and not by every rank.
       if (chosen_ == resume) arguments_.need_run();
       PipelineSource(arguments_.sources(), chosen_ == eval ? Purpose::evaluate : Purpose::train)
           .resolve();
-      return launch_ranks(ranks_, {argv + 1, argv + argc});
+      return launch_ranks(arguments_.ranks, {argv + 1, argv + argc});
     }
     return hand_over_status(chosen_(arguments_));
   }
@@ -130,10 +163,41 @@ class CommandLine {
         ->type_name(type);
   }
 
-  CLI::App* add(const char* name, const char* help, Command function, const char* inputs) {
+  void add_sweep() {
+    CLI::App* command = add("sweep", "Run a grid of settings, or random draws, and rank the results.", sweep, kFiles);
+    add_list(command, "--over", arguments_.over, "KEY=A,B,C", "A key's values; with --draws, also uniform(LOW,HIGH) or log(LOW,HIGH).")->required();
+    command->add_option("--draws", arguments_.draws, "So many random settings, and not the whole grid.")->check(CLI::Range(1, 10'000))->type_name("N");
+    command->add_option("--seed", arguments_.seed, "Of those draws.")->needs("--draws")->type_name("N");
+    command->add_option("--minimize", arguments_.minimize, "The figure to rank by. By default the checkpointer's `best`, or the loss.")->type_name("KEY");
+    command->add_option("--maximize", arguments_.maximize, "The same, where more is better.")->excludes("--minimize")->type_name("KEY");
+    command->add_option("--out", arguments_.out, "The folder for the runs.")->type_name("FOLDER");
+    add_ranks(command);
+  }
+
+  void add_tools() {
+    CLI::App* command = add_plain("report", "Write one HTML file that compares runs.", report);
+    command->add_option("RUN", arguments_.inputs, "Run folders, or a sweep's.")->required()->type_name("");
+    command->add_option("--out", arguments_.out, "By default report.html.")->type_name("FILE");
+    add_plain("schema", "Print the JSON Schema of pipelines, for an editor.", schema);
+    add_plain("completion", "Print a script that completes commands in a shell.", nullptr)
+        ->add_option("SHELL", shell_, "Load it with: source <(trainyard completion bash)")->required()->check(CLI::IsMember({"bash", "zsh"}));
+    add_plain("init", "Copy a starter pipeline and its data into a folder.", init)->add_option("FOLDER", arguments_.out, "By default this one.");
+
+    command = add_plain("new-plugin", "Write a plugin's project that builds, passes the kit and trains.", new_plugin);
+    command->add_option("KIND", arguments_.kind, "dataset, model, loss, ...")->required();
+    command->add_option("NAME", arguments_.name, "Of the component and its folder.")->required();
+    command = add_plain("test-plugin", "Check that a plugin's components keep the promises of their kinds.", test_plugin);
+    command->add_option("FILE.so", arguments_.inputs, "Built plugins.")->required()->type_name("");
+    command->add_option("--examples", arguments_.examples, "A TOML file with further examples, as [[KIND.NAME]].")->type_name("FILE");
+  }
+
+  CLI::App* add_plain(const char* name, const char* help, Command function) {
     names_.emplace_back(name);
-    CLI::App* command = app_.add_subcommand(name, help);
-    command->callback([this, function] { chosen_ = function; });
+    return app_.add_subcommand(name, help)->callback([this, function] { chosen_ = function; });
+  }
+
+  CLI::App* add(const char* name, const char* help, Command function, const char* inputs) {
+    CLI::App* command = add_plain(name, help, function);
     if (inputs != nullptr)
       command->add_option(inputs, arguments_.inputs, "Files after the first overlay it.")
           ->required()
@@ -144,16 +208,16 @@ class CommandLine {
   }
 
   void add_ranks(CLI::App* command) {
-    command->add_option("--ranks", ranks_, "Start so many processes on this host.")
+    command->add_option("--ranks", arguments_.ranks, "Start so many processes on this host.")
         ->check(CLI::Range(1, 1024))
         ->type_name("N");
   }
 
   CLI::App app_{"Trains neural networks from a TOML graph of plugins.", "trainyard"};
   Arguments arguments_;
-  Names names_{"plugins"};
+  Names names_;
   std::string run_;
-  int ranks_ = 0;
+  std::string shell_;
   Command chosen_ = nullptr;
 };
 

@@ -7,7 +7,10 @@ namespace {
 int start(const Arguments& arguments, std::optional<RunAddress> run) {
   const Ending ending = train(
       {arguments.sources(), std::move(run), arguments.allow_changed_data, arguments.placement});
-  if (!ending.result.is_none()) print(to_json(ending.result) + "\n");
+  if (!ending.result.is_none()) {
+    leave_report(ending.result["run"].as_text());
+    print(to_json(ending.result) + "\n");
+  }
   return ending.signal != 0 ? 128 + ending.signal : 0;
 }
 

@@ -5,6 +5,7 @@
 
 #include "config/host_keys.hpp"
 #include "config/reader.hpp"
+#include "trainyard/files.hpp"
 
 namespace trainyard::host {
 namespace {
@@ -85,6 +86,13 @@ Value::List take_texts(Value& table, const std::string& key, Faults& faults) {
   return texts;
 }
 
+// trainyard:PATH is a file that comes with the installation.
+fs::path shipped_or(const std::string& path, const fs::path& otherwise) {
+  constexpr std::string_view kShipped = "trainyard:";
+  if (!path.starts_with(kShipped)) return otherwise;
+  return installation_path() / "share/trainyard" / path.substr(kShipped.size());
+}
+
 class Layers {
  public:
   explicit Layers(Faults& faults) : faults_(faults) {}
@@ -110,7 +118,7 @@ class Layers {
     for (const Value& base : take_texts(table, "extends", faults_)) {
       std::string path = base.as_text();
       if (path.starts_with("${here}/")) path.erase(0, path.find('/') + 1);
-      add(path.starts_with("~") ? absolute_path(path) : folder / path, base);
+      add(shipped_or(path, path.starts_with("~") ? absolute_path(path) : folder / path), base);
     }
     open_.pop_back();
     for (const Value& key : take_texts(table, "unset", faults_)) unset(tree_, key, faults_);
@@ -222,7 +230,7 @@ void merge(Value& base, const Value& overlay, Faults& faults, const Names& path)
 
 Value read_document(const Sources& sources, Faults& faults) {
   Layers layers(faults);
-  for (const fs::path& file : sources.files) layers.add(file, {});
+  for (const fs::path& file : sources.files) layers.add(shipped_or(file, file), {});
   Value tree = layers.finish();
   apply_overrides(tree, sources, faults);
   if (Value* run = tree.find("run"); run != nullptr && run->is_table() && !run->find("name")) {

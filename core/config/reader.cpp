@@ -69,17 +69,22 @@ std::string syntax_remedy(const std::string& description) {
 
 }  // namespace
 
-Value read_toml(const fs::path& file, const Value& named_by, Faults& faults) {
-  auto source = std::make_shared<Origin::Source>();
+Value parse_toml(Origin::Source given, Faults& faults) {
+  const auto source = std::make_shared<Origin::Source>(std::move(given));
   try {
-    source->name = shown(file.lexically_normal());
-    source->text = read_text(shown(file), kMaxFileBytes);
-    source->folder = fs::weakly_canonical(fs::absolute(file).parent_path());
     return convert(toml::parse(source->text), Origin{source}, true);
   } catch (const toml::parse_error& error) {
     const std::string description(error.description());
     faults.add(with_origin({}, moved_to(Origin{source}, error.source(), true)), "", description,
                syntax_remedy(description));
+  }
+  return {};
+}
+
+Value read_toml(const fs::path& file, const Value& named_by, Faults& faults) {
+  try {
+    return parse_toml({shown(file.lexically_normal()), read_text(shown(file), kMaxFileBytes),
+                       fs::weakly_canonical(fs::absolute(file).parent_path())}, faults);
   } catch (const Error& error) {
     faults.add(named_by, "", error.what());
   }

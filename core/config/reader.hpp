@@ -11,6 +11,7 @@ namespace trainyard::host {
 /// Reads UTF-8, or UTF-16 with a byte-order mark. `named_by` is blamed if there is no such file.
 /// None after a fault.
 Value read_toml(const fs::path& file, const Value& named_by, Faults& faults);
+Value parse_toml(Origin::Source source, Faults& faults);
 
 /// The TOML value that `text` spells, or else the text itself.
 Value guess_value(const std::string& text, const Origin& origin);

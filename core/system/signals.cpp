@@ -19,6 +19,15 @@ void note(int signal) {
 
 }  // namespace
 
+SavedSignals::SavedSignals() {
+  for (const int signal : {SIGINT, SIGTERM, SIGUSR1, SIGXFSZ, SIGPIPE}) sigaction(signal, nullptr, &actions_[signal]);
+}
+
+SavedSignals::~SavedSignals() {
+  for (const auto& [signal, action] : actions_) sigaction(signal, &action, nullptr);
+  first_signal = interrupts = 0;
+}
+
 void catch_stop_signals() {
   struct sigaction action{};
   action.sa_handler = note;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <csignal>
+#include <map>
 #include <string>
 
 namespace trainyard::host {
@@ -9,5 +11,17 @@ void catch_stop_signals();
 /// The first that came, or 0.
 int stop_signal();
 std::string signal_name(int signal);
+
+/// Gives a program its own handlers back, and forgets the signals that came.
+class SavedSignals {
+ public:
+  SavedSignals();
+  SavedSignals(const SavedSignals&) = delete;
+  SavedSignals& operator=(const SavedSignals&) = delete;
+  ~SavedSignals();
+
+ private:
+  std::map<int, struct sigaction> actions_;
+};
 
 }  // namespace trainyard::host

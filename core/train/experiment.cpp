@@ -133,12 +133,12 @@ Loader::Stream Experiment::evaluation_stream(const DatasetView& dataset) const {
           plan.steps_per_epoch()};
 }
 
-Names parameter_counts(const Experiment& experiment) {
+Names parameter_counts(const Pipeline& pipeline, const Weights& weights) {
   Names lines;
-  for (const auto& entry : experiment.pipeline.stages(Kind::model)) {
+  for (const auto& entry : pipeline.stages(Kind::model)) {
     std::int64_t trainable = 0;
     std::int64_t frozen = 0;
-    for (const Parameter* parameter : experiment.weights.parameters()) {
+    for (const Parameter* parameter : weights.parameters()) {
       if (parameter->name.starts_with(entry.first + "."))
         (parameter->trains ? trainable : frozen) += parameter->tensor.numel();
     }

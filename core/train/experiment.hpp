@@ -47,6 +47,6 @@ class Experiment {
 };
 
 /// A line for each model that has parameters.
-Names parameter_counts(const Experiment& experiment);
+Names parameter_counts(const Pipeline& pipeline, const Weights& weights);
 
 }  // namespace trainyard::host

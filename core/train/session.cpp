@@ -63,6 +63,8 @@ class Session {
     }
     experiment_.group.close();
     if (signal != 0 || !folder_) return {signal};
+    std::erase_if(progress.last_record.edit_entries(),
+                  [](const auto& entry) { return entry.second.find("counts") != nullptr; });
     progress.last_record.set("run", shown(path_));
     return {0, progress.last_record};
   }
@@ -187,7 +189,7 @@ class Session {
         with_commas(steps_), machine.device.str(), machine.precision,
         ranks > 1 ? fmt::format("{} ranks of ", ranks) : "", machine.threads,
         machine.threads > 1 ? "s" : ""));
-    for (const std::string& line : parameter_counts(experiment_)) inform(line);
+    for (const std::string& line : parameter_counts(experiment_.pipeline, experiment_.weights)) inform(line);
   }
 
   const Start& start_;

@@ -3,7 +3,7 @@
 
 #include "../common/pictures/picture.hpp"
 #include "file_lists.hpp"
-#include "values.hpp"
+#include <trainyard/literals.hpp>
 
 namespace trainyard {
 

@@ -66,7 +66,7 @@ TEST(Sharding, SharesAreTheRowsThatPairUpFills) {
 }
 
 TEST(Cadence, PartsOfEpochsDoNotDrift) {
-  const Cadence cadence({Span::parse("0.5 epochs"), Span::parse(7)}, 5);
+  const Cadence cadence(std::vector{Span::parse("0.5 epochs"), Span::parse(7)}, 5);
   std::vector<int> due;
   for (int step = 1; step <= 10; ++step) {
     if (cadence.falls_on(step)) due.push_back(step);

@@ -1,4 +1,5 @@
-#include "../values.hpp"
+#include <trainyard/literals.hpp>
+#include <trainyard/trainyard.hpp>
 
 namespace trainyard {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "../../common/records/framing.hpp"
 #include "../../common/records/protobuf.hpp"
-#include "../values.hpp"
+#include <trainyard/literals.hpp>
 
 namespace trainyard::tfrecord {
 namespace {

@@ -1,6 +1,6 @@
 #include "../../common/arrays/npy.hpp"
 #include "../../common/pictures/picture.hpp"
-#include "../values.hpp"
+#include <trainyard/literals.hpp>
 #include "../file_lists.hpp"
 #include "tar.hpp"
 

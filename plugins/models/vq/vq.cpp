@@ -44,7 +44,7 @@ class Vq final : public ModuleModel {
     spec.check([](const O& o) {
       if (o.widths.size() > 12) throw OptionError("widths", "there can be at most 12 levels");
       for (const std::int64_t width : o.widths) {
-        if (width % o.groups != 0) throw OptionError("widths", width, " is no multiple of `groups` (", o.groups, "); change one");
+        if (width % o.groups != 0) throw OptionError("widths", "the width ", width, " is no multiple of `groups` (", o.groups, "); change one");
       }
     });
   }

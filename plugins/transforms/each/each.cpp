@@ -13,7 +13,7 @@ class Each final : public Transform {
     spec.doc("Applies transforms to each of a sample's pictures, and stacks them.");
     spec.input("pictures", "A list of any length, or one picture.");
     spec.output("pictures", "[count, C, H, W], or float32 [0] if there is none.");
-    spec.option("transforms", &Options::transforms, "Each from `image` to `image`.").required().stage(Kind::transform);
+    spec.option("transforms", &Options::transforms, "Each from `image` to `image`. Without any, it only stacks.").stage(Kind::transform);
     spec.example("options.transforms = ['flip', 'normalize']\ninputs.pictures.bytes = [3, 4, 4]");
   }
 

@@ -1,18 +1,16 @@
-// Plain values as fields.
-#pragma once
+#include "trainyard/literals.hpp"
 
-#include <trainyard/trainyard.hpp>
+#include <ATen/ATen.h>
 
 namespace trainyard {
 
-inline at::Tensor bytes_tensor(std::string_view bytes) {
+at::Tensor bytes_tensor(std::string_view bytes) {
   at::Tensor tensor = at::empty({std::ssize(bytes)}, at::kByte);
   std::ranges::copy(bytes, static_cast<char*>(tensor.data_ptr()));
   return tensor;
 }
 
-/// A list of numbers, or of tensors of one shape, is a tensor; as float32 if any of them is.
-inline Field list_field(std::vector<Field> items) {
+Field list_field(std::vector<Field> items) {
   Tensors tensors;
   for (const Field& item : items) {
     if (!item.is_tensor() || item.tensor().scalar_type() == at::kByte ||
@@ -23,8 +21,7 @@ inline Field list_field(std::vector<Field> items) {
   return items.empty() ? Field(std::move(items)) : Field(at::stack(tensors));
 }
 
-/// Whole numbers become int64 and others float32. None is an empty list, or absent from a table.
-inline Field field_of(const Value& value) {
+Field field_of(const Value& value) {
   if (value.is_text()) return value.as_text();
   if (value.type() == Value::Type::boolean) return at::scalar_tensor(value.as_bool(), at::kBool);
   if (value.type() == Value::Type::integer) return at::scalar_tensor(value.as_integer(), at::kLong);

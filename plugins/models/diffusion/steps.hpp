@@ -1,0 +1,37 @@
+// What the objectives and the sampler share.
+#pragma once
+
+#include <trainyard/trainyard.hpp>
+
+namespace trainyard::diffusion {
+
+/// Standard normal values of [samples, shape...], each sample's from its own generator.
+inline at::Tensor draw_noise(std::vector<Random>& randoms, at::IntArrayRef shape, at::Device device) {
+  Tensors each;
+  for (Random& random : randoms) each.push_back(random.normal(shape));
+  return at::stack(each).to(device, /*non_blocking=*/true);
+}
+
+/// One step back of DDPM, from a time at which the share `kept` of the signal's variance is left,
+/// to one with `kept_before`.
+struct Posterior {
+  Posterior(double kept, double kept_before)
+      : beta(1 - kept / kept_before),
+        variance(beta * (1 - kept_before) / (1 - kept)),
+        of_clean(beta * std::sqrt(kept_before) / (1 - kept)),
+        of_noisy((1 - kept_before) * std::sqrt(1 - beta) / (1 - kept)) {}
+
+  double beta;
+  double variance;
+  /// The mean's factors.
+  double of_clean;
+  double of_noisy;
+};
+
+/// The network's `variance` runs from -1 to 1 between the two logarithms.
+template <class Bound>
+at::Tensor learned_log_variance(const at::Tensor& variance, const Bound& lowest, const Bound& highest) {
+  return (variance + 1) / 2 * (highest - lowest) + lowest;
+}
+
+}  // namespace trainyard::diffusion

@@ -1,0 +1,74 @@
+// The pieces of PhilEO's network.
+#pragma once
+
+#include <trainyard/layers/basic.hpp>
+#include <trainyard/layers/batch_norm.hpp>
+
+namespace trainyard::phileo {
+
+using torch::nn::Module;
+
+/// What all pieces of one level share.
+struct Level {
+  std::int64_t side = 0;
+  bool batch_norm = false;
+  Collectives* collectives = nullptr;
+};
+
+/// A batch norm; or a layer norm over all of [C, H, W], with a weight for each element.
+using SpatialNorm = std::function<at::Tensor(const at::Tensor&)>;
+SpatialNorm add_norm(Module& parent, const std::string& name, std::int64_t width, const Level& level);
+
+/// With a side of 1, or of 3 and the edge pixels repeated; it starts as torch.nn.Conv2d does.
+class Conv : public Module {
+ public:
+  Conv(std::int64_t inputs, std::int64_t outputs, std::int64_t side, bool bias);
+  at::Tensor forward(const at::Tensor& x) const;
+
+ private:
+  at::Tensor weight_, bias_;
+};
+
+/// A matrix that starts as torch.nn.Linear does.
+std::shared_ptr<layers::Linear> add_linear(Module& parent, const std::string& name, std::int64_t inputs, std::int64_t outputs, bool bias = true);
+
+/// The sum of two inputs, each with a scale and a bias for every channel.
+class Mix : public Module {
+ public:
+  explicit Mix(std::int64_t width);
+  /// The optional `gate`, [N, C, 1, 1], multiplies x.
+  at::Tensor forward(const at::Tensor& x, const at::Tensor& y, const at::Tensor& gate = {}) const;
+
+ private:
+  at::Tensor x_scale_, x_bias_, y_scale_, y_bias_;
+};
+
+/// Three convolutions and squeeze-and-excitation, mixed with the input. The caller activates it.
+class ConvBlock : public Module {
+ public:
+  ConvBlock(std::int64_t inputs, std::int64_t outputs, const Level& level);
+  at::Tensor forward(const at::Tensor& x) const;
+
+ private:
+  std::shared_ptr<Conv> conv1_;
+  SpatialNorm norm1_;
+  std::shared_ptr<Conv> conv2_;
+  SpatialNorm norm2_;
+  std::shared_ptr<Conv> conv3_;
+  std::shared_ptr<layers::Linear> squeeze_, excite_;
+  std::shared_ptr<Conv> match_;
+  std::shared_ptr<Mix> mix_;
+};
+
+/// Blocks of one width; several are mixed with their input.
+class ConvStage : public Module {
+ public:
+  ConvStage(std::int64_t depth, std::int64_t width, const Level& level);
+  at::Tensor forward(const at::Tensor& x) const;
+
+ private:
+  std::vector<std::shared_ptr<ConvBlock>> blocks_;
+  std::shared_ptr<Mix> mix_;
+};
+
+}  // namespace trainyard::phileo
