@@ -18,6 +18,11 @@ foreach(variant MATCHING OTHER_MAJOR NEWER_MINOR OTHER_TORCH)
   add_dependencies(tests ${name})
 endforeach()
 
+trainyard_add_plugin(faulty kit/faulty.cpp)
+set_target_properties(faulty PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/kit")
+trainyard_use_pch(faulty)
+add_dependencies(tests faulty)
+
 find_package(GTest CONFIG QUIET)
 if(NOT GTest_FOUND)
   return()

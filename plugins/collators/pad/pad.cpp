@@ -17,7 +17,7 @@ class Pad final : public Collator {
 
   static void describe(Spec<Options>& spec) {
     spec.doc("Pads sequences to one length. Of the other fields, it keeps the named ones.");
-    spec.output("mask", "bool [N, T]: false on the padding.");
+    spec.any_output().output("mask", "bool [N, T]: false on the padding.");
     spec.option("fields", &Options::fields, "The sequences, each with the value that pads it. A sample may lack some.");
     spec.option("side", &Options::side, "Where the padding goes.").one_of({"left", "right"});
     spec.option("length", &Options::length, "By default the longest row's.").at_least(1);

@@ -3,6 +3,7 @@
 #include <ATen/autocast_mode.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include <trainyard/layers/products.hpp>
 #include <trainyard/trainyard.hpp>
 
 namespace trainyard {
@@ -30,18 +31,18 @@ struct Chunked : torch::autograd::Function<Chunked> {
     for (std::int64_t at = 0; at < hidden.size(0); at += rows) {
       const at::Tensor x = hidden.slice(0, at, at + rows).to(dtype);
       const at::Tensor wanted = labels.slice(0, at, at + rows).unsqueeze(1);
-      const at::Tensor log_probabilities = x.mm(weight.t()).log_softmax(1, at::kFloat);
+      const at::Tensor log_probabilities = layers::product(x, weight.t()).log_softmax(1, at::kFloat);
       sum -= log_probabilities.gather(1, wanted).sum();
       if (!records) continue;
       const at::Tensor dlogits = log_probabilities.exp_()
                                      .scatter_add_(1, wanted, at::full_like(wanted, -1, at::kFloat))
                                      .to(dtype);
-      if (dhidden.defined()) dhidden.slice(0, at, at + rows).copy_(dlogits.mm(weight));
+      if (dhidden.defined()) dhidden.slice(0, at, at + rows).copy_(layers::product(dlogits, weight));
       if (!head.requires_grad()) continue;
       if (!dhead.defined()) {
-        dhead = dlogits.t().mm(x).to(at::kFloat);
+        dhead = layers::product(dlogits.t(), x).to(at::kFloat);
       } else {
-        dtype == at::kFloat ? dhead.addmm_(dlogits.t(), x) : dhead.add_(dlogits.t().mm(x));
+        layers::add_product(dhead, dlogits.t(), x);
       }
     }
     context->saved_data["hidden"] = dhidden;

@@ -2,6 +2,7 @@
 #include <torch/nn/modules/linear.h>
 
 #include <trainyard/layers/batch_norm.hpp>
+#include <trainyard/layers/products.hpp>
 
 #include "../classifier.hpp"
 
@@ -73,8 +74,9 @@ class Convnet final : public ModuleModel {
       });
     }
     x = context_.block(head_, x, [this](const Tensors& inputs) {
-      return Tensors{
-          fc2_(at::dropout(fc1_(inputs[0].flatten(1)).relu_(), options_.dropout, is_training()))};
+      const at::Tensor flat = inputs[0].flatten(1);
+      const at::Tensor hidden = options_.fused ? layers::linear(flat, fc1_->weight, fc1_->bias) : fc1_(flat);
+      return Tensors{fc2_(at::dropout(hidden.relu(), options_.dropout, is_training()))};
     });
     return {{"logits", x[0]}};
   }

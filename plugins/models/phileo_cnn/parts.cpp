@@ -1,5 +1,8 @@
 #include "parts.hpp"
 
+#include <trainyard/layers/maps.hpp>
+#include <trainyard/layers/products.hpp>
+
 namespace trainyard::phileo {
 namespace {
 
@@ -12,14 +15,20 @@ at::Tensor uniform_for(std::int64_t inputs, at::IntArrayRef shape) {
 
 }  // namespace
 
-SpatialNorm add_norm(Module& parent, const std::string& name, std::int64_t width, const Level& level) {
+SpatialNorm add_norm(Module& parent, const std::string& name, std::int64_t width, const Level& level, bool gelu) {
   if (level.batch_norm) {
-    return [norm = add<layers::BatchNorm2d>(parent, name, width, level.collectives)](const at::Tensor& x) { return norm->forward(x); };
+    return [gelu, norm = add<layers::BatchNorm2d>(parent, name, width, level.collectives)](const at::Tensor& x) {
+      const at::Tensor y = as_maps(norm->forward(as_pictures(x)));
+      return gelu ? at::gelu(y) : y;
+    };
   }
   const auto module = add<Module>(parent, name);
-  const at::Tensor weight = module->register_parameter("weight", at::ones({width, level.side, level.side}));
-  const at::Tensor bias = module->register_parameter("bias", at::zeros_like(weight));
-  return [=](const at::Tensor& x) { return at::layer_norm(x, weight.sizes(), weight, bias); };
+  const auto filled = [&](const char* part, double value) {  // It lies in memory as a map does.
+    return module->register_parameter(part, at::empty_permuted({width, level.side, level.side}, {1, 2, 0}).fill_(value));
+  };
+  return [gelu, weight = filled("weight", 1), bias = filled("bias", 0)](const at::Tensor& x) {
+    return layers::map_norm(x, weight.permute({1, 2, 0}), bias.permute({1, 2, 0}), gelu);
+  };
 }
 
 Conv::Conv(std::int64_t inputs, std::int64_t outputs, std::int64_t side, bool bias)
@@ -28,7 +37,8 @@ Conv::Conv(std::int64_t inputs, std::int64_t outputs, std::int64_t side, bool bi
 }
 
 at::Tensor Conv::forward(const at::Tensor& x) const {
-  return at::conv2d(weight_.size(2) == 1 ? x : at::pad(x, {1, 1, 1, 1}, "replicate"), weight_, bias_);
+  if (weight_.size(2) == 1) return layers::linear(x, weight_.flatten(1), bias_);
+  return bias_.defined() ? layers::conv_replicated(x, weight_) + bias_ : layers::conv_replicated(x, weight_);
 }
 
 std::shared_ptr<layers::Linear> add_linear(Module& parent, const std::string& name, std::int64_t inputs, std::int64_t outputs, bool bias) {
@@ -44,8 +54,9 @@ Mix::Mix(std::int64_t width)
       y_scale_(register_parameter("y_scale", at::empty({width, 1, 1}).normal_(1, 0.01))),
       y_bias_(register_parameter("y_bias", at::empty({width, 1, 1}).normal_(0, 0.01))) {}
 
-at::Tensor Mix::forward(const at::Tensor& x, const at::Tensor& y, const at::Tensor& gate) const {
-  return at::addcmul(at::addcmul(x_bias_ + y_bias_, y, y_scale_), x, gate.defined() ? gate * x_scale_ : x_scale_);
+at::Tensor Mix::forward(const at::Tensor& x, const at::Tensor& y, const at::Tensor& gate, bool gelu) const {
+  const at::Tensor scale = x_scale_.flatten().expand({x.size(0), -1});
+  return layers::blend({x, gate.defined() ? gate * scale : scale, y, y_scale_.flatten(), (x_bias_ + y_bias_).flatten(), gelu});
 }
 
 ConvBlock::ConvBlock(std::int64_t inputs, std::int64_t outputs, const Level& level)
@@ -59,11 +70,10 @@ ConvBlock::ConvBlock(std::int64_t inputs, std::int64_t outputs, const Level& lev
       match_(inputs == outputs ? nullptr : add<Conv>(*this, "match", inputs, outputs, 1, false)),
       mix_(add<Mix>(*this, "mix", outputs)) {}
 
-at::Tensor ConvBlock::forward(const at::Tensor& x) const {
-  at::Tensor y = at::gelu(norm1_(conv1_->forward(x)));
-  y = conv3_->forward(at::gelu(norm2_(conv2_->forward(y))));
-  const at::Tensor gate = excite_->after("gelu", *squeeze_, y.mean({2, 3})).sigmoid();
-  return mix_->forward(y, match_ ? match_->forward(x) : x, gate.unsqueeze(2).unsqueeze(3));
+at::Tensor ConvBlock::forward(const at::Tensor& x, bool gelu) const {
+  const at::Tensor y = conv3_->forward(norm2_(conv2_->forward(norm1_(conv1_->forward(x)))));
+  const at::Tensor means = y.flatten(1, 2).sum(1) / (y.size(1) * y.size(2));  // mean() would divide a whole map's gradient.
+  return mix_->forward(y, match_ ? match_->forward(x) : x, excite_->after("gelu", *squeeze_, means).sigmoid(), gelu);
 }
 
 ConvStage::ConvStage(std::int64_t depth, std::int64_t width, const Level& level) {
@@ -73,7 +83,7 @@ ConvStage::ConvStage(std::int64_t depth, std::int64_t width, const Level& level)
 
 at::Tensor ConvStage::forward(const at::Tensor& x) const {
   at::Tensor y = x;
-  for (const auto& block : blocks_) y = at::gelu(block->forward(y));
+  for (const auto& block : blocks_) y = block->forward(y);
   return mix_ ? mix_->forward(y, x) : y;
 }
 

@@ -1,4 +1,4 @@
-// The pieces of PhilEO's network.
+// The pieces of PhilEO's network. Maps are [N, H, W, C]; weights have PyTorch's shapes.
 #pragma once
 
 #include <trainyard/layers/basic.hpp>
@@ -8,6 +8,9 @@ namespace trainyard::phileo {
 
 using torch::nn::Module;
 
+inline at::Tensor as_pictures(const at::Tensor& maps) { return maps.permute({0, 3, 1, 2}); }
+inline at::Tensor as_maps(const at::Tensor& pictures) { return pictures.permute({0, 2, 3, 1}); }
+
 /// What all pieces of one level share.
 struct Level {
   std::int64_t side = 0;
@@ -15,9 +18,9 @@ struct Level {
   Collectives* collectives = nullptr;
 };
 
-/// A batch norm; or a layer norm over all of [C, H, W], with a weight for each element.
+/// A batch norm; or a layer norm over all of [C, H, W], with a weight for each element. Then perhaps GELU.
 using SpatialNorm = std::function<at::Tensor(const at::Tensor&)>;
-SpatialNorm add_norm(Module& parent, const std::string& name, std::int64_t width, const Level& level);
+SpatialNorm add_norm(Module& parent, const std::string& name, std::int64_t width, const Level& level, bool gelu = true);
 
 /// With a side of 1, or of 3 and the edge pixels repeated; it starts as torch.nn.Conv2d does.
 class Conv : public Module {
@@ -36,18 +39,18 @@ std::shared_ptr<layers::Linear> add_linear(Module& parent, const std::string& na
 class Mix : public Module {
  public:
   explicit Mix(std::int64_t width);
-  /// The optional `gate`, [N, C, 1, 1], multiplies x.
-  at::Tensor forward(const at::Tensor& x, const at::Tensor& y, const at::Tensor& gate = {}) const;
+  /// The optional `gate`, [N, C], multiplies x.
+  at::Tensor forward(const at::Tensor& x, const at::Tensor& y, const at::Tensor& gate = {}, bool gelu = false) const;
 
  private:
   at::Tensor x_scale_, x_bias_, y_scale_, y_bias_;
 };
 
-/// Three convolutions and squeeze-and-excitation, mixed with the input. The caller activates it.
+/// Three convolutions and squeeze-and-excitation, mixed with the input.
 class ConvBlock : public Module {
  public:
   ConvBlock(std::int64_t inputs, std::int64_t outputs, const Level& level);
-  at::Tensor forward(const at::Tensor& x) const;
+  at::Tensor forward(const at::Tensor& x, bool gelu = true) const;
 
  private:
   std::shared_ptr<Conv> conv1_;

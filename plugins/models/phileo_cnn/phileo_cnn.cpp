@@ -58,7 +58,7 @@ class PhileoCnn final : public ModuleModel {
       heads_.push_back(add_linear(*this, c10::str("heads.", name), o.embedding_width, outputs));
 
     expand_ = add_linear(*this, "decoder.linear", o.embedding_width, values);
-    expanded_norm_ = add_norm(*this, "decoder.linear_norm", o.widths[last], level(last));
+    expanded_norm_ = add_norm(*this, "decoder.linear_norm", o.widths[last], level(last), false);
     for (std::size_t i = 0; i <= last; ++i) {
       skips_.push_back(add<Mix>(*this, c10::str("decoder.skips.", i), o.widths[i]));
       decoder_.push_back(add_stage("decoder", i));
@@ -66,28 +66,28 @@ class PhileoCnn final : public ModuleModel {
       ups_.emplace_back(add<Conv>(*this, c10::str("decoder.ups.", i), o.widths[i + 1], o.widths[i], 3, false),
                         add_norm(*this, c10::str("decoder.up_norms.", i), o.widths[i], level(i)));
     }
-    decoded_norm_ = add_norm(*this, "decoder.norm", o.widths[0], level(0));
+    decoded_norm_ = add_norm(*this, "decoder.norm", o.widths[0], level(0), false);
     head_ = add<ConvBlock>(*this, "head", o.widths[0], o.channels, level(0));
   }
 
   Fields forward(const Fields& in) override {
-    at::Tensor x = at::gelu(stem_->forward(pictures_of(in, {options_.channels, options_.image_size, options_.image_size})));
+    at::Tensor x = stem_->forward(as_maps(pictures_of(in, {options_.channels, options_.image_size, options_.image_size})).contiguous());
     Tensors skipped;
     for (std::size_t i = 0; i < encoder_.size(); ++i) {
-      if (i > 0) x = at::max_pool2d(downs_[i - 1]->forward(x), 2);
+      if (i > 0) x = as_maps(at::max_pool2d(as_pictures(downs_[i - 1]->forward(x)), 2));
       x = skipped.emplace_back(encoder_[i](x));
     }
-    const at::Tensor z = embedding_norm_->forward(embed_->forward(at::gelu(encoded_norm_(x).flatten(1))));
+    const at::Tensor z = embedding_norm_->forward(embed_->forward(as_pictures(encoded_norm_(x)).flatten(1)));
 
-    x = expanded_norm_(expand_->forward(z).view(x.sizes()));
+    x = expanded_norm_(as_maps(expand_->forward(z).view_as(as_pictures(x))));
     for (std::size_t i = decoder_.size(); i-- > 0;) {
       if (i < ups_.size()) {
-        const at::Tensor doubled = at::upsample_bilinear2d(x, skipped[i].sizes().slice(2), /*align_corners=*/true);
-        x = at::gelu(ups_[i].second(ups_[i].first->forward(doubled)));
+        const at::Tensor doubled = as_maps(at::upsample_bilinear2d(as_pictures(x), skipped[i].sizes().slice(1, 2), /*align_corners=*/true));
+        x = ups_[i].second(ups_[i].first->forward(doubled));
       }
       x = decoder_[i](skips_[i]->forward(x, skipped[i]));
     }
-    return {{"embedding", z}, {"image", head_->forward(decoded_norm_(x)).sigmoid()},
+    return {{"embedding", z}, {"image", as_pictures(head_->forward(decoded_norm_(x), false).sigmoid())},
             {"coordinates", heads_[0]->forward(z).sigmoid()}, {"clouds", heads_[1]->forward(z)},
             {"buildings", heads_[2]->forward(z).sigmoid()}, {"land_cover", heads_[3]->forward(z)}};
   }

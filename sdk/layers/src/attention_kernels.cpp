@@ -8,69 +8,13 @@
 #define HWY_TARGET_INCLUDE "attention_kernels.cpp"
 #include <hwy/foreach_target.h>  // Must come before highway.h.
 
-#include "vectors-inl.hpp"
+#include "products-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace trainyard::layers::kernels::HWY_NAMESPACE {
 namespace {
 
 constexpr std::int64_t kBlock = 36;  // Queries at a time.
-
-// c (+)= a b. Element (i, k) of a is at a[i * row_step + k * inner_step].
-struct Product {
-  const float* a;
-  std::int64_t row_step, inner_step;
-  Tokens b, c;
-  std::int64_t inner;
-  bool adds = false;
-};
-
-template <int kRows, int kVectors, class Last>
-HWY_INLINE void Tile(const Product& m, std::int64_t row, Last last) {
-  const Place<true> first{last.at - kLanes, kLanes};
-  Vector sums[kRows][2];
-  HWY_UNROLL(6)
-  for (int i = 0; i < kRows; ++i) {
-    sums[i][0] = m.adds && kVectors == 2 ? first.Load(m.c[row + i]) : All(0);
-    sums[i][1] = m.adds ? last.Load(m.c[row + i]) : All(0);
-  }
-  const float* a = m.a + row * m.row_step;
-  const float* b = m.b.data;
-  for (std::int64_t k = m.inner; k > 0; --k, a += m.inner_step, b += m.b.stride) {
-    const Vector left = kVectors == 2 ? first.Load(b) : All(0);
-    const Vector right = last.Load(b);
-    HWY_UNROLL(6)
-    for (int i = 0; i < kRows; ++i) {
-      const Vector factor = All(a[i * m.row_step]);
-      if (kVectors == 2) sums[i][0] = hn::MulAdd(factor, left, sums[i][0]);
-      sums[i][1] = hn::MulAdd(factor, right, sums[i][1]);
-    }
-  }
-  HWY_UNROLL(6)
-  for (int i = 0; i < kRows; ++i) {
-    if (kVectors == 2) first.Store(sums[i][0], m.c[row + i]);
-    last.Store(sums[i][1], m.c[row + i]);
-  }
-}
-
-template <int kVectors, class Last>
-HWY_INLINE void Columns(const Product& m, std::int64_t rows, Last last) {
-  std::int64_t row = 0;
-  for (; row + 6 <= rows; row += 6) Tile<6, kVectors>(m, row, last);
-  if (rows - row == 1) Tile<1, kVectors>(m, row, last);
-  if (rows - row == 2) Tile<2, kVectors>(m, row, last);
-  if (rows - row == 3) Tile<3, kVectors>(m, row, last);
-  if (rows - row == 4) Tile<4, kVectors>(m, row, last);
-  if (rows - row == 5) Tile<5, kVectors>(m, row, last);
-}
-
-HWY_NOINLINE void Multiply(const Product m, std::int64_t rows, std::int64_t columns) {
-  std::int64_t at = 0;
-  for (; at + 2 * kLanes <= columns; at += 2 * kLanes)
-    Columns<2>(m, rows, Place<true>{at + kLanes, kLanes});
-  for (; at + kLanes <= columns; at += kLanes) Columns<1>(m, rows, Place<true>{at, kLanes});
-  if (at < columns) Columns<1>(m, rows, Place<false>{at, columns - at});
-}
 
 std::int64_t Padded(std::int64_t count) { return (count + kLanes - 1) / kLanes * kLanes; }
 
@@ -87,7 +31,7 @@ class Blocks {
     values_ = {keys_[h_.key_width], stride};
     weights_ = {values_[h_.value_width], stride};
     slopes_ = {weights_[kBlock], stride};
-    Transpose(h_.keys, h_.key_width, keys_);
+    Transpose(h_.keys, h_.key_count, h_.key_width, keys_);
   }
 
   void Forward(Tokens out) {
@@ -96,7 +40,7 @@ class Blocks {
   }
 
   void Backward(Tokens dout, Tokens dqueries, Tokens dkeys, Tokens dvalues, bool adds) {
-    Transpose(h_.values, h_.value_width, values_);
+    Transpose(h_.values, h_.key_count, h_.value_width, values_);
     for (std::int64_t key = 0; !adds && key < h_.key_count; ++key) {
       Along(h_.key_width, [&](auto p) HWY_ATTR { p.Store(All(0), dkeys[key]); });
       Along(h_.value_width, [&](auto p) HWY_ATTR { p.Store(All(0), dvalues[key]); });
@@ -105,23 +49,14 @@ class Blocks {
       const std::int64_t stride = slopes_.stride;
       Multiply({dout[first_], dout.stride, 1, values_, slopes_, h_.value_width}, rows_, Padded(seen_));
       for (std::int64_t i = 0; i < rows_; ++i) SoftmaxBackward(weights_[i], slopes_[i]);
-      Multiply({weights_.data, 1, stride, From(dout), dvalues, rows_, true}, seen_, h_.value_width);
-      Multiply({slopes_.data, 1, stride, From(h_.queries), dkeys, rows_, true}, seen_, h_.key_width);
+      Multiply({weights_.data, 1, stride, From(dout), dvalues, rows_, dvalues}, seen_, h_.value_width);
+      Multiply({slopes_.data, 1, stride, From(h_.queries), dkeys, rows_, dkeys}, seen_, h_.key_width);
       Multiply({slopes_.data, stride, 1, h_.keys, From(dqueries), seen_}, rows_, h_.key_width);
     }
   }
 
  private:
   Tokens From(Tokens all) const { return {all[first_], all.stride}; }
-
-  void Transpose(Tokens from, std::int64_t width, Tokens to) const {
-    const std::int64_t count = h_.key_count;
-    for (std::int64_t c = 0; c < width; ++c) {
-      float* row = to[c];
-      hn::StoreU(All(0), kTag, row + Padded(count) - kLanes);
-      for (std::int64_t key = 0; key < count; ++key) row[key] = from[key][c];
-    }
-  }
 
   // Moves on, and works out the block's attention weights.
   bool Next() {

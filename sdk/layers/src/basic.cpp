@@ -1,5 +1,7 @@
 #include "trainyard/layers/basic.hpp"
 
+#include "trainyard/layers/products.hpp"
+
 namespace trainyard::layers {
 
 Linear::Linear(std::int64_t inputs, std::int64_t outputs, bool has_bias, double spread)
@@ -8,10 +10,10 @@ Linear::Linear(std::int64_t inputs, std::int64_t outputs, bool has_bias, double 
 }
 
 at::Tensor Linear::forward(const at::Tensor& x) const {
-  at::Tensor y = at::linear(x, weight, bias);
+  at::Tensor y = layers::linear(x, weight, bias);
   if (!down_.defined()) return y;
-  const at::Tensor low = at::linear(at::dropout(x, lora_.dropout, is_training()), down_);
-  return y + at::linear(low * (lora_.alpha / static_cast<double>(lora_.rank)), up_);
+  const at::Tensor low = layers::linear(at::dropout(x, lora_.dropout, is_training()), down_);
+  return y + layers::linear(low * (lora_.alpha / static_cast<double>(lora_.rank)), up_);
 }
 
 at::Tensor Linear::after(const std::string& activation, const Linear& before, const at::Tensor& x,
@@ -19,7 +21,7 @@ at::Tensor Linear::after(const std::string& activation, const Linear& before, co
   // On a GPU the product adds its bias for nothing.
   const Activated in = before.down_.defined() || !x.is_cpu()
                            ? Activated{activation, before.forward(x), {}, factor}
-                           : Activated{activation, at::linear(x, before.weight), before.bias, factor};
+                           : Activated{activation, layers::linear(x, before.weight), before.bias, factor};
   return down_.defined() ? forward(activate(in)) : activate_linear(in, weight, bias);
 }
 

@@ -4,6 +4,7 @@
 
 #include "fused_kernels.hpp"
 #include "kernel_calls.hpp"
+#include "trainyard/layers/products.hpp"
 
 namespace trainyard::layers {
 namespace {
@@ -90,7 +91,7 @@ struct ActivateLinear : torch::autograd::Function<ActivateLinear> {
     context->saved_data["biased"] = bias && bias->requires_grad();
     const at::Tensor y = at::empty_like(x);
     Parts::of(x).run([&](I, I at, I rows) { kernels::activate(rows_of(kind, saved, at, rows), data(y, at)); });
-    return at::linear(y, weight, bias).variable_data();
+    return layers::linear(y, weight, bias.value_or(at::Tensor())).variable_data();
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& gradients) {
@@ -98,7 +99,7 @@ struct ActivateLinear : torch::autograd::Function<ActivateLinear> {
     const I kind = context->saved_data["kind"].toInt();
     const Parts parts = Parts::of(saved[0]);
     const at::Tensor dout = gradients[0].reshape({parts.rows, -1});
-    const at::Tensor d = dout.mm(saved[3]);
+    const at::Tensor d = product(dout, saved[3]);
     const at::Tensor y = saved[3].requires_grad() ? at::empty_like(d) : at::Tensor();
     const at::Tensor dfactor = saved[2].defined() ? at::empty_like(saved[2]) : at::Tensor();
     const at::Tensor sums = at::zeros({parts.count(), parts.width});
@@ -107,7 +108,7 @@ struct ActivateLinear : torch::autograd::Function<ActivateLinear> {
                                  data(dfactor, at), data(sums, part * parts.width));
     });
     return {d.view_as(saved[0]), saved[1].defined() ? sums.sum(0) : at::Tensor(), dfactor,
-            y.defined() ? dout.t().mm(y) : at::Tensor(),
+            y.defined() ? product(dout.t(), y) : at::Tensor(),
             context->saved_data["biased"].toBool() ? dout.sum(0) : at::Tensor(), {}};
   }
 };
@@ -194,7 +195,7 @@ at::Tensor activate_linear(const Activated& in, const at::Tensor& weight, const 
   if (!kernel || !has_kernel({in.x, in.bias, in.factor, weight, bias}) ||
       (in.factor.defined() && in.factor.sizes() != in.x.sizes()) ||
       (in.bias.defined() && in.bias.numel() != in.x.size(-1)))
-    return at::linear(activate(in), weight, bias);
+    return layers::linear(activate(in), weight, bias);
   return ActivateLinear::apply(in.x.contiguous(), dense(in.bias), dense(in.factor), weight,
                                dense(bias), static_cast<I>(*kernel));
 }

@@ -141,6 +141,15 @@ void ActivateBackward(const ActivationRows& in, float* d, float* y, float* dfact
   if (in.kind == Activation::silu) ActivateBackwardAs<Activation::silu>(in, d, y, dfactor, dbias);
 }
 
+void Blend(const BlendRows& given, float* out) {
+  const BlendRows in = given;
+  for (std::int64_t at = 0; at < in.rows * in.width; at += in.width) {
+    Along(in.width, [&](auto p) HWY_ATTR {
+      p.Store(hn::MulAdd(p.Load(in.x + at), p.Load(in.x_scale), hn::MulAdd(p.Load(in.y + at), p.Load(in.y_scale), p.Load(in.bias))), out + at);
+    });
+  }
+}
+
 void GateBackward(const float* branch, const float* gate, const float* dy, std::int64_t rows,
                   std::int64_t width, float* dbranch, float* dgate) {
   for (std::int64_t at = 0; at < rows * width; at += width) {
@@ -177,6 +186,7 @@ HWY_EXPORT(Norm);
 HWY_EXPORT(NormBackward);
 HWY_EXPORT(Activate);
 HWY_EXPORT(ActivateBackward);
+HWY_EXPORT(Blend);
 HWY_EXPORT(GateBackward);
 HWY_EXPORT(Rotate);
 
@@ -191,6 +201,8 @@ void activate(const ActivationRows& in, float* y) { HWY_DYNAMIC_DISPATCH(Activat
 void activate_backward(const ActivationRows& in, float* d, float* y, float* dfactor, float* dbias) {
   HWY_DYNAMIC_DISPATCH(ActivateBackward)(in, d, y, dfactor, dbias);
 }
+
+void blend(const BlendRows& in, float* out) { HWY_DYNAMIC_DISPATCH(Blend)(in, out); }
 
 void gate_backward(const float* branch, const float* gate, const float* dy, std::int64_t rows,
                    std::int64_t width, float* dbranch, float* dgate) {

@@ -33,6 +33,14 @@ void activate(const ActivationRows& in, float* y);
 /// Turns `d` from y's gradient into x's, and adds that to `dbias`. `y` and `dfactor` are optional.
 void activate_backward(const ActivationRows& in, float* d, float* y, float* dfactor, float* dbias);
 
+/// out = x * x_scale + y * y_scale + bias, with the last three of [width].
+struct BlendRows {
+  const float *x, *x_scale, *y, *y_scale, *bias;
+  std::int64_t rows;
+  std::int64_t width;
+};
+void blend(const BlendRows& in, float* out);
+
 /// For y = x + gate * branch, with a gate of [width]. Adds to `dgate`.
 void gate_backward(const float* branch, const float* gate, const float* dy, std::int64_t rows,
                    std::int64_t width, float* dbranch, float* dgate);

@@ -1,5 +1,7 @@
 #include "trainyard/layers/patches.hpp"
 
+#include "trainyard/layers/products.hpp"
+
 namespace trainyard::layers {
 
 PatchEmbedding::PatchEmbedding(std::int64_t channels, std::int64_t side, std::int64_t width, double spread) {
@@ -13,7 +15,7 @@ at::Tensor PatchEmbedding::forward(const at::Tensor& image) const {
   const std::int64_t side = weight.size(3);
   const at::Tensor patches =
       image.unflatten(3, {-1, side}).unflatten(2, {-1, side}).permute({0, 2, 4, 1, 3, 5});
-  return at::linear(patches.flatten(3).flatten(1, 2), weight.flatten(1), bias);
+  return layers::linear(patches.flatten(3).flatten(1, 2), weight.flatten(1), bias);
 }
 
 at::Tensor unpatchify(const at::Tensor& tokens, std::int64_t rows, std::int64_t side) {

@@ -114,6 +114,45 @@ struct FailingLogger final : Logger {
   void log(const Value& /*record*/) override { throw Error("the service is down"); }
 };
 
+class Flaky final : public Logger {
+ public:
+  struct Options {
+    std::int64_t fails = 0;
+    bool hangs = false;
+  };
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Writes the steps that it is given to the file `flaky`.");
+    spec.option("fails", &Options::fails, "How many calls throw first.");
+    spec.option("hangs", &Options::hangs, "It never returns.");
+  }
+  explicit Flaky(Options options) : options_(options) {}
+
+  void log(const Value& record) override {
+    if (options_.hangs) std::this_thread::sleep_for(std::chrono::hours(1));
+    if (record["step"] == 2 && options_.fails-- > 0) throw Error("the service is down");
+    std::ofstream("flaky", std::ios::app) << record["step"].str() << '\n';
+  }
+
+ private:
+  Options options_;
+};
+
+class Note final : public Callback {
+ public:
+  struct Options {
+    std::string text;
+  };
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Adds text/note to each record.");
+    spec.option("text", &Options::text, "That text.");
+  }
+  explicit Note(Options options) : options_(std::move(options)) {}
+  void after_record(Run& run, const Value& /*record*/) override { run.add_to_record("text/note", options_.text); }
+
+ private:
+  Options options_;
+};
+
 // The plugin nccl's rendezvous, without a GPU: it prints what it got and ends the process.
 struct Meeting final : Communicator {
   struct Options {};
@@ -188,3 +227,5 @@ TRAINYARD_EXPORT(metric, tripwire, trainyard::Tripwire)
 TRAINYARD_EXPORT(logger, failing, trainyard::FailingLogger)
 TRAINYARD_EXPORT(communicator, meeting, trainyard::Meeting)
 TRAINYARD_EXPORT(communicator, queued, trainyard::Queued)
+TRAINYARD_EXPORT(logger, flaky, trainyard::Flaky)
+TRAINYARD_EXPORT(callback, note, trainyard::Note)

@@ -1,0 +1,114 @@
+"""The shipped TextBind pipelines."""
+
+import gzip
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from safetensors.numpy import load_file
+
+from tests.harness import EMBEDDED, ROOT
+from tests.loading import load, pipeline, save
+from tests.parity.test_textbind import turn
+from tests.pictures import photo
+from tests.shards import encoded, write_tars
+
+FOLDER = ROOT / "pipelines/textbind"
+INTERLEAVE = {
+    "use": "interleave",
+    "tokenizer": "builtin:bytes",
+    "added_tokens": ["<image>", "<start>", "<end>"],
+    "template": {"user": "{content}:", "assistant": "{content}{eos}"},
+    "slots": 4,
+    "captions": ["<start>", "<end>"],
+    "in": {"messages": "conversation"},
+}
+
+
+def exported(yard, run):
+    yard("export", run.folder, f"{run.folder.name}.safetensors")
+    return load_file(yard.folder / f"{run.folder.name}.safetensors")
+
+
+def changed_nodes(before, after):
+    return {name.split(".")[0] for name in before if before[name].tobytes() != after[name].tobytes()}
+
+
+def test_two_stages_on_two_sharded_ranks_learn_to_look(yard):
+    still = ["run={steps=1,name='still',validate=[]}", "optimizer.main.lr=0"]
+    initial = yard.train(FOLDER / "small.toml", *still).tensors()
+    first = yard.train(FOLDER / "small_stage1.toml", "--ranks", 2)
+    second = yard.train(FOLDER / "small_stage2.toml", "--ranks", 2, seconds=600)
+    assert 'shard = "gradients"' in (second.folder / "pipeline.toml").read_text()
+
+    adapters = {"qformer", "qformer_projection"}
+    for run, trained in ((first, adapters), (second, adapters | {"language_model"})):
+        assert {name.split(".")[0] for name in run.tensors()} == trained
+        assert changed_nodes(initial, exported(yard, run)) == trained
+    assert second.result["val/named"] >= 0.7
+
+    images = gzip.decompress((EMBEDDED / "t10k-images-idx3-ubyte.gz").read_bytes())
+    rows = np.frombuffer(images, "uint8", offset=16).reshape(1000, -1)
+    yard.write("shuffled", images[:16] + np.random.default_rng(0).permutation(rows).tobytes())
+    blind = json.loads(yard("eval", second.folder, "dataset.val.images=shuffled").stdout)
+    assert blind["val/named"] < 0.14 and blind["val/loss"] > second.result["val/loss"]
+
+
+def test_stage_1_trains_from_shards_with_its_own_settings(yard):
+    pair = {"jpg": encoded(photo(), "JPEG"), "txt": "A wood.", "json": {"key": "0"}}
+    write_tars(yard.folder / "d", ({"__key__": str(i), **pair} for i in range(12)), 4)
+    small = "width=16,depth=1,heads=2,mlp_width=16"
+    words = [f"model.{node}={{{small},weights=[]}}" for node in ("vision_model", "qformer", "language_model")]
+    words += ["vars.tokenizer=builtin:bytes", "run={batch_size=4,precision='fp32'}", "dataset.val.files=d/00002.tar"]
+    words += ["dataset.train={files='d/{00000..00001}.tar',epoch_size=12}", "checkpointer.main.every=[4,'1 epoch']"]
+    run = yard.train(FOLDER / "stage1.toml", *words)
+    assert run.steps() == [3, 4, 6] and run.result["val/loss"] > 0
+
+
+def count_of(module):
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+def test_the_full_sizes_have_the_published_counts(yard):
+    with torch.device("meta"):
+        tower = count_of(transformers.Blip2VisionModel(transformers.Blip2VisionConfig()))
+        qformer = count_of(transformers.Blip2QFormerModel(transformers.Blip2QFormerConfig()))
+        llama = count_of(transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=32003)))
+    assert llama == 6_738_415_616 + 2 * 3 * 4096
+    for stage in ("stage1", "stage2"):
+        text = yard("check", FOLDER / f"{stage}.toml", "--parameters", env={"HF_HUB_OFFLINE": "1"}).stdout
+        assert f"{tower:,} frozen" in text and f"{qformer + 32 * 768:,} trainable" in text
+        assert f"{llama:,} {'frozen' if stage == 'stage1' else 'trainable'}" in text
+
+
+def conversations(yard, rows, **options):
+    save(yard, "0.png", photo(0, (4, 4)))
+    yard.write("c.json", "[\n" + ",\n".join(json.dumps({"conversation": row}) for row in rows) + "]")
+    chain = [INTERLEAVE | options, {"use": "each"}]
+    return {"use": "json", "files": "c.json", "transforms": chain, "collator": {"use": "pad", "join": "pictures", "fields": {"ids": 0}}}
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        ([turn("user", "<image><image>", [0])], "message 1: it has 2 <image> tags, but 1 pictures"),
+        ([turn("user", "Hi"), turn("assistant", "<image>", [0])], "message 2: it has 1 pictures, but 0 texts"),
+        ([turn("user", "<image>", [7]), turn("assistant", "So.")], "7.png"),
+    ],
+)
+def test_a_bad_conversation_is_named_with_its_row(yard, row, words):
+    table = conversations(yard, [[turn("user", "Hi"), turn("assistant", "Ho")], row])
+    text = yard.fails("eval", pipeline(yard, {"d": table}, ["ids"]), status=1)
+    assert words in text and "c.json:3" in text
+
+
+def test_no_length_cuts_through_a_pictures_slots(yard):
+    row = [turn("user", "a<image>b<image>", [0, 0]), turn("assistant", "c<image>d", [0], ["ee"])]
+    sets = {f"d{n}": conversations(yard, [row], max_length=n, cut_pictures=True) for n in range(2, 25)}
+    found = load(yard, sets, ("ids", "slots"))
+    assert {int(slots.sum()) for slots in found["slots"]} == {0, 4, 8, 12}
+    assert all(len(ids) <= n for n, ids in enumerate(found["ids"], 2))
+    strict = pipeline(yard, {"d": conversations(yard, [row], max_length=8)}, ["ids"])
+    assert "no room for the 4 slots of its picture 2" in yard.fails("eval", strict, status=1)

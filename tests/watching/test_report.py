@@ -1,0 +1,72 @@
+"""Reports, in a headless Chromium."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.watching.runs import PROMPT, everything
+
+# The browser's own background requests go nowhere.
+OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-background-networking", "--no-proxy-server"]
+
+
+@pytest.fixture
+def page():
+    program = os.environ.get("CHROMIUM") or shutil.which("chromium")
+    assert program, "install chromium, or set CHROMIUM"
+    complaints = []
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=program, args=OFFLINE).new_page(offline=True)
+        page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
+        page.on("pageerror", lambda error: complaints.append(error))
+        page.on("dialog", lambda dialog: complaints.append(dialog.message))
+        page.on("request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or complaints.append(request.url))
+        yield page
+    assert complaints == []
+
+
+def opened(page, file):
+    page.goto(file.as_uri())
+    page.wait_for_selector("#time .bars", timeout=60_000)
+    return page.locator("#curves figure", has=page.get_by_role("heading", name="train/loss", exact=True)).locator(".plot")
+
+
+def test_a_report_compares_runs_and_its_controls_work(yard, page):
+    names = ["plain", "<b>x<br>&amp; %{y}"]
+    runs = [yard.train(*everything(yard), f"optimizer.main.lr={lr}", f"run.dir='{name}'") for lr, name in zip((0.001, 0.004), names, strict=True)]
+    assert yard("report", *names).stdout == "report.html\n"
+    plot = opened(page, yard.folder / "report.html")
+    assert plot.evaluate("p => p.data.map(t => t.y)") == [run.column("train/loss") for run in runs]
+    assert page.locator("th.setting").all_inner_texts() == ["optimizer.main.lr"]
+    assert [text.strip() for text in page.locator("#runs label").all_inner_texts()] == names
+    assert page.locator("#graphs rect").count() == 4
+    assert page.locator("#media pre").first.text_content() == PROMPT
+    assert page.locator("#media img").first.evaluate("image => image.naturalWidth") > 0
+
+    plot.locator(".point").nth(3).hover(force=True)
+    expect(plot.locator(".hoverlayer")).to_contain_text(f"{names[1]} : {runs[1].column('train/loss')[3]:.5g}")
+    page.check("#log")
+    assert plot.evaluate("p => p.layout.yaxis.type") == "log"
+    page.select_option("#axis", "epoch")
+    assert plot.evaluate("p => p.data[0].x") == runs[0].column("epoch")
+    page.locator("#runs input").first.uncheck()
+    assert plot.evaluate("p => p.data.map(t => t.y)") == [runs[1].column("train/loss")]
+    page.fill("#filter", "time/data")
+    assert page.locator("#curves h3").all_inner_texts() == ["time/data"]
+    page.locator("#media input").first.fill("0")
+    expect(page.locator("#media h3").first).to_contain_text("image/look, step 4")
+
+    assert opened(page, runs[0].folder / "report.html").evaluate("p => p.data.length") == 1
+
+
+def test_what_is_no_run_or_no_record_is_named(yard):
+    assert "nowhere" in yard.fails("report", "nowhere")
+    run = yard.train(*everything(yard))
+    with (run.folder / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 9, "train/l')
+    yard("report", run.folder)
+    with (run.folder / "metrics.jsonl").open("a") as file:
+        file.write("\n")
+    assert "metrics.jsonl:9" in yard.fails("report", run.folder, status=1)
