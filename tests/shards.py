@@ -33,7 +33,9 @@ def serialised(array: NDArray[Any]) -> bytes:
     return bytes(message.SerializeToString())
 
 
-def write_records(path: Path, latents: Iterable[NDArray[np.float32]], labels: Iterable[int]) -> None:
+def write_records(
+    path: Path, latents: Iterable[NDArray[np.float32]], labels: Iterable[int]
+) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     writer = tfrecord.TFRecordWriter(str(path))
     for latent, label in zip(latents, labels, strict=True):

@@ -49,7 +49,9 @@ def tile_of(
     mask = np.select([cover > 1, cover > 0.4, cover < -2], [1, 2, 3], 0).astype("uint8")
     light = 1 + 0.1 * field(draws, side, side // 8)
     bands = SPECTRA[kinds] * light[..., None] + draws.normal(0, grain, (side, side, 10))
-    bands = bands * np.array([1, 0.1, 0.6, 0.4])[mask, None] + np.array([0, 5000, 1500, 0])[mask, None]
+    bands = (
+        bands * np.array([1, 0.1, 0.6, 0.4])[mask, None] + np.array([0, 5000, 1500, 0])[mask, None]
+    )
     tile = {"cloud_mask": geotiff(mask, crs, place, **options)}
     for name, band in zip(FINE + COARSE, bands.clip(1).transpose(2, 0, 1), strict=True):
         step = 1 if name in FINE else 2
@@ -107,9 +109,13 @@ def write_embedded(folder: Path, count: int = 40, side: int = 64) -> None:
         (folder / f"{name}.tif").write_bytes(geotiff(pixels, "EPSG:4326", degrees, **packed))
     tiles = []
     for number in range(count):
-        place = Affine(10, 0, 500_400 + 1400 * (number % 8), 0, -10, 5_549_000 - 2200 * (number // 8))
+        place = Affine(
+            10, 0, 500_400 + 1400 * (number % 8), 0, -10, 5_549_000 - 2200 * (number // 8)
+        )
         kinds = np.zeros((side, side), "uint8")
-        warp.reproject(world, kinds, degrees, src_crs="EPSG:4326", dst_transform=place, dst_crs="EPSG:32633")
+        warp.reproject(
+            world, kinds, degrees, src_crs="EPSG:4326", dst_transform=place, dst_crs="EPSG:32633"
+        )
         tiles.append(tile_of(kinds, draws, "EPSG:32633", place, 0, compress="deflate", predictor=2))
     write_parquet(folder / "tiles.parquet", tiles)
 

@@ -69,7 +69,8 @@ int check_step(const Sources& sources) {
   print("\n");
   for (const auto& [name, figure] : figures.entries())
     print(fmt::format("{} = {:.5g}\n", name, figure.as_number()));
-  for (const std::string& line : parameter_counts(experiment.pipeline, experiment.weights)) print(line + "\n");
+  for (const std::string& line : parameter_counts(experiment.pipeline, experiment.weights))
+    print(line + "\n");
   if (!idle.empty()) print("no gradient reached " + some_of(idle) + "\n");
   print(fmt::format(
       "memory: weights {}, gradients {}, optimizer state {}; the process peaked at {}\n",
@@ -89,13 +90,17 @@ std::string mermaid_of(const Pipeline& pipeline) {
   std::string text = "flowchart TD\n  n0[(batch)]\n";
   for (const NodePlan& node : pipeline.nodes) {
     const std::size_t number = numbers.emplace(node.name, numbers.size()).first->second;
-    const std::string label = fmt::format("\"{}<br>{}\"", node.key(), node.owner != node.name ? "same as " + node.owner : use_of(node.table));
-    text += fmt::format("  n{}{}\n", number, node.kind == Kind::model ? "[" + label + "]" : "([" + label + "])");
+    const std::string label =
+        fmt::format("\"{}<br>{}\"", node.key(),
+                    node.owner != node.name ? "same as " + node.owner : use_of(node.table));
+    text += fmt::format("  n{}{}\n", number,
+                        node.kind == Kind::model ? "[" + label + "]" : "([" + label + "])");
     std::map<std::size_t, Names> fields;
     for (const Wire& wire : node.in) {
       std::ranges::replace(fields[numbers.at(wire.node)].emplace_back(wire.field), '"', '\'');
     }
-    for (const auto& [from, names] : fields) text += fmt::format("  n{} -->|\"{}\"| n{}\n", from, join(names), number);
+    for (const auto& [from, names] : fields)
+      text += fmt::format("  n{} -->|\"{}\"| n{}\n", from, join(names), number);
   }
   return text;
 }

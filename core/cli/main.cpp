@@ -59,7 +59,9 @@ std::string completion_for(const CLI::App& app, const std::string& shell) {
   COMPREPLY=($(compgen -W "$words" -- "$word"))
 }}
 complete -o default -F _trainyard trainyard
-)script", shell == "zsh" ? "autoload -U +X bashcompinit && bashcompinit\n" : "", cases, join(kinds, " "), join(commands, " "));
+)script",
+                     shell == "zsh" ? "autoload -U +X bashcompinit && bashcompinit\n" : "", cases,
+                     join(kinds, " "), join(commands, " "));
 }
 
 class CommandLine {
@@ -98,10 +100,14 @@ class CommandLine {
     command = add("check", "Report every fault of a pipeline, opening no data.", check, kFiles);
     command->add_flag("--step", arguments_.step,
                       "Also run one micro-batch, and print shapes and memory.");
-    command->add_flag("--parameters", arguments_.parameters, "Also count each model's parameters, at the sizes that the pipeline gives.")
+    command
+        ->add_flag("--parameters", arguments_.parameters,
+                   "Also count each model's parameters, at the sizes that the pipeline gives.")
         ->excludes("--step");
-    CLI::Option* data = command->add_flag(
-        "--data", arguments_.data, "Also read every training sample, and list the bad ones.")->excludes("--parameters");
+    CLI::Option* data = command
+                            ->add_flag("--data", arguments_.data,
+                                       "Also read every training sample, and list the bad ones.")
+                            ->excludes("--parameters");
     command->add_option("--dataset", arguments_.dataset, "Read this dataset instead.")
         ->needs(data)
         ->type_name("NAME");
@@ -109,10 +115,12 @@ class CommandLine {
         ->needs(data)
         ->type_name("FILE");
     add("show", "Print the resolved pipeline.", show, kFiles);
-    add("graph", "Print the graph.", graph, kFiles)->add_flag("--mermaid", arguments_.mermaid, "As a Mermaid flowchart.");
+    add("graph", "Print the graph.", graph, kFiles)
+        ->add_flag("--mermaid", arguments_.mermaid, "As a Mermaid flowchart.");
 
     command = add_plain("plugins", "List the components, or describe one.", plugins);
-    command->add_option("NAME", arguments_.name, "A component, a kind, or `run` for the keys of [run].");
+    command->add_option("NAME", arguments_.name,
+                        "A component, a kind, or `run` for the keys of [run].");
     add_sweep();
     add_tools();
   }
@@ -136,8 +144,8 @@ class CommandLine {
       adopt_terminal();
       set_log_rank(placement.rank);
       if (arguments_.ranks > 0 && arguments_.ranks != placement.size) {
-        throw UsageError(fmt::format("--ranks is {}, but {} started {}; leave it out", arguments_.ranks,
-                                     placement.launcher, placement.size));
+        throw UsageError(fmt::format("--ranks is {}, but {} started {}; leave it out",
+                                     arguments_.ranks, placement.launcher, placement.size));
       }
     } else if (arguments_.ranks > 1 && chosen_ != sweep) {
       // Faults are reported here, once, and not by every rank.
@@ -164,31 +172,57 @@ class CommandLine {
   }
 
   void add_sweep() {
-    CLI::App* command = add("sweep", "Run a grid of settings, or random draws, and rank the results.", sweep, kFiles);
-    add_list(command, "--over", arguments_.over, "KEY=A,B,C", "A key's values; with --draws, also uniform(LOW,HIGH) or log(LOW,HIGH).")->required();
-    command->add_option("--draws", arguments_.draws, "So many random settings, and not the whole grid.")->check(CLI::Range(1, 10'000))->type_name("N");
-    command->add_option("--seed", arguments_.seed, "Of those draws.")->needs("--draws")->type_name("N");
-    command->add_option("--minimize", arguments_.minimize, "The figure to rank by. By default the checkpointer's `best`, or the loss.")->type_name("KEY");
-    command->add_option("--maximize", arguments_.maximize, "The same, where more is better.")->excludes("--minimize")->type_name("KEY");
+    CLI::App* command = add(
+        "sweep", "Run a grid of settings, or random draws, and rank the results.", sweep, kFiles);
+    add_list(command, "--over", arguments_.over, "KEY=A,B,C",
+             "A key's values; with --draws, also uniform(LOW,HIGH) or log(LOW,HIGH).")
+        ->required();
+    command
+        ->add_option("--draws", arguments_.draws,
+                     "So many random settings, and not the whole grid.")
+        ->check(CLI::Range(1, 10'000))
+        ->type_name("N");
+    command->add_option("--seed", arguments_.seed, "Of those draws.")
+        ->needs("--draws")
+        ->type_name("N");
+    command
+        ->add_option("--minimize", arguments_.minimize,
+                     "The figure to rank by. By default the checkpointer's `best`, or the loss.")
+        ->type_name("KEY");
+    command->add_option("--maximize", arguments_.maximize, "The same, where more is better.")
+        ->excludes("--minimize")
+        ->type_name("KEY");
     command->add_option("--out", arguments_.out, "The folder for the runs.")->type_name("FOLDER");
     add_ranks(command);
   }
 
   void add_tools() {
     CLI::App* command = add_plain("report", "Write one HTML file that compares runs.", report);
-    command->add_option("RUN", arguments_.inputs, "Run folders, or a sweep's.")->required()->type_name("");
+    command->add_option("RUN", arguments_.inputs, "Run folders, or a sweep's.")
+        ->required()
+        ->type_name("");
     command->add_option("--out", arguments_.out, "By default report.html.")->type_name("FILE");
     add_plain("schema", "Print the JSON Schema of pipelines, for an editor.", schema);
     add_plain("completion", "Print a script that completes commands in a shell.", nullptr)
-        ->add_option("SHELL", shell_, "Load it with: source <(trainyard completion bash)")->required()->check(CLI::IsMember({"bash", "zsh"}));
-    add_plain("init", "Copy a starter pipeline and its data into a folder.", init)->add_option("FOLDER", arguments_.out, "By default this one.");
+        ->add_option("SHELL", shell_, "Load it with: source <(trainyard completion bash)")
+        ->required()
+        ->check(CLI::IsMember({"bash", "zsh"}));
+    add_plain("init", "Copy a starter pipeline and its data into a folder.", init)
+        ->add_option("FOLDER", arguments_.out, "By default this one.");
 
-    command = add_plain("new-plugin", "Write a plugin's project that builds, passes the kit and trains.", new_plugin);
+    command =
+        add_plain("new-plugin", "Write a plugin's project that builds, passes the kit and trains.",
+                  new_plugin);
     command->add_option("KIND", arguments_.kind, "dataset, model, loss, ...")->required();
     command->add_option("NAME", arguments_.name, "Of the component and its folder.")->required();
-    command = add_plain("test-plugin", "Check that a plugin's components keep the promises of their kinds.", test_plugin);
+    command = add_plain("test-plugin",
+                        "Check that a plugin's components keep the promises of their kinds.",
+                        test_plugin);
     command->add_option("FILE.so", arguments_.inputs, "Built plugins.")->required()->type_name("");
-    command->add_option("--examples", arguments_.examples, "A TOML file with further examples, as [[KIND.NAME]].")->type_name("FILE");
+    command
+        ->add_option("--examples", arguments_.examples,
+                     "A TOML file with further examples, as [[KIND.NAME]].")
+        ->type_name("FILE");
   }
 
   CLI::App* add_plain(const char* name, const char* help, Command function) {

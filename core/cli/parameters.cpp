@@ -7,7 +7,9 @@
 namespace trainyard::cli {
 namespace {
 
-at::Tensor& leave_unfilled(at::Tensor& tensor, double /*first*/, double /*second*/, std::optional<at::Generator> /*generator*/) {  // NOLINT(performance-unnecessary-value-param)
+at::Tensor& leave_unfilled(
+    at::Tensor& tensor, double /*first*/, double /*second*/,
+    std::optional<at::Generator> /*generator*/) {  // NOLINT(performance-unnecessary-value-param)
   return tensor;
 }
 
@@ -16,7 +18,10 @@ at::Tensor& leave_unfilled(at::Tensor& tensor, double /*first*/, double /*second
 void count_parameters(const Pipeline& pipeline, Registry& registry) {
   for (const auto& [name, table] : pipeline.stages(Kind::model)) {
     if (has_gaps(table))
-      throw UsageError(fmt::format("the size of model.{} depends on the data; use --step, or set the options that take its facts", name));
+      throw UsageError(
+          fmt::format("the size of model.{} depends on the data; use --step, or set the options "
+                      "that take its facts",
+                      name));
   }
   constexpr auto kKey = c10::DispatchKey::DeferredInit;  // LibTorch keeps it free for this.
   torch::Library everything(torch::Library::IMPL, "_", kKey, __FILE__, __LINE__);

@@ -65,7 +65,9 @@ double RunKeys::timeout_seconds() const {
 
 void Interval::describe(Spec<Interval>& spec) {
   spec.option("every", &Interval::every, "The interval.").required().cadence();
-  spec.option("until", &Interval::until, "The last step to which it applies.").required().at_least(1);
+  spec.option("until", &Interval::until, "The last step to which it applies.")
+      .required()
+      .at_least(1);
 }
 
 void RunKeys::describe(Spec<RunKeys>& spec) {

@@ -280,10 +280,10 @@ Names logged_figures(const Pipeline& pipeline) {
       if (node.runs_in(set)) figures.push_back(set + "/" + node.name);
     }
   }
-  figures.insert(figures.end(),
-                 {"step", "epoch", "lr", "grad_norm", "loss_scale", "skipped_updates",
-                  "bad_samples", "time/samples_per_second", "time/steps_per_second", "time/callbacks", "time/data", "time/step", "time/log",
-                  "time/checkpoint", "time/eval"});
+  figures.insert(figures.end(), {"step", "epoch", "lr", "grad_norm", "loss_scale",
+                                 "skipped_updates", "bad_samples", "time/samples_per_second",
+                                 "time/steps_per_second", "time/callbacks", "time/data",
+                                 "time/step", "time/log", "time/checkpoint", "time/eval"});
   if (pipeline.stages(Kind::optimizer).size() > 1) {
     for (const auto& entry : pipeline.stages(Kind::optimizer))
       figures.push_back("lr/" + entry.first);

@@ -84,7 +84,8 @@ Value parse_toml(Origin::Source given, Faults& faults) {
 Value read_toml(const fs::path& file, const Value& named_by, Faults& faults) {
   try {
     return parse_toml({shown(file.lexically_normal()), read_text(shown(file), kMaxFileBytes),
-                       fs::weakly_canonical(fs::absolute(file).parent_path())}, faults);
+                       fs::weakly_canonical(fs::absolute(file).parent_path())},
+                      faults);
   } catch (const Error& error) {
     faults.add(named_by, "", error.what());
   }

@@ -61,8 +61,7 @@ Names mpirun_command(int ranks, const Names& arguments) {
 
 // See preload/loopback.cpp. Named by descriptor, as LD_PRELOAD cannot hold a path with a space.
 void keep_mpirun_on_loopback() {
-  const fs::path library =
-      installation_path() / "lib/trainyard/loopback.so";
+  const fs::path library = installation_path() / "lib/trainyard/loopback.so";
   const int descriptor = open(library.c_str(), O_RDONLY);
   if (descriptor < 0)
     return warn(shown(library) + " is missing, so mpirun listens on every interface");

@@ -209,7 +209,7 @@ Fields Graph::call(const std::string& name, const std::string& method, const Fie
     out = method == "forward" ? called.model->call(&Model::forward, in)
                               : called.model->call(&Model::call, method, in);
   };
-  running_node_ != nullptr && weight_set.empty() ? body() : weights_.with_set(weight_set, body);
+  running_node_ != nullptr&& weight_set.empty() ? body() : weights_.with_set(weight_set, body);
   return out;
 }
 

@@ -6,7 +6,8 @@
 
 namespace trainyard {
 
-Value run_pipeline(const std::vector<std::filesystem::path>& files, const std::vector<std::string>& settings) {
+Value run_pipeline(const std::vector<std::filesystem::path>& files,
+                   const std::vector<std::string>& settings) {
   if (files.empty()) throw Error("run_pipeline needs at least one file");
   const host::SavedSignals signals;
   host::Ending ending;

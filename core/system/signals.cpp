@@ -20,7 +20,8 @@ void note(int signal) {
 }  // namespace
 
 SavedSignals::SavedSignals() {
-  for (const int signal : {SIGINT, SIGTERM, SIGUSR1, SIGXFSZ, SIGPIPE}) sigaction(signal, nullptr, &actions_[signal]);
+  for (const int signal : {SIGINT, SIGTERM, SIGUSR1, SIGXFSZ, SIGPIPE})
+    sigaction(signal, nullptr, &actions_[signal]);
 }
 
 SavedSignals::~SavedSignals() {

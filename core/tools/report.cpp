@@ -14,13 +14,16 @@ constexpr std::size_t kMostBytes = 256 << 20;  // Of one file that goes into a p
 constexpr std::size_t kMostShown = 12;         // Pictures or texts of one key.
 
 std::string base64_of(const fs::path& file) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  constexpr std::string_view kDigits =
+      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
   const std::string bytes = read_bytes(file, kMostBytes);
   std::string text;
   for (std::size_t at = 0; at < bytes.size(); at += 3) {
     std::uint32_t three = 0;
-    for (std::size_t i = at; i < at + 3; ++i) three = three << 8 | (i < bytes.size() ? static_cast<std::uint8_t>(bytes[i]) : 0);
-    for (std::size_t i = 0; i < 4; ++i) text += at + i <= bytes.size() ? kDigits[three >> (18 - 6 * i) & 63] : '=';
+    for (std::size_t i = at; i < at + 3; ++i)
+      three = three << 8 | (i < bytes.size() ? static_cast<std::uint8_t>(bytes[i]) : 0);
+    for (std::size_t i = 0; i < 4; ++i)
+      text += at + i <= bytes.size() ? kDigits[three >> (18 - 6 * i) & 63] : '=';
   }
   return text;
 }
@@ -43,7 +46,8 @@ Value few_of(const Value::List& all, const fs::path& folder) {
 
 Value read_run(const fs::path& folder, const std::string& name) {
   Faults faults;
-  Value run = Value::table({{"name", name}, {"pipeline", read_toml(folder / "pipeline.toml", {}, faults)}});
+  Value run =
+      Value::table({{"name", name}, {"pipeline", read_toml(folder / "pipeline.toml", {}, faults)}});
   faults.raise();
   std::map<std::string, std::array<Value::List, 2>> curves;
   std::map<std::string, Value::List> media;
@@ -56,11 +60,14 @@ Value read_run(const fs::path& folder, const std::string& name) {
       record = parse_json(line.first);
       record["step"].as_integer();
     } catch (const Error& error) {
-      throw Error(shown(folder / "metrics.jsonl"), ":", line.second, ": ", error.what(), "; remove that line");
+      throw Error(shown(folder / "metrics.jsonl"), ":", line.second, ": ", error.what(),
+                  "; remove that line");
     }
     for (const auto& [key, value] : record.entries()) {
-      if (value.is_text()) media[key].push_back(Value::table({{"step", record["step"]}, {"text", value}}));
-      if (value["image"].is_text()) media[key].push_back(Value::table({{"step", record["step"]}, {"image", value["image"]}}));
+      if (value.is_text())
+        media[key].push_back(Value::table({{"step", record["step"]}, {"text", value}}));
+      if (value["image"].is_text())
+        media[key].push_back(Value::table({{"step", record["step"]}, {"image", value["image"]}}));
       if (!value.is_number()) continue;
       curves[key][0].push_back(record["step"]);
       curves[key][1].push_back(value);
@@ -68,7 +75,8 @@ Value read_run(const fs::path& folder, const std::string& name) {
   }
   Value::Table& entries = run.set("curves", Value::table()).edit_entries();
   for (auto& [key, lists] : curves)
-    entries.emplace_back(key, Value::table({{"steps", Value::list(std::move(lists[0]))}, {"values", Value::list(std::move(lists[1]))}}));
+    entries.emplace_back(key, Value::table({{"steps", Value::list(std::move(lists[0]))},
+                                            {"values", Value::list(std::move(lists[1]))}}));
   Value& shown_media = run.set("media", Value::table());
   for (const auto& [key, items] : media) shown_media.set(key, few_of(items, folder));
   return run;
@@ -78,18 +86,24 @@ void write_report(const std::vector<fs::path>& folders, const fs::path& out) {
   Value runs = Value::list();
   for (const fs::path& folder : folders) {
     const bool is_unique = std::ranges::count(folders, folder.filename(), &fs::path::filename) == 1;
-    runs.edit_items().push_back(read_run(folder, is_unique ? folder.filename().string() : shown(folder)));
+    runs.edit_items().push_back(
+        read_run(folder, is_unique ? folder.filename().string() : shown(folder)));
   }
   std::string data;
-  for (const char c : to_json(runs)) c == '<' ? data += "\\u003c" : data += c;  // No text can end its element.
+  for (const char c : to_json(runs))
+    c == '<' ? data += "\\u003c" : data += c;  // No text can end its element.
 
   const fs::path charts = installation_path() / "lib/trainyard/plotly.min.js.gz";
-  if (!fs::exists(charts)) throw Error("this build lacks plotly.js; install the package plotly, and build again");
+  if (!fs::exists(charts))
+    throw Error("this build lacks plotly.js; install the package plotly, and build again");
   const fs::path parts = installation_path() / "share/trainyard/report";
   std::string page = read_bytes(parts / "page.html", kMostBytes);
   // The runs come last, so that nothing is looked for in them.
-  for (const auto& [mark, text] : {std::pair<std::string, std::string>("@STYLE@", read_bytes(parts / "style.css", kMostBytes)),
-                                   {"@SCRIPT@", read_bytes(parts / "report.js", kMostBytes)}, {"@CHARTS@", base64_of(charts)}, {"@RUNS@", data}})
+  for (const auto& [mark, text] :
+       {std::pair<std::string, std::string>("@STYLE@", read_bytes(parts / "style.css", kMostBytes)),
+        {"@SCRIPT@", read_bytes(parts / "report.js", kMostBytes)},
+        {"@CHARTS@", base64_of(charts)},
+        {"@RUNS@", data}})
     page.replace(page.find(mark), mark.size(), text);
   make_folder(out.parent_path());
   replace_file(out, page);

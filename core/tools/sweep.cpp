@@ -29,7 +29,10 @@ Pipeline check_all(const Arguments& arguments, const SweepPlan& plan) {
   Names faults;
   for (const Names& values : plan.runs) {
     try {
-      Pipeline pipeline = PipelineSource(with_settings(arguments.sources(), plan.settings_of(values)), Purpose::train).resolve();
+      Pipeline pipeline =
+          PipelineSource(with_settings(arguments.sources(), plan.settings_of(values)),
+                         Purpose::train)
+              .resolve();
       if (!first) first = std::move(pipeline);
     } catch (const UsageError& error) {
       if (std::ranges::count(faults, error.what()) == 0) faults.emplace_back(error.what());
@@ -46,16 +49,20 @@ fs::path folder_for(const Arguments& arguments, Pipeline first) {
     first = PipelineSource(arguments.sources(), Purpose::train).resolve();
   } catch (const UsageError&) {  // NOLINT(bugprone-empty-catch): only --over makes it whole.
   }
-  return first.run.dir.value_or(absolute_path(fmt::format("runs/{}-sweep-{}", first.run.name, hash_of(identity_of(first.tree)))));
+  return first.run.dir.value_or(absolute_path(
+      fmt::format("runs/{}-sweep-{}", first.run.name, hash_of(identity_of(first.tree)))));
 }
 
 BestKeys ranking_for(const Arguments& arguments, const Pipeline& pipeline) {
-  BestKeys ranking{pipeline.validate.empty() ? "train/loss" : pipeline.validate.front() + "/loss", "min"};
-  for (const auto& entry : pipeline.stages(Kind::checkpointer)) ranking = read_keys<CheckpointerKeys>(entry.second).best.value_or(ranking);
+  BestKeys ranking{pipeline.validate.empty() ? "train/loss" : pipeline.validate.front() + "/loss",
+                   "min"};
+  for (const auto& entry : pipeline.stages(Kind::checkpointer))
+    ranking = read_keys<CheckpointerKeys>(entry.second).best.value_or(ranking);
   if (arguments.minimize.empty() && arguments.maximize.empty()) return ranking;
   ranking = {arguments.minimize + arguments.maximize, arguments.maximize.empty() ? "min" : "max"};
   if (const Names known = logged_figures(pipeline); std::ranges::count(known, ranking.metric) == 0)
-    throw UsageError(fmt::format("the runs log no figure '{}'; {}", ranking.metric, suggest(ranking.metric, known)));
+    throw UsageError(fmt::format("the runs log no figure '{}'; {}", ranking.metric,
+                                 suggest(ranking.metric, known)));
   return ranking;
 }
 
@@ -89,13 +96,18 @@ void run_entry(const Arguments& arguments, const SweepPlan& plan, Entry& entry) 
   Names words{"run"};
   words.insert(words.end(), arguments.inputs.begin(), arguments.inputs.end());
   std::string folder = entry.folder;
-  for (std::size_t at = 0; (at = folder.find("${", at)) != std::string::npos; at += 3) folder.insert(at, "$");
-  const Sources sources = with_settings(with_settings(arguments.sources(), plan.settings_of(entry.values)), {"run.dir=" + Value(folder).str()});
+  for (std::size_t at = 0; (at = folder.find("${", at)) != std::string::npos; at += 3)
+    folder.insert(at, "$");
+  const Sources sources =
+      with_settings(with_settings(arguments.sources(), plan.settings_of(entry.values)),
+                    {"run.dir=" + Value(folder).str()});
   for (const std::string& key : sources.unset) words.insert(words.end(), {"--unset", key});
   for (const std::string& setting : sources.set) words.insert(words.end(), {"--set", setting});
   if (arguments.ranks > 0) words.insert(words.end(), {"--ranks", std::to_string(arguments.ranks)});
   const auto [status, output] = run_self(words);
-  entry.outcome = status == 0 ? "-" : stop_signal() != 0 ? "stopped" : fmt::format("failed ({})", status);
+  entry.outcome = status == 0          ? "-"
+                  : stop_signal() != 0 ? "stopped"
+                                       : fmt::format("failed ({})", status);
   if (status == 0) entry.result = parse_json(output.substr(output.rfind("{\"step\"")));
 }
 
@@ -109,13 +121,17 @@ void print_ranked(std::vector<Entry> entries, const SweepPlan& plan, const BestK
   rows[0].insert(rows[0].end(), plan.labels.begin(), plan.labels.end());
   rows[0].emplace_back("run");
   for (const Entry& entry : entries) {
-    Names row = std::isfinite(score(entry)) ? Names{std::to_string(rows.size()), fmt::format("{:.5g}", entry.result[ranking.metric].as_number())} : Names{"-", entry.outcome};
+    Names row = std::isfinite(score(entry))
+                    ? Names{std::to_string(rows.size()),
+                            fmt::format("{:.5g}", entry.result[ranking.metric].as_number())}
+                    : Names{"-", entry.outcome};
     row.insert(row.end(), entry.values.begin(), entry.values.end());
     rows.emplace_back(row).push_back(shown(entry.folder));
   }
   std::vector<std::size_t> widths(rows[0].size());
   for (const Names& row : rows) {
-    for (std::size_t i = 0; i + 1 < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size() + 2);
+    for (std::size_t i = 0; i + 1 < row.size(); ++i)
+      widths[i] = std::max(widths[i], row[i].size() + 2);
   }
   for (const Names& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i) print(fmt::format("{:{}}", row[i], widths[i]));
@@ -135,13 +151,16 @@ int sweep(const Arguments& arguments) {
   for (const Names& values : plan.runs) {
     Entry& entry = entries.emplace_back(Entry{values, folder / plan.folder_of(values)});
     if (stop_signal() != 0) continue;
-    inform(fmt::format("run {} of {}: {}", entries.size(), plan.runs.size(), join(plan.settings_of(values))));
+    inform(fmt::format("run {} of {}: {}", entries.size(), plan.runs.size(),
+                       join(plan.settings_of(values))));
     run_entry(arguments, plan, entry);
   }
   print_ranked(entries, plan, ranking);
   if (stop_signal() != 0) return 128 + stop_signal();
   inform("to compare them: trainyard report " + shown(folder));
-  return std::ranges::any_of(entries, [](const Entry& entry) { return entry.result.is_none(); }) ? 1 : 0;
+  return std::ranges::any_of(entries, [](const Entry& entry) { return entry.result.is_none(); })
+             ? 1
+             : 0;
 }
 
 }  // namespace trainyard::cli

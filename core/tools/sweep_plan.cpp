@@ -16,7 +16,10 @@ Names split_values(const std::string& over, const std::string& text) {
   for (const char c : text) {
     const bool opens = (c == '"' || c == '\'') && (depth > 0 || values.back().empty());
     quote = quote != 0 ? (c == quote ? '\0' : quote) : opens ? c : '\0';
-    if (quote == 0) depth += std::string_view("[{(").find(c) != std::string::npos ? 1 : std::string_view("]})").find(c) != std::string::npos ? -1 : 0;
+    if (quote == 0)
+      depth += std::string_view("[{(").find(c) != std::string::npos   ? 1
+               : std::string_view("]})").find(c) != std::string::npos ? -1
+                                                                      : 0;
     if (c == ',' && depth == 0 && quote == 0) {
       values.emplace_back();
     } else if (c != ' ' || !values.back().empty()) {
@@ -26,12 +29,15 @@ Names split_values(const std::string& over, const std::string& text) {
   for (std::string& value : values) {
     value.erase(value.find_last_not_of(' ') + 1);
     if (value.empty() || depth != 0 || quote != 0 || std::ranges::count(values, value) > 1)
-      throw UsageError(fmt::format("--over {}: a value is empty, unfinished or repeated; write KEY=A,B,C", over));
+      throw UsageError(fmt::format(
+          "--over {}: a value is empty, unfinished or repeated; write KEY=A,B,C", over));
   }
   return values;
 }
 
-bool is_range(const std::string& value) { return value.starts_with("uniform(") || value.starts_with("log("); }
+bool is_range(const std::string& value) {
+  return value.starts_with("uniform(") || value.starts_with("log(");
+}
 
 std::string draw_from(const std::string& range, Random& random) {
   const bool is_log = range.starts_with("log");
@@ -39,14 +45,21 @@ std::string draw_from(const std::string& range, Random& random) {
   int length = 0;
   const std::string ends = range.substr(range.find('('));
   // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion)
-  if (std::sscanf(ends.c_str(), "(%lf ,%lf )%n", &low, &high, &length) != 2 || length != std::ssize(ends) || !(low < high) || !std::isfinite(high - low) || (is_log && low <= 0))
-    throw UsageError(fmt::format("--over {}: expected two rising numbers{}", range, is_log ? " above 0" : ""));
-  return fmt::format("{:.4g}", is_log ? std::exp(random.uniform(std::log(low), std::log(high))) : random.uniform(low, high));
+  if (std::sscanf(ends.c_str(), "(%lf ,%lf )%n", &low, &high, &length) != 2 ||
+      length != std::ssize(ends) || !(low < high) || !std::isfinite(high - low) ||
+      (is_log && low <= 0))
+    throw UsageError(
+        fmt::format("--over {}: expected two rising numbers{}", range, is_log ? " above 0" : ""));
+  return fmt::format("{:.4g}", is_log ? std::exp(random.uniform(std::log(low), std::log(high)))
+                                      : random.uniform(low, high));
 }
 
 std::string label_of(const std::string& key, const Names& keys) {
-  for (std::size_t dot = key.rfind('.'); dot != std::string::npos && dot > 0; dot = key.rfind('.', dot - 1)) {
-    if (std::ranges::count_if(keys, [&](const std::string& other) { return other.ends_with(key.substr(dot)); }) == 1) return key.substr(dot + 1);
+  for (std::size_t dot = key.rfind('.'); dot != std::string::npos && dot > 0;
+       dot = key.rfind('.', dot - 1)) {
+    if (std::ranges::count_if(
+            keys, [&](const std::string& other) { return other.ends_with(key.substr(dot)); }) == 1)
+      return key.substr(dot + 1);
   }
   return key;
 }
@@ -79,7 +92,8 @@ SweepPlan::SweepPlan(const Arguments& arguments) {
   if (arguments.draws > 0) return;
   runs.emplace_back();
   for (const Names& values : choices) {
-    if (runs.size() * values.size() > kMostRuns) throw UsageError("the grid has more than 10,000 runs; use --draws N");
+    if (runs.size() * values.size() > kMostRuns)
+      throw UsageError("the grid has more than 10,000 runs; use --draws N");
     for (const Names& start : std::exchange(runs, {})) {
       for (const std::string& value : values) runs.emplace_back(start).push_back(value);
     }
@@ -97,7 +111,10 @@ std::string SweepPlan::folder_of(const Names& values) const {
   for (std::size_t i = 0; i < keys.size(); ++i) parts.push_back(labels[i] + "=" + values[i]);
   const std::string exact = join(parts, ",");
   std::string name = exact.substr(0, 120);
-  std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0 && std::strchr("=,.+-_", c) == nullptr; }, '_');
+  std::ranges::replace_if(
+      name,
+      [](unsigned char c) { return std::isalnum(c) == 0 && std::strchr("=,.+-_", c) == nullptr; },
+      '_');
   return name == exact ? name : name + "-" + Digest().add(exact).hex().substr(0, 6);
 }
 

@@ -34,7 +34,8 @@ class Cadence {
     const auto turns = [](std::int64_t at, double period) {
       return std::floor(static_cast<double>(at) / period + 1e-9);
     };
-    return any_at(step, Span::Unit::steps, [&](double period) { return turns(step, period) > turns(step - 1, period); });
+    return any_at(step, Span::Unit::steps,
+                  [&](double period) { return turns(step, period) > turns(step - 1, period); });
   }
   void restart() { since_.lap(); }
 

@@ -23,8 +23,9 @@ class Loggers::Channel {
     const bool ended = changed_.wait_for(lock, linger_, [&] { return ended_; });
     if (!ended) {
       records_.clear();
-      warn(fmt::format("{} did not finish within its `linger` of {} s; metrics.jsonl has every record",
-                       logger_.key(), linger_.count()));
+      warn(fmt::format(
+          "{} did not finish within its `linger` of {} s; metrics.jsonl has every record",
+          logger_.key(), linger_.count()));
     }
     lock.unlock();
     ended ? thread_.join() : thread_.detach();

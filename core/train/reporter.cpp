@@ -24,9 +24,9 @@ Reporter::Reporter(Experiment& experiment, const Optimizers& optimizers, const P
   loggers_.emplace(experiment.pipeline, experiment.stages,
                    Value::table({{"name", experiment.pipeline.run.name},
                                  {"folder", path.string()},
- {"history", history},
- {"rank", experiment.group.rank()},
- {"ranks", experiment.group.size()},
+                                 {"history", history},
+                                 {"rank", experiment.group.rank()},
+                                 {"ranks", experiment.group.size()},
                                  {"step", progress.step},
                                  {"steps", steps},
                                  {"steps_per_epoch", plan_.steps_per_epoch()},
@@ -84,7 +84,8 @@ void Reporter::publish(const Value& record) {
   spent_[kWaiting] += times_.data;
   spent_["logging"] += times_.log;
   spent_["saving"] += times_.checkpoint;
-  for (const auto& [key, name] : {std::pair("time/eval", "validating"), {"time/callbacks", "in callbacks"}})
+  for (const auto& [key, name] :
+       {std::pair("time/eval", "validating"), {"time/callbacks", "in callbacks"}})
     spent_[name] += record[key].is_number() ? record[key].as_number() : 0;
   times_ = {.log = watch.seconds()};
 }
@@ -109,12 +110,15 @@ void Reporter::close() {
   if (spent_["computing"] == 0) return;
   Names parts;
   for (const auto& [seconds, name] : ranked) {
-    if (seconds >= total / 200) parts.push_back(fmt::format("{:.0f}% {}", 100 * seconds / total, name));
+    if (seconds >= total / 200)
+      parts.push_back(fmt::format("{:.0f}% {}", 100 * seconds / total, name));
   }
   inform("time: " + join(parts));
   if (spent_[kWaiting] > std::max(0.5, spent_["computing"] / 4)) {
-    inform(fmt::format("the loader is the limit; raise run.workers (now {}), or make samples "
-                       "cheaper to read", experiment_.workers.count()));
+    inform(
+        fmt::format("the loader is the limit; raise run.workers (now {}), or make samples "
+                    "cheaper to read",
+                    experiment_.workers.count()));
   }
 }
 

@@ -189,7 +189,8 @@ class Session {
         with_commas(steps_), machine.device.str(), machine.precision,
         ranks > 1 ? fmt::format("{} ranks of ", ranks) : "", machine.threads,
         machine.threads > 1 ? "s" : ""));
-    for (const std::string& line : parameter_counts(experiment_.pipeline, experiment_.weights)) inform(line);
+    for (const std::string& line : parameter_counts(experiment_.pipeline, experiment_.weights))
+      inform(line);
   }
 
   const Start& start_;

@@ -17,7 +17,8 @@ struct Start {
 struct Ending {
   /// The signal that stopped the run, or 0.
   int signal = 0;
-  /// The last record without its histograms, and the folder. Only on the first rank, and only if the run finished.
+  /// The last record without its histograms, and the folder. Only on the first rank, and only if
+  /// the run finished.
   Value result;
 };
 

@@ -126,7 +126,8 @@ Trainer::Agenda Trainer::agree(std::size_t lag) {
   const auto vote = [](bool yes) { return yes ? 1.0 : 0.0; };
   votes_.push_back(experiment_.group.start_sum(
       {vote(eval_cadence_.time_is_up(step)), vote(log_cadence_.time_is_up(step)),
-       vote(save_cadence_.time_is_up(step)), vote(stop_signal() != 0), vote(!wish_to_stop_.empty())}));
+       vote(save_cadence_.time_is_up(step)), vote(stop_signal() != 0),
+       vote(!wish_to_stop_.empty())}));
   const bool validates = !experiment_.pipeline.validate.empty();
   std::array<bool, 5> due{eval_cadence_.falls_on(step) || !progress_.concluded,
                           log_cadence_.falls_on(step), save_cadence_.falls_on(step)};

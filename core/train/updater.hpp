@@ -40,7 +40,7 @@ class Updater {
   /// Collective. Follows an update that was not finite, and says where that began.
   std::string diagnose(const std::vector<MicroBatch>& batches);
 
- /// This rank's share; undefined before the first update.
+  /// This rank's share; undefined before the first update.
   at::Tensor last_gradient(std::size_t parameter) const {
     return has_updated_ ? gradients_.share(parameter) : at::Tensor();
   }

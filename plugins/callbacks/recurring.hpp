@@ -10,7 +10,8 @@ struct RecurringOptions {
 
   template <class Options>
   static void describe(Spec<Options>& spec) {
-    spec.option("every", &Options::every, "It acts with the first record after each such stretch, and at the end.");
+    spec.option("every", &Options::every,
+                "It acts with the first record after each such stretch, and at the end.");
   }
 };
 
@@ -19,8 +20,10 @@ class Recurring : public Callback {
   NamedTensors state() override { return {{"last_step", last_step_}}; }
 
   void after_record(Run& run, const Value& /*record*/) final {
-    const std::int64_t period = std::max<std::int64_t>(1, every_.steps(run.steps_per_epoch(), run.steps()));
-    if (run.step() / period == last_step_.item<std::int64_t>() / period && run.step() < run.steps()) return;
+    const std::int64_t period =
+        std::max<std::int64_t>(1, every_.steps(run.steps_per_epoch(), run.steps()));
+    if (run.step() / period == last_step_.item<std::int64_t>() / period && run.step() < run.steps())
+      return;
     last_step_.fill_(run.step());
     act(run);
   }

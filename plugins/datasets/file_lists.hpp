@@ -15,11 +15,16 @@ inline void expand_ranges(const std::string& pattern, const char* option,
     std::array<char, 10> first{};
     std::array<char, 10> last{};
     int length = 0;
-    if (std::sscanf(&pattern[at], "{%9[0-9]..%9[0-9]}%n", first.data(), last.data(), &length) != 2 || length == 0) continue;
+    if (std::sscanf(&pattern[at], "{%9[0-9]..%9[0-9]}%n", first.data(), last.data(), &length) !=
+            2 ||
+        length == 0)
+      continue;
     const std::string low = first.data();
     const std::string high = last.data();
-    const std::size_t digits = low.size() > 1 && low[0] == '0' ? std::max(low.size(), high.size()) : 0;
-    if (std::stoi(low) > std::stoi(high)) throw OptionError(option, pattern, " counts down; write the lower number first");
+    const std::size_t digits =
+        low.size() > 1 && low[0] == '0' ? std::max(low.size(), high.size()) : 0;
+    if (std::stoi(low) > std::stoi(high))
+      throw OptionError(option, pattern, " counts down; write the lower number first");
     for (int number = std::stoi(low); number <= std::stoi(high); ++number) {
       std::string spelt = std::to_string(number);
       spelt.insert(0, digits - std::min(digits, spelt.size()), '0');
@@ -27,7 +32,8 @@ inline void expand_ranges(const std::string& pattern, const char* option,
     }
     return;
   }
-  if (paths.size() == kMostPaths) throw OptionError(option, "its ranges name more than a million files");
+  if (paths.size() == kMostPaths)
+    throw OptionError(option, "its ranges name more than a million files");
   paths.emplace_back(pattern);
 }
 

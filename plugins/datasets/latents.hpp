@@ -11,8 +11,10 @@ struct LatentOptions {
 
   template <class Options>
   static void describe(Spec<Options>& spec) {
-    spec.option("shape", &Options::shape, "Of every `image`. By default the first sample's.").at_least(1);
-    spec.option("classes", &Options::classes, "If given, every `label` must be below it.").at_least(1);
+    spec.option("shape", &Options::shape, "Of every `image`. By default the first sample's.")
+        .at_least(1);
+    spec.option("classes", &Options::classes, "If given, every `label` must be below it.")
+        .at_least(1);
   }
 
   /// Takes what the options leave open from the first sample.
@@ -24,13 +26,15 @@ struct LatentOptions {
   void check(const Fields& sample) const {
     const Field* image = sample.find("image");
     if (image != nullptr && image->is_tensor() && shape && image->tensor().sizes() != *shape)
-      throw Error("its image is ", image->summary(), ", and not of the shape ", at::IntArrayRef(*shape), "; encode it again, or set `shape`");
+      throw Error("its image is ", image->summary(), ", and not of the shape ",
+                  at::IntArrayRef(*shape), "; encode it again, or set `shape`");
     if (sample.find("label") == nullptr || !classes) return;
     const at::Tensor label = sample.tensor("label");
     if (label.numel() != 1 || label.is_floating_point())
       throw Error("its label is ", Field(label).summary(), ", and not a class's number");
     if (const auto number = label.item<std::int64_t>(); number < 0 || number >= *classes)
-      throw Error("its label ", number, " is out of the range 0 to ", *classes - 1, "; mend it, or raise `classes`");
+      throw Error("its label ", number, " is out of the range 0 to ", *classes - 1,
+                  "; mend it, or raise `classes`");
   }
 
   Value facts() const {

@@ -1,9 +1,9 @@
 // What the datasets of rows with named columns share.
 #pragma once
 
+#include <trainyard/literals.hpp>
 #include "../common/pictures/picture.hpp"
 #include "file_lists.hpp"
-#include <trainyard/literals.hpp>
 
 namespace trainyard {
 

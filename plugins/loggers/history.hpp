@@ -7,9 +7,11 @@
 namespace trainyard {
 
 /// Visits the records in the first `bytes` of a run's metrics.jsonl, while `visit` returns true.
-inline void replay(const std::filesystem::path& folder, std::int64_t bytes, const std::function<bool(const Value&)>& visit) {
+inline void replay(const std::filesystem::path& folder, std::int64_t bytes,
+                   const std::function<bool(const Value&)>& visit) {
   std::ifstream file(folder / "metrics.jsonl");
-  for (std::string line; std::getline(file, line) && (bytes -= std::ssize(line) + 1) >= 0 && visit(parse_json(line));) {
+  for (std::string line; std::getline(file, line) && (bytes -= std::ssize(line) + 1) >= 0 &&
+                         visit(parse_json(line));) {
   }
 }
 
@@ -26,7 +28,8 @@ class GrowingFile {
     std::error_code ignored;
     std::filesystem::resize_file(path_, size_, ignored);
     std::ofstream file(path_, std::ios::binary | std::ios::app);
-    if (!(file << entry << std::flush)) throw Error("cannot write ", path_.string(), ": ", std::strerror(errno));
+    if (!(file << entry << std::flush))
+      throw Error("cannot write ", path_.string(), ": ", std::strerror(errno));
     size_ += entry.size();
   }
 

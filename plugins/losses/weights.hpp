@@ -6,7 +6,8 @@
 namespace trainyard {
 
 inline void describe_weights(Description& spec) {
-  spec.optional_input("weights", "[N]: a factor for each sample's terms. The divisor stays their number.");
+  spec.optional_input("weights",
+                      "[N]: a factor for each sample's terms. The divisor stays their number.");
 }
 
 inline at::Reduction::Reduction reduction_for(const Fields& in) {
@@ -17,7 +18,8 @@ inline at::Reduction::Reduction reduction_for(const Fields& in) {
 inline at::Tensor weighted_sum(const at::Tensor& terms, const Fields& in) {
   if (in.find("weights") == nullptr) return terms;
   const at::Tensor weights = in.tensor("weights").to(at::kFloat);
-  if (terms.dim() == 0 || weights.sizes() != terms.sizes().slice(0, 1)) throw Error("expected one weight for each sample");
+  if (terms.dim() == 0 || weights.sizes() != terms.sizes().slice(0, 1))
+    throw Error("expected one weight for each sample");
   return (terms.unsqueeze(1).flatten(1).sum(1) * weights).sum();
 }
 

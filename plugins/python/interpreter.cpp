@@ -26,7 +26,8 @@ class Lock {
 
 std::string text_of(PyObject* object) {
   const Owned text(PyObject_Str(object));
-  const Owned bytes(text ? PyUnicode_AsEncodedString(text.get(), "utf-8", "surrogateescape") : nullptr);
+  const Owned bytes(text ? PyUnicode_AsEncodedString(text.get(), "utf-8", "surrogateescape")
+                         : nullptr);
   if (!bytes) return PyErr_Clear(), "(no text)";
   return {PyBytes_AsString(bytes.get()), static_cast<std::size_t>(PyBytes_Size(bytes.get()))};
 }
@@ -48,7 +49,9 @@ void start_interpreter() {
   dlopen(library.dli_fname, RTLD_NOW | RTLD_GLOBAL | RTLD_NOLOAD);
   if (Py_IsInitialized() != 0) return;
   const char* chosen = std::getenv("TRAINYARD_PYTHON");
-  const fs::path program = chosen != nullptr ? chosen : fs::canonical(library.dli_fname).parent_path() / c10::str("../bin/python3.", PY_MINOR_VERSION);
+  const fs::path program = chosen != nullptr ? chosen
+                                             : fs::canonical(library.dli_fname).parent_path() /
+                                                   c10::str("../bin/python3.", PY_MINOR_VERSION);
   PyConfig config;
   PyConfig_InitPythonConfig(&config);
   config.install_signal_handlers = 0;
@@ -57,7 +60,8 @@ void start_interpreter() {
   const PyStatus status = Py_InitializeFromConfig(&config);
   PyConfig_Clear(&config);
   if (PyStatus_Exception(status) != 0)
-    throw Error("Python does not start from ", program.string(), ": ", status.err_msg, "; set TRAINYARD_PYTHON to a Python 3.", PY_MINOR_VERSION);
+    throw Error("Python does not start from ", program.string(), ": ", status.err_msg,
+                "; set TRAINYARD_PYTHON to a Python 3.", PY_MINOR_VERSION);
   PyEval_SaveThread();
 }
 
@@ -66,13 +70,17 @@ struct Interpreter {
     start_interpreter();
     const Lock lock;
     const fs::path script = installation_path() / "lib/trainyard/trainyard_stages.py";
-    const Owned code = checked(Py_CompileString(read_text(script, 1 << 20).c_str(), script.c_str(), Py_file_input));
+    const Owned code = checked(
+        Py_CompileString(read_text(script, 1 << 20).c_str(), script.c_str(), Py_file_input));
     module = checked(PyImport_ExecCodeModule("trainyard_stages", code.get())).release();
-    const std::string library = text_of(checked(PyObject_CallMethod(module, "tensor_library", "s", TORCH_VERSION)).get());
+    const std::string library =
+        text_of(checked(PyObject_CallMethod(module, "tensor_library", "s", TORCH_VERSION)).get());
     // Looked up by name, so that building this plugin takes neither PyTorch nor pybind11.
     void* loaded = dlopen(library.c_str(), RTLD_NOW | RTLD_NOLOAD);
-    wrap = reinterpret_cast<decltype(wrap)>(loaded != nullptr ? dlsym(loaded, "_Z16THPVariable_WrapRKN2at10TensorBaseE") : nullptr);
-    if (wrap == nullptr) throw Error(library, " lacks THPVariable_Wrap; install the PyTorch of this build's LibTorch");
+    wrap = reinterpret_cast<decltype(wrap)>(
+        loaded != nullptr ? dlsym(loaded, "_Z16THPVariable_WrapRKN2at10TensorBaseE") : nullptr);
+    if (wrap == nullptr)
+      throw Error(library, " lacks THPVariable_Wrap; install the PyTorch of this build's LibTorch");
   }
 
   /// Call it without the lock.
@@ -88,8 +96,11 @@ struct Interpreter {
 Owned to_python(const Fields& fields);
 
 Owned to_python(const Field& field) {
-  if (field.is_text()) return checked(PyUnicode_DecodeUTF8(field.text().data(), std::ssize(field.text()), "surrogateescape"));
-  if (const Record* record = field.is_object() ? field.object().as<Record>() : nullptr) return to_python(record->fields);
+  if (field.is_text())
+    return checked(
+        PyUnicode_DecodeUTF8(field.text().data(), std::ssize(field.text()), "surrogateescape"));
+  if (const Record* record = field.is_object() ? field.object().as<Record>() : nullptr)
+    return to_python(record->fields);
   if (!field.is_list()) return checked(Interpreter::shared().wrap(field.tensor()));
   Owned list = checked(PyList_New(0));
   for (const Field& item : field.list()) PyList_Append(list.get(), to_python(item).get());
@@ -98,7 +109,8 @@ Owned to_python(const Field& field) {
 
 Owned to_python(const Fields& fields) {
   Owned table = checked(PyDict_New());
-  for (const auto& [name, field] : fields) PyDict_SetItemString(table.get(), name.c_str(), to_python(field).get());
+  for (const auto& [name, field] : fields)
+    PyDict_SetItemString(table.get(), name.c_str(), to_python(field).get());
   return table;
 }
 
@@ -110,17 +122,20 @@ Field field_of(PyObject* object) {
   if (PyDict_Check(object)) return {std::make_shared<Record>(fields_of(object))};
   if (PyList_Check(object)) {
     std::vector<Field> items;
-    for (Py_ssize_t i = 0; i < PyList_Size(object); ++i) items.push_back(field_of(PyList_GetItem(object, i)));
+    for (Py_ssize_t i = 0; i < PyList_Size(object); ++i)
+      items.push_back(field_of(PyList_GetItem(object, i)));
     return items;
   }
   void* address = PyLong_AsVoidPtr(checked(PyObject_GetAttrString(object, "_cdata")).get());
-  return at::Tensor(c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>::reclaim_copy(static_cast<c10::TensorImpl*>(address)));
+  return at::Tensor(c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>::reclaim_copy(
+      static_cast<c10::TensorImpl*>(address)));
 }
 
 Fields fields_of(PyObject* table) {
   Fields fields;
   PyObject *key = nullptr, *value = nullptr;
-  for (Py_ssize_t at = 0; PyDict_Next(table, &at, &key, &value) != 0;) fields.set(text_of(key), field_of(value));
+  for (Py_ssize_t at = 0; PyDict_Next(table, &at, &key, &value) != 0;)
+    fields.set(text_of(key), field_of(value));
   return fields;
 }
 
@@ -129,7 +144,8 @@ Fields fields_of(PyObject* table) {
 Object::Object(const char* type, const Value& options) {
   PyObject* module = Interpreter::shared().module;
   const Lock lock;
-  object_ = checked(PyObject_CallMethod(module, "create", "ss", type, to_json(options).c_str())).release();
+  object_ = checked(PyObject_CallMethod(module, "create", "ss", type, to_json(options).c_str()))
+                .release();
 }
 
 Object::~Object() {
@@ -139,7 +155,9 @@ Object::~Object() {
 
 Fields Object::call(const char* method, const Fields& in) const {
   const Lock lock;
-  return fields_of(checked(PyObject_CallMethod(Interpreter::shared().module, "call", "OsO", object_, method, to_python(in).get())).get());
+  return fields_of(checked(PyObject_CallMethod(Interpreter::shared().module, "call", "OsO", object_,
+                                               method, to_python(in).get()))
+                       .get());
 }
 
 }  // namespace trainyard::python

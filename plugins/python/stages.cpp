@@ -11,17 +11,23 @@ struct CallableOptions {
   template <class Options>
   static void describe(Spec<Options>& spec, const char* what) {
     spec.option("target", &Options::target, c10::str("MODULE:CALLABLE, ", what)).required();
-    spec.option("arguments", &Options::arguments, "Its keyword arguments. A table with a `target` is called in turn.");
+    spec.option("arguments", &Options::arguments,
+                "Its keyword arguments. A table with a `target` is called in turn.");
     spec.option("paths", &Options::paths, "Folders to look for modules in first.");
     spec.check([](const Options& options) {
-      if (std::ranges::count(options.target, ':') != 1 || options.target.starts_with(':') || options.target.ends_with(':'))
+      if (std::ranges::count(options.target, ':') != 1 || options.target.starts_with(':') ||
+          options.target.ends_with(':'))
         throw OptionError("target", "expected MODULE:CALLABLE, as in \"timm:create_model\"");
     });
   }
 
   Value table(const Context& context, const std::vector<std::string>& names = {}) const {
-    return Value::table({{"target", target}, {"arguments", OptionType<decltype(arguments)>::write(arguments)}, {"paths", OptionType<decltype(paths)>::write(paths)},
-                         {"names", Value::list({names.begin(), names.end()})}, {"device", context.device().str()}, {"seed", context.seed()}});
+    return Value::table({{"target", target},
+                         {"arguments", OptionType<decltype(arguments)>::write(arguments)},
+                         {"paths", OptionType<decltype(paths)>::write(paths)},
+                         {"names", Value::list({names.begin(), names.end()})},
+                         {"device", context.device().str()},
+                         {"seed", context.seed()}});
   }
 };
 
@@ -38,13 +44,18 @@ class PythonModel final : public Model {
   };
 
   static void describe(Spec<Options>& spec) {
-    spec.doc("A torch.nn.Module. Its ports are the keyword arguments of its forward; a single one may have any name.");
+    spec.doc(
+        "A torch.nn.Module. Its ports are the keyword arguments of its forward; a single one may "
+        "have any name.");
     spec.any_input().any_output();
     CallableOptions::describe(spec, "which returns the module.");
-    spec.option("outputs", &Options::outputs, "The names of what it returns, unless that is a dictionary.").min_length(1);
+    spec.option("outputs", &Options::outputs,
+                "The names of what it returns, unless that is a dictionary.")
+        .min_length(1);
   }
 
-  PythonModel(const Options& options, Context& context) : object_("Model", options.table(context, options.outputs)) {}
+  PythonModel(const Options& options, Context& context)
+      : object_("Model", options.table(context, options.outputs)) {}
 
   Fields forward(const Fields& in) override { return object_.call("forward", in); }
   NamedTensors weights() override { return tensors_of(object_.call("weights")); }
@@ -60,7 +71,9 @@ class PythonLoss final : public Loss {
   using Options = CallableOptions;
 
   static void describe(Spec<Options>& spec) {
-    spec.doc("A Python loss, with its keyword arguments as ports. It returns each term, a sum and a count, or the mean over the samples.");
+    spec.doc(
+        "A Python loss, with its keyword arguments as ports. It returns each term, a sum and a "
+        "count, or the mean over the samples.");
     spec.any_input();
     CallableOptions::describe(spec, "a function, or a class whose instances are.");
   }
@@ -85,13 +98,20 @@ class PythonDataset final : public Dataset {
   };
 
   static void describe(Spec<Options>& spec) {
-    spec.doc("A Python dataset with __len__ and __getitem__. Its `classes`, if it has any, are facts.").any_output();
+    spec.doc(
+            "A Python dataset with __len__ and __getitem__. Its `classes`, if it has any, are "
+            "facts.")
+        .any_output();
     CallableOptions::describe(spec, "which returns the dataset.");
-    spec.option("fields", &Options::fields, "The names of a sample's parts, unless it is a dictionary.").min_length(1);
+    spec.option("fields", &Options::fields,
+                "The names of a sample's parts, unless it is a dictionary.")
+        .min_length(1);
   }
 
   PythonDataset(const Options& options, Context& context)
-      : object_("Dataset", options.table(context, options.fields)), facts_(parse_json(object_.call("facts").at("json").text())), size_(facts_["size"].as_integer()) {
+      : object_("Dataset", options.table(context, options.fields)),
+        facts_(parse_json(object_.call("facts").at("json").text())),
+        size_(facts_["size"].as_integer()) {
     facts_.erase("size");
   }
 
@@ -99,7 +119,8 @@ class PythonDataset final : public Dataset {
   Value info() const override { return facts_; }
 
   Fields get(std::int64_t index, Random& random) const override {
-    return object_.call("get", {{"index", std::to_string(index)}, {"seed", std::to_string(random.bits())}});
+    return object_.call(
+        "get", {{"index", std::to_string(index)}, {"seed", std::to_string(random.bits())}});
   }
 
  private:

@@ -85,7 +85,9 @@ class OwnGenerator(torch.overrides.TorchFunctionMode):
     def __init__(self, seed: int) -> None:
         self.generator = torch.Generator().manual_seed(seed % 2**64)
 
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         kwargs = kwargs or {}
         if getattr(function, "__name__", "") in self.DRAWS and kwargs.get("generator") is None:
             kwargs = {**kwargs, "generator": self.generator}
@@ -165,14 +167,20 @@ class Model(Node):
         with seeded(torch.initial_seed()):
             module = built(options)
         if not isinstance(module, torch.nn.Module):
-            raise Misuse(f"{options['target']} gave a {type(module).__name__}, and no torch.nn.Module")
+            raise Misuse(
+                f"{options['target']} gave a {type(module).__name__}, and no torch.nn.Module"
+            )
         super().__init__(module, options)
         self.names = options["names"]
 
     def forward(self, fields: Fields) -> Fields:
         outputs = named(self.run(fields), self.names, "outputs")
         # Such as a cache of keys and values, which no other stage could use.
-        return {name: value for name, value in outputs.items() if isinstance(value, torch.Tensor | str | list)}
+        return {
+            name: value
+            for name, value in outputs.items()
+            if isinstance(value, torch.Tensor | str | list)
+        }
 
     def weights(self, _: Fields) -> Fields:
         return dict(self.module.named_parameters(remove_duplicate=False))
@@ -194,9 +202,13 @@ class Loss(Node):
     def __init__(self, options: Fields) -> None:
         target, arguments = find(options["target"]), built(options["arguments"])
         is_class = inspect.isclass(target)
-        super().__init__(target(**arguments) if is_class else functools.partial(target, **arguments), options)
+        super().__init__(
+            target(**arguments) if is_class else functools.partial(target, **arguments), options
+        )
         if any(parameter.requires_grad for parameter in self.module.parameters()):
-            raise Misuse("a loss cannot train parameters; make it a model, and follow it with the loss `mean`")
+            raise Misuse(
+                "a loss cannot train parameters; make it a model, and follow it with the loss `mean`"
+            )
         if arguments.get("reduction") == "sum":
             raise Misuse('a sum would be taken for a mean; set reduction = "none"')
 
@@ -205,7 +217,9 @@ class Loss(Node):
         if isinstance(result, tuple) and len(result) == 2:
             return {"sum": result[0], "count": result[1]}
         if not isinstance(result, torch.Tensor):
-            raise Misuse(f"it gave a {type(result).__name__}; return a tensor, or a sum and a count")
+            raise Misuse(
+                f"it gave a {type(result).__name__}; return a tensor, or a sum and a count"
+            )
         if result.dim() > 0:
             return {"sum": result.float().sum(), "count": result.numel()}
         samples = next((len(x) for x in fields.values() if torch.is_tensor(x) and x.dim() > 0), 1)
@@ -217,7 +231,9 @@ class Dataset:
         with seeded(options["seed"]), OwnGenerator(options["seed"]):
             self.samples = built(options)
         if not hasattr(self.samples, "__len__") or not hasattr(self.samples, "__getitem__"):
-            raise Misuse(f"what {options['target']} gave needs __len__ and __getitem__, so that a run can resume")
+            raise Misuse(
+                f"what {options['target']} gave needs __len__ and __getitem__, so that a run can resume"
+            )
         self.names = options["names"]
 
     def facts(self, _: Fields) -> Fields:

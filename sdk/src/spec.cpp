@@ -12,7 +12,8 @@ Value& section(Value& schema, const char* name) {
 
 Value& second_alternative(Value& schema) {
   Value* choices = (schema.find("items") != nullptr ? *schema.find("items") : schema).find("anyOf");
-  if (choices == nullptr) throw Error("or_word, or_time and or_cadence need an option that is a std::variant");
+  if (choices == nullptr)
+    throw Error("or_word, or_time and or_cadence need an option that is a std::variant");
   return choices->edit_items().back();
 }
 

@@ -22,7 +22,9 @@ class Writer final : public trainyard::TensorWriter {
     if (!file_) throw trainyard::Error("cannot write: ", std::strerror(errno));
   }
 
-  static std::streamsize bytes_of(const at::Tensor& tensor) { return tensor.numel() * tensor.element_size(); }
+  static std::streamsize bytes_of(const at::Tensor& tensor) {
+    return tensor.numel() * tensor.element_size();
+  }
 
  private:
   std::ofstream file_;
@@ -38,7 +40,8 @@ class Reader final : public trainyard::TensorReader {
           head["name"].as_text(), static_cast<at::ScalarType>(head["dtype"].as_integer()),
           trainyard::OptionType<std::vector<std::int64_t>>::read(head["shape"])});
       places_[info.name] = {info, file_.tellg()};
-      file_.seekg(Writer::bytes_of(at::empty(info.shape, at::device(at::kMeta).dtype(info.dtype))), std::ios::cur);
+      file_.seekg(Writer::bytes_of(at::empty(info.shape, at::device(at::kMeta).dtype(info.dtype))),
+                  std::ios::cur);
     }
     file_.clear();
   }
@@ -67,16 +70,22 @@ class MyStage final : public trainyard::Checkpointer {
  public:
   struct Options {};
 
-  static void describe(trainyard::Spec<Options>& spec) { spec.doc("Stores each tensor after a line of JSON."); }
+  static void describe(trainyard::Spec<Options>& spec) {
+    spec.doc("Stores each tensor after a line of JSON.");
+  }
 
   std::string suffix() const override { return ".my_stage"; }
-  bool can_open(const std::filesystem::path& path) const override { return path.extension() == suffix(); }
+  bool can_open(const std::filesystem::path& path) const override {
+    return path.extension() == suffix();
+  }
 
   std::unique_ptr<trainyard::TensorReader> open(const std::filesystem::path& path) const override {
     return std::make_unique<Reader>(path);
   }
 
-  std::unique_ptr<trainyard::TensorWriter> create(const std::filesystem::path& path, const std::vector<trainyard::TensorInfo>& /*tensors*/) const override {
+  std::unique_ptr<trainyard::TensorWriter> create(
+      const std::filesystem::path& path,
+      const std::vector<trainyard::TensorInfo>& /*tensors*/) const override {
     return std::make_unique<Writer>(path);
   }
 };

@@ -15,7 +15,8 @@ class MyStage final : public trainyard::Collator {
   explicit MyStage(Options options) : options_(std::move(options)) {}
 
   // Several threads call this at once.
-  trainyard::Fields collate(const std::vector<trainyard::Fields>& samples, trainyard::Random& /*random*/) const override {
+  trainyard::Fields collate(const std::vector<trainyard::Fields>& samples,
+                            trainyard::Random& /*random*/) const override {
     trainyard::Fields batch;
     for (const std::string& name : options_.fields) {
       trainyard::Tensors rows;

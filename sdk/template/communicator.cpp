@@ -18,10 +18,16 @@ class MyStage final : public trainyard::Communicator {
   int size() const override { return inner_->size(); }
 
   using Started = std::unique_ptr<trainyard::Work>;
-  Started all_reduce(const at::Tensor& tensor) override { return inner_->all_reduce(counted(tensor)); }
-  Started reduce_scatter(const at::Tensor& rows) override { return inner_->reduce_scatter(counted(rows)); }
+  Started all_reduce(const at::Tensor& tensor) override {
+    return inner_->all_reduce(counted(tensor));
+  }
+  Started reduce_scatter(const at::Tensor& rows) override {
+    return inner_->reduce_scatter(counted(rows));
+  }
   Started all_gather(const at::Tensor& rows) override { return inner_->all_gather(counted(rows)); }
-  Started broadcast(const at::Tensor& tensor) override { return inner_->broadcast(counted(tensor)); }
+  Started broadcast(const at::Tensor& tensor) override {
+    return inner_->broadcast(counted(tensor));
+  }
 
   void close() override {
     context_.log(trainyard::Severity::info, c10::str(bytes_, " bytes went through"));

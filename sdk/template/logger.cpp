@@ -14,13 +14,16 @@ class MyStage final : public trainyard::Logger {
 
   explicit MyStage(Options options) : options_(std::move(options)) {}
 
-  void start(const trainyard::Value& run) override { path_ = run["folder"].as_text() + "/latest.txt"; }
+  void start(const trainyard::Value& run) override {
+    path_ = run["folder"].as_text() + "/latest.txt";
+  }
 
   // On a thread of its own. If it throws, training goes on, and it gets the record again later.
   void log(const trainyard::Value& record) override {
     const trainyard::Value& figure = record[options_.figure];
     if (!figure.is_number()) return;
-    if (!(std::ofstream(path_) << figure.as_number() << '\n' << std::flush)) throw trainyard::Error("cannot write ", path_);
+    if (!(std::ofstream(path_) << figure.as_number() << '\n' << std::flush))
+      throw trainyard::Error("cannot write ", path_);
   }
 
  private:

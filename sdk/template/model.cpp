@@ -20,7 +20,8 @@ class MyStage final : public trainyard::ModuleModel {
   }
 
   explicit MyStage(const Options& options)
-      : hidden_(register_module("hidden", torch::nn::Linear(c10::multiply_integers(options.shape), options.width))),
+      : hidden_(register_module(
+            "hidden", torch::nn::Linear(c10::multiply_integers(options.shape), options.width))),
         head_(register_module("head", torch::nn::Linear(options.width, options.classes))) {}
 
   trainyard::Fields forward(const trainyard::Fields& in) override {

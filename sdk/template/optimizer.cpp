@@ -8,7 +8,9 @@ class MyStage final : public trainyard::Optimizer {
 
   static void describe(trainyard::Spec<Options>& spec) {
     spec.doc("Steps along the sign of a moving average of the gradient.");
-    spec.option("momentum", &Options::momentum, "The past's share of that average.").at_least(0).below(1);
+    spec.option("momentum", &Options::momentum, "The past's share of that average.")
+        .at_least(0)
+        .below(1);
   }
 
   explicit MyStage(Options options) : options_(options) {}

@@ -16,7 +16,8 @@ class MyStage final : public trainyard::Schedule {
   // From `at` alone, so that a run can resume.
   double rate(const Point& at) const override {
     const std::int64_t steps = options_.half_life.steps(at.steps_per_epoch, at.length);
-    return at.lr * std::exp2(-static_cast<double>(at.step) / std::max(1.0, static_cast<double>(steps)));
+    return at.lr *
+           std::exp2(-static_cast<double>(at.step) / std::max(1.0, static_cast<double>(steps)));
   }
 
  private:

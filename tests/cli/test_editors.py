@@ -2,9 +2,9 @@
 
 import json
 import subprocess
-import tomllib
 
 import jsonschema
+import tomllib
 
 from tests.harness import BINARY, QUICKSTART, ROOT
 
@@ -16,7 +16,9 @@ def test_every_shipped_file_fits_the_schema_and_misspelt_ones_do_not(yard):
     files = [*ROOT.glob("pipelines/**/*.toml"), *ROOT.glob("configs/**/*.toml")]
     assert len(files) > 40
     for file in files:
-        assert [error.json_path for error in validator.iter_errors(tomllib.loads(file.read_text()))] == [], file
+        assert [
+            error.json_path for error in validator.iter_errors(tomllib.loads(file.read_text()))
+        ] == [], file
     assert validator.is_valid(tomllib.loads(yard("show", QUICKSTART).stdout))
     for right, wrong in (
         ("batch_size", "batchsize"),
@@ -29,7 +31,9 @@ def test_every_shipped_file_fits_the_schema_and_misspelt_ones_do_not(yard):
         ('"max"', '"most"'),
     ):
         assert right in QUICKSTART.read_text()
-        assert not validator.is_valid(tomllib.loads(QUICKSTART.read_text().replace(right, wrong))), wrong
+        assert not validator.is_valid(
+            tomllib.loads(QUICKSTART.read_text().replace(right, wrong))
+        ), wrong
     assert schema["properties"]["run"]["properties"]["seed"]["description"]
 
 

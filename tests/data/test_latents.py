@@ -34,11 +34,22 @@ def test_serialised_tensors_are_read(yard, shard):
 
 def test_lists_of_numbers_and_text_are_read(yard):
     writer = tfrecord.TFRecordWriter(str(yard.folder / "a.tfrecord"))
-    writer.write({"f": ([0.5, -2], "float"), "i": ([-1, 2**40], "int"), "t": ("né".encode(), "byte")})
+    writer.write(
+        {"f": ([0.5, -2], "float"), "i": ([-1, 2**40], "int"), "t": ("né".encode(), "byte")}
+    )
     writer.close()
-    table = {"use": "tfrecord", "files": "a.tfrecord", "features": {name: name for name in "fit"}, "texts": "t"}
+    table = {
+        "use": "tfrecord",
+        "files": "a.tfrecord",
+        "features": {name: name for name in "fit"},
+        "texts": "t",
+    }
     found = load(yard, {"d": table}, "fit")
-    assert [found["f"][0].tolist(), found["i"][0].tolist(), found["t"]] == [[0.5, -2], [-1, 2**40], ["né"]]
+    assert [found["f"][0].tolist(), found["i"][0].tolist(), found["t"]] == [
+        [0.5, -2],
+        [-1, 2**40],
+        ["né"],
+    ]
 
 
 def flip(path, at):
@@ -51,9 +62,18 @@ def flip(path, at):
     ("spoil", "words"),
     [
         (lambda path, at: flip(path, at + 60), "b.tfrecord at offset {}: the record is damaged"),
-        (lambda path, at: flip(path, at + 1), "b.tfrecord: the length of the record at offset {} is damaged"),
-        (lambda path, at: os.truncate(path, at + 20), "b.tfrecord is truncated in the record at offset {}"),
-        (lambda path, at: path.write_bytes(gzip.compress(path.read_bytes())), "b.tfrecord is compressed with gzip"),
+        (
+            lambda path, at: flip(path, at + 1),
+            "b.tfrecord: the length of the record at offset {} is damaged",
+        ),
+        (
+            lambda path, at: os.truncate(path, at + 20),
+            "b.tfrecord is truncated in the record at offset {}",
+        ),
+        (
+            lambda path, at: path.write_bytes(gzip.compress(path.read_bytes())),
+            "b.tfrecord is compressed with gzip",
+        ),
     ],
 )
 def test_a_damaged_record_is_named_with_shard_and_offset(yard, shard, spoil, words):
@@ -69,7 +89,10 @@ def test_a_wrong_label_shape_or_feature_is_explained(yard, shard):
     assert "its label 999 is out of the range 0 to 9" in fault(RECORDS | {"classes": 10})
     assert "no feature 'z', only 'x' 'y'" in fault(RECORDS | {"features": {"image": "z"}})
     write_records(shard, [LATENTS[0].T], [1])
-    assert "b.tfrecord at offset 0: its image is float32 [2, 3, 4], and not of the shape [4, 3, 2]" in fault(RECORDS)
+    assert (
+        "b.tfrecord at offset 0: its image is float32 [2, 3, 4], and not of the shape [4, 3, 2]"
+        in fault(RECORDS)
+    )
 
 
 @pytest.mark.parametrize("dtype", ["<f4", ">f4", "<f2", "<f8"])

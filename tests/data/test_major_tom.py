@@ -45,7 +45,9 @@ def test_only_what_lies_under_the_window_is_decoded(yard):
 
 def test_pixels_without_data_make_no_nan(yard):
     empty = geotiff(np.full((40, 40), np.nan, "float32"), "EPSG:32633", PLACE, nodata=np.nan)
-    write_folder(yard.folder / "d/a", random_tile(0, 40) | dict.fromkeys([*FINE, "cloud_mask"], empty))
+    write_folder(
+        yard.folder / "d/a", random_tile(0, 40) | dict.fromkeys([*FINE, "cloud_mask"], empty)
+    )
     ours = load(yard, {"d": TILES}, PORTS)
     assert all(np.isfinite(values).all() for values in ours.values())
     assert not ours["image"][0][:4].any() and ours["image"][0][4:].all()
@@ -60,8 +62,16 @@ def garbled(data):
     [
         ("B8A", None, "d/a lacks the band B8A.tif"),
         ("B02", None, "d/a lacks the band B02.tif"),
-        ("B05", lambda tile: tile["B04"], "B05.tif has 40 x 40 pixels, but beside B02 it needs 20 x 20"),
-        ("B02", lambda tile: tile["B05"], "B02.tif has 20 x 20 pixels, fewer than the window of 40"),
+        (
+            "B05",
+            lambda tile: tile["B04"],
+            "B05.tif has 40 x 40 pixels, but beside B02 it needs 20 x 20",
+        ),
+        (
+            "B02",
+            lambda tile: tile["B05"],
+            "B02.tif has 20 x 20 pixels, fewer than the window of 40",
+        ),
         ("B03", lambda tile: tile["B03"][:900], "B03.tif is damaged in its strip 0"),
         ("B03", lambda tile: garbled(tile["B03"]), "B03.tif is damaged in its strip 0"),
         ("B11", lambda tile: b"<html>", "B11.tif is no TIFF file"),

@@ -59,13 +59,28 @@ def test_what_tar_packs_is_read_and_litter_is_passed_over(yard, kind):
 
 
 def test_blocks_keep_shards_together_and_few_files_stay_open(yard):
-    write_tars(yard.folder / "s", ({"__key__": str(i), "cls": i, "npy": np.ones(2, "float32")} for i in range(900)), 3)
-    table = {"use": "webdataset", "files": "s", "members": {"label": "cls", "image": "npy"}, "max_open_files": 4}
-    words = ["run={epochs=1,workers=2}", 'dataset.train={shuffle="blocks",epoch_size=600}', "optimizer.main={use='sgd',lr=0.1}"]
+    write_tars(
+        yard.folder / "s",
+        ({"__key__": str(i), "cls": i, "npy": np.ones(2, "float32")} for i in range(900)),
+        3,
+    )
+    table = {
+        "use": "webdataset",
+        "files": "s",
+        "members": {"label": "cls", "image": "npy"},
+        "max_open_files": 4,
+    }
+    words = [
+        "run={epochs=1,workers=2}",
+        'dataset.train={shuffle="blocks",epoch_size=600}',
+        "optimizer.main={use='sgd',lr=0.1}",
+    ]
     words += ["model.net={use='glance',classes=900,in={image='batch.image'}}"]
     words += ["loss.ce={use='cross_entropy',in={logits='net.logits',target='batch.label'}}"]
     words += ["model.seen={use='recorder',path='seen',in={id='batch.label'}}"]
-    yard.train(pipeline(yard, {"train": table}, batch=50), *words, prefix=["prlimit", "--nofile=48"])
+    yard.train(
+        pipeline(yard, {"train": table}, batch=50), *words, prefix=["prlimit", "--nofile=48"]
+    )
     seen = [i for line in yard.recorded("seen") for i in line["id"]]
     assert len(set(seen)) == len(seen) == 600 and seen != sorted(seen)
     assert len({i // 3 for i in seen}) < 230
@@ -80,9 +95,15 @@ def cut_between_members(path):
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
-        (lambda path: os.truncate(path, 5000), "00001.tar is truncated or damaged at or after its member"),
+        (
+            lambda path: os.truncate(path, 5000),
+            "00001.tar is truncated or damaged at or after its member",
+        ),
         (cut_between_members, "00001.tar is truncated"),
-        (lambda path: path.write_bytes(gzip.compress(path.read_bytes())), "00001.tar is compressed with gzip"),
+        (
+            lambda path: path.write_bytes(gzip.compress(path.read_bytes())),
+            "00001.tar is compressed with gzip",
+        ),
         (lambda path: path.write_text("<html>Not found</html>"), "00001.tar is no tar file"),
         (lambda path: path.write_text(""), "00001.tar is no tar file"),
     ],

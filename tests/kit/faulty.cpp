@@ -34,15 +34,21 @@ struct Undocumented final : Schedule {
 };
 
 struct Negative final : Plain<Schedule> {
-  double rate(const Point& at) const override { return at.lr * static_cast<double>(at.length - at.step); }
+  double rate(const Point& at) const override {
+    return at.lr * static_cast<double>(at.length - at.step);
+  }
 };
 
 struct GlobalDraws final : Ported<Transform> {
-  Fields apply(const Fields& in, Random& /*random*/) const override { return {{"x", in.tensor("x") + at::randn({})}}; }
+  Fields apply(const Fields& in, Random& /*random*/) const override {
+    return {{"x", in.tensor("x") + at::randn({})}};
+  }
 };
 
 struct InPlace final : Ported<Transform> {
-  Fields apply(const Fields& in, Random& /*random*/) const override { return {{"x", in.tensor("x").mul_(2)}}; }
+  Fields apply(const Fields& in, Random& /*random*/) const override {
+    return {{"x", in.tensor("x").mul_(2)}};
+  }
 };
 
 struct Crashing final : Ported<Transform> {
@@ -65,7 +71,9 @@ struct Undeclared final : Ported<Model> {
 };
 
 struct HalfGradient final : Ported<Model> {
-  Fields forward(const Fields& in) override { return {{"x", in.tensor("x") * in.tensor("x").detach()}}; }
+  Fields forward(const Fields& in) override {
+    return {{"x", in.tensor("x") * in.tensor("x").detach()}};
+  }
 };
 
 struct HiddenCounter final : Ported<Model> {
@@ -74,7 +82,9 @@ struct HiddenCounter final : Ported<Model> {
 };
 
 struct Averaged final : Ported<Loss> {
-  LossTerms forward(const Fields& in) override { return {in.tensor("x").square().mean(), in.tensor("x").size(0)}; }
+  LossTerms forward(const Fields& in) override {
+    return {in.tensor("x").square().mean(), in.tensor("x").size(0)};
+  }
 };
 
 struct CountsBatches final : Ported<Metric> {
@@ -84,14 +94,18 @@ struct CountsBatches final : Ported<Metric> {
 struct OwnClock final : Plain<Optimizer> {
   std::vector<std::string> slots() const override { return {}; }
   bool elementwise() const override { return true; }
-  void step(const std::vector<ParameterUpdate>& all, double lr) override { all[0].value.sub_(all[0].gradient, lr / ++steps); }
+  void step(const std::vector<ParameterUpdate>& all, double lr) override {
+    all[0].value.sub_(all[0].gradient, lr / ++steps);
+  }
   int steps = 0;
 };
 
 struct NotElementwise final : Plain<Optimizer> {
   std::vector<std::string> slots() const override { return {}; }
   bool elementwise() const override { return true; }
-  void step(const std::vector<ParameterUpdate>& all, double lr) override { all[0].value.sub_(all[0].gradient / all[0].gradient.norm(), lr); }
+  void step(const std::vector<ParameterUpdate>& all, double lr) override {
+    all[0].value.sub_(all[0].gradient / all[0].gradient.norm(), lr);
+  }
 };
 
 struct Forgetful final : Plain<Callback> {

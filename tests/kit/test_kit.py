@@ -48,8 +48,17 @@ def write_files(yard):
     yard.write("rows.jsonl", "".join(f'{{"n": {i}}}\n' for i in range(5)))
     images = [{"id": i, "file_name": name} for i, name in enumerate(names)]
     notes = [{"image_id": i, "category_id": 0} for i in range(4)]
-    yard.write("species.json", json.dumps({"images": images, "annotations": notes, "categories": [{"id": 0, "name": "Apis"}]}))
-    write_tars(yard.folder / "shards", ({"__key__": str(i), "jpg": encoded(photo(i), "JPEG"), "txt": "A."} for i in range(5)), 2)
+    yard.write(
+        "species.json",
+        json.dumps(
+            {"images": images, "annotations": notes, "categories": [{"id": 0, "name": "Apis"}]}
+        ),
+    )
+    write_tars(
+        yard.folder / "shards",
+        ({"__key__": str(i), "jpg": encoded(photo(i), "JPEG"), "txt": "A."} for i in range(5)),
+        2,
+    )
     tiles = [random_tile(i, 24) for i in range(3)]
     write_parquet(yard.folder / "tiles.parquet", tiles)
     write_folder(yard.folder / "tiles/a", tiles[0])
@@ -61,13 +70,21 @@ def write_files(yard):
 def test_every_bundled_plugin_passes(yard):
     write_files(yard)
     plugins = sorted(BUILD.glob("lib/trainyard/plugins/*.so"))
-    env = {"PATH": f"{Path(sys.executable).parent}:/usr/bin", "WANDB_BASE_URL": "http://127.0.0.1:9", "WANDB_ERROR_REPORTING": "false"}
-    process = yard.start("test-plugin", *plugins, "--examples", ROOT / "tests/kit/examples.toml", env=env)
+    env = {
+        "PATH": f"{Path(sys.executable).parent}:/usr/bin",
+        "WANDB_BASE_URL": "http://127.0.0.1:9",
+        "WANDB_ERROR_REPORTING": "false",
+    }
+    process = yard.start(
+        "test-plugin", *plugins, "--examples", ROOT / "tests/kit/examples.toml", env=env
+    )
     report = process.communicate(timeout=600)[0]
     assert re.findall("^FAIL.*", report, re.M) == [] and process.returncode == 0
     sources = "".join(file.read_text() for file in ROOT.glob("plugins/**/*.cpp"))
     offered = set(re.findall(r"^TRAINYARD_EXPORT\((\w+), (\w+),", sources, re.M))
-    assert set(re.findall(r"^ok +(\w+) (\w+)", report, re.M)) == offered - {("communicator", "nccl")}
+    assert set(re.findall(r"^ok +(\w+) (\w+)", report, re.M)) == offered - {
+        ("communicator", "nccl")
+    }
 
 
 def test_each_faulty_component_fails_for_its_own_reason(yard):

@@ -24,14 +24,31 @@ def timm_pipeline(yard):
 
 
 def transformers_pipeline(yard, dropout=0.1):
-    sizes = {"vocab_size": 16, "n_embd": 8, "n_layer": 1, "n_head": 2, "bos_token_id": 0, "eos_token_id": 0}
+    sizes = {
+        "vocab_size": 16,
+        "n_embd": 8,
+        "n_layer": 1,
+        "n_head": 2,
+        "bos_token_id": 0,
+        "eos_token_id": 0,
+    }
     sizes |= dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], dropout)
     config = {"target": "transformers:GPT2Config", "arguments": sizes}
     tables = {
         "run": {"steps": 4, "batch_size": 7, "threads": 1},
         "dataset.train": {"use": "python", "target": "stages:Draws", "paths": HERE},
-        "model.lm": {"use": "python", "target": "transformers:GPT2LMHeadModel", "arguments": {"config": config}, "in": {"input_ids": "batch.ids"}},
-        "loss.next": {"use": "python", "target": "stages:next_token", "paths": HERE, "in": {"logits": "lm.logits", "ids": "batch.ids"}},
+        "model.lm": {
+            "use": "python",
+            "target": "transformers:GPT2LMHeadModel",
+            "arguments": {"config": config},
+            "in": {"input_ids": "batch.ids"},
+        },
+        "loss.next": {
+            "use": "python",
+            "target": "stages:next_token",
+            "paths": HERE,
+            "in": {"logits": "lm.logits", "ids": "batch.ids"},
+        },
         "optimizer.main": {"use": "sgd", "lr": 0.1, "momentum": 0.9},
     }
     return [overlay(yard, EXTRAS | tables)]
@@ -43,9 +60,16 @@ def test_a_model_trains_on_two_ranks_and_resumes_exactly(yard, pipeline):
     unbroken = yard.train(*words, "run.dir=unbroken")
     yard.fails("run", *words, env={"PROBE_FAULT": "usr1@3"}, status=138)
     run = yard.train(*words)
-    assert run.saved_bytes() == unbroken.saved_bytes() and "weights-ema.safetensors" in run.saved_bytes()
+    assert (
+        run.saved_bytes() == unbroken.saved_bytes()
+        and "weights-ema.safetensors" in run.saved_bytes()
+    )
     early, late = unbroken.tensors(step=2), unbroken.tensors()
-    assert all((early[name] != late[name]).any() for name in late if name.endswith(("weight", "running_var")))
+    assert all(
+        (early[name] != late[name]).any()
+        for name in late
+        if name.endswith(("weight", "running_var"))
+    )
     if pipeline is timm_pipeline:
         yard("export", run.folder, "net.safetensors", "--only", "net")
         timm.create_model(**TIMM).load_state_dict(load_file(yard.folder / "net.safetensors"))
@@ -54,21 +78,42 @@ def test_a_model_trains_on_two_ranks_and_resumes_exactly(yard, pipeline):
 def test_workers_ranks_and_sharding_do_not_change_the_result(yard):
     words = transformers_pipeline(yard, dropout=0.0)
     alone = yard.train(*words, "run={workers=0,dir='alone'}")
-    assert_same_weights(yard.train(*words, "run={workers=2,shard='gradients'}", "--ranks", 2).tensors(), alone.tensors())
+    assert_same_weights(
+        yard.train(*words, "run={workers=2,shard='gradients'}", "--ranks", 2).tensors(),
+        alone.tensors(),
+    )
 
 
 def test_pytorchs_loss_equals_the_bundled_one(yard):
     wires = "in={input='net.logits',target='batch.label'}"
-    theirs = yard.train(QUICKSTART, *BRIEF, "--unset", "loss.ce", f"loss.py={{use='python',target='torch.nn:CrossEntropyLoss',{wires}}}")
-    assert theirs.result["val/loss"] == pytest.approx(yard.train(QUICKSTART, *BRIEF).result["val/loss"], rel=1e-4)
+    theirs = yard.train(
+        QUICKSTART,
+        *BRIEF,
+        "--unset",
+        "loss.ce",
+        f"loss.py={{use='python',target='torch.nn:CrossEntropyLoss',{wires}}}",
+    )
+    assert theirs.result["val/loss"] == pytest.approx(
+        yard.train(QUICKSTART, *BRIEF).result["val/loss"], rel=1e-4
+    )
 
 
 def test_an_error_shows_its_stage_and_traceback(yard):
-    text = yard.fails("run", QUICKSTART, *BRIEF, f"loss.ce={{use='python',target='stages:broken',paths='{HERE}'}}", status=1)
+    text = yard.fails(
+        "run",
+        QUICKSTART,
+        *BRIEF,
+        f"loss.ce={{use='python',target='stages:broken',paths='{HERE}'}}",
+        status=1,
+    )
     assert "loss.ce" in text and 'stages.py", line' in text and "AttributeError" in text
-    text = yard.fails("run", QUICKSTART, *BRIEF, "model.net={use='python',target='absent:net'}", status=1)
+    text = yard.fails(
+        "run", QUICKSTART, *BRIEF, "model.net={use='python',target='absent:net'}", status=1
+    )
     assert "model.net" in text and "No module named 'absent'" in text
-    assert "MODULE:CALLABLE" in yard.fails("check", QUICKSTART, "model.net={use='python',target='timm'}")
+    assert "MODULE:CALLABLE" in yard.fails(
+        "check", QUICKSTART, "model.net={use='python',target='timm'}"
+    )
 
 
 def test_the_host_does_not_link_python():

@@ -18,7 +18,9 @@ TWENTY_MINUTES = 1200
 
 @pytest.fixture(scope="module")
 def classifier(tmp_path_factory):
-    return Yard(tmp_path_factory.mktemp("classifier")).train(PIPELINES / "fashion_mnist.toml", WHOLE)
+    return Yard(tmp_path_factory.mktemp("classifier")).train(
+        PIPELINES / "fashion_mnist.toml", WHOLE
+    )
 
 
 def share_recognised(yard, classifier, run, key):
@@ -26,7 +28,9 @@ def share_recognised(yard, classifier, run, key):
     pictures = np.load(run.folder / run.result[key]["file"])
     np.save(yard.folder / "x.npy", (127.5 * (pictures + 1)).round().clip(0, 255).astype("uint8"))
     np.save(yard.folder / "y.npy", np.arange(len(pictures)) % 10)
-    result = yard("eval", classifier.folder, "dataset.val={use='npy',images='x.npy',labels='y.npy'}")
+    result = yard(
+        "eval", classifier.folder, "dataset.val={use='npy',images='x.npy',labels='y.npy'}"
+    )
     share = json.loads(result.stdout)["val/top1"]
     print(f"\n{run.log}{share:.1%} of {len(pictures)} pictures are taken for their class")
     return share
@@ -51,7 +55,10 @@ def test_janus_1b_takes_a_step_of_stage_1_from_random_weights(yard):
     yard.write("d/vqa.json", json.dumps([{"image": "a.jpg", "conversations": turns}]))
     yard.write("d/t2i.csv", "image_path,text_en\nvqa/a.jpg,A bay\n")
     words = [f"vars={{data='d',weights=[],tokenizer='builtin:bytes',added_tokens={toml(ADDED)}}}"]
-    words += ["run={steps=1,batch_size=2,micro_batch_size=1,precision='fp32'}", "dataset.train.weights=[]"]
+    words += [
+        "run={steps=1,batch_size=2,micro_batch_size=1,precision='fp32'}",
+        "dataset.train.weights=[]",
+    ]
     words += ["callback.drawings.enabled=false", "checkpointer.main.enabled=false"]
     run = yard.train(PIPELINES / "janus/stage1.toml", *words, seconds=TWENTY_MINUTES)
     print(f"\n{run.log}")

@@ -21,7 +21,9 @@ def wide_conv(inputs: int, outputs: int) -> nn.Module:
 class Mix(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.x_scale, self.x_bias, self.y_scale, self.y_bias = (nn.Parameter(mean + 0.01 * torch.randn(width, 1, 1)) for mean in (1, 0, 1, 0))
+        self.x_scale, self.x_bias, self.y_scale, self.y_bias = (
+            nn.Parameter(mean + 0.01 * torch.randn(width, 1, 1)) for mean in (1, 0, 1, 0)
+        )
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         return (self.x_scale * x + self.x_bias) + (self.y_scale * y + self.y_bias)
@@ -72,14 +74,19 @@ class Encoder(nn.Module):
         skips = [self.stages[0](x)]
         for i, down in enumerate(self.downs):
             skips.append(self.stages[i + 1](functional.max_pool2d(down(skips[-1]), 2)))
-        return self.embedding_norm(self.linear(functional.gelu(self.norm(skips[-1]).flatten(1)))), skips
+        return self.embedding_norm(
+            self.linear(functional.gelu(self.norm(skips[-1]).flatten(1)))
+        ), skips
 
 
 class Decoder(nn.Module):
     def __init__(self, levels: list[tuple[int, int, int]], embedding: int, batch: bool) -> None:
         super().__init__()
         _, width, side = levels[-1]
-        self.linear, self.linear_norm = nn.Linear(embedding, width * side**2), norm(width, side, batch)
+        self.linear, self.linear_norm = (
+            nn.Linear(embedding, width * side**2),
+            norm(width, side, batch),
+        )
         self.skips = nn.ModuleList(Mix(level[1]) for level in levels)
         self.stages = nn.ModuleList(Stage(*level, batch) for level in levels)
         self.ups = nn.ModuleList(wide_conv(b[1], a[1]) for a, b in pairwise(levels))
@@ -98,11 +105,16 @@ class Decoder(nn.Module):
 
 
 class Phileo(nn.Module):
-    def __init__(self, side: int, depths: list[int], widths: list[int], embedding: int, batch: bool = False) -> None:
+    def __init__(
+        self, side: int, depths: list[int], widths: list[int], embedding: int, batch: bool = False
+    ) -> None:
         super().__init__()
         levels = [(depth, widths[i], side >> i) for i, depth in enumerate(depths)]
         self.stem, self.head = Block(10, widths[0], side, batch), Block(widths[0], 10, side, batch)
-        self.encoder, self.decoder = Encoder(levels, embedding, batch), Decoder(levels, embedding, batch)
+        self.encoder, self.decoder = (
+            Encoder(levels, embedding, batch),
+            Decoder(levels, embedding, batch),
+        )
         self.heads = nn.ModuleDict({name: nn.Linear(embedding, n) for name, n in HEADS.items()})
 
     def forward(self, x: Tensor) -> dict[str, Tensor]:
@@ -130,7 +142,9 @@ def terms_of(net: nn.Module, batch: dict[str, Tensor]) -> dict[str, Tensor]:
     a, b = views[0]["z"], views[1]["z"]
     together = 1.5 * (1 - functional.cosine_similarity(a, b)) + (a - b).norm(dim=1)
     apart = functional.cosine_embedding_loss(a.roll(1, 0), b, -torch.ones(len(a)))
-    return {name: (first[name] + second[name]) / 2 for name in first} | {"similarity": together.mean() + 0.5 * apart}
+    return {name: (first[name] + second[name]) / 2 for name in first} | {
+        "similarity": together.mean() + 0.5 * apart
+    }
 
 
 def total_of(terms: dict[str, Tensor]) -> Tensor:

@@ -24,7 +24,9 @@ def shaken(module, by=0.15):
 
 
 def save_tensors(yard, name, tensors):
-    save_file({key: x.detach().contiguous().clone() for key, x in tensors.items()}, yard.folder / name)
+    save_file(
+        {key: x.detach().contiguous().clone() for key, x in tensors.items()}, yard.folder / name
+    )
 
 
 def dumped(yard):

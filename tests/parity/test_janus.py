@@ -12,11 +12,26 @@ from torch.nn import functional
 
 from tests.harness import ROOT
 from tests.loading import save
-from tests.parity.steps import ONE_STEP, assert_close, assert_gradients, dumped, overlay, save_tensors, shaken
+from tests.parity.steps import (
+    ONE_STEP,
+    assert_close,
+    assert_gradients,
+    dumped,
+    overlay,
+    save_tensors,
+    shaken,
+)
 from tests.pictures import photo
 from tests.texts import json_lines
 
-ADDED = ["<|User|>", "<|Assistant|>", "<image_placeholder>", "<begin_of_image>", "<end_of_image>", "<｜▁pad▁｜>"]  # noqa: RUF001
+ADDED = [
+    "<|User|>",
+    "<|Assistant|>",
+    "<image_placeholder>",
+    "<begin_of_image>",
+    "<end_of_image>",
+    "<｜▁pad▁｜>",
+]  # noqa: RUF001
 BOS, EOS, USER, ASSISTANT, _, BOI, EOI, PAD = range(256, 264)
 RENAMES = [
     (r"^model\.", ""),
@@ -60,16 +75,42 @@ def tiny_janus(yard):
     """transformers' model, and the files of a pipeline that starts from its weights."""
     torch.manual_seed(0)
     config = transformers.JanusConfig(
-        text_config={"model_type": "llama", "vocab_size": 264, "hidden_size": 16, "intermediate_size": 20, "num_hidden_layers": 2, "num_attention_heads": 2},
-        vision_config={"hidden_size": 12, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 16, "patch_size": 8, "projection_dim": 16},
-        vq_config={"num_embeddings": 23, "latent_channels": 32, "base_channels": 32, "channel_multiplier": [1, 2, 2], "num_res_blocks": 1, "projection_dim": 16, "image_token_embed_dim": 16},
+        text_config={
+            "model_type": "llama",
+            "vocab_size": 264,
+            "hidden_size": 16,
+            "intermediate_size": 20,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 2,
+        },
+        vision_config={
+            "hidden_size": 12,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 2,
+            "image_size": 16,
+            "patch_size": 8,
+            "projection_dim": 16,
+        },
+        vq_config={
+            "num_embeddings": 23,
+            "latent_channels": 32,
+            "base_channels": 32,
+            "channel_multiplier": [1, 2, 2],
+            "num_res_blocks": 1,
+            "projection_dim": 16,
+            "image_token_embed_dim": 16,
+        },
         tie_word_embeddings=False,
     )
     model = shaken(transformers.JanusForConditionalGeneration(config), 0.1).eval()
     book = model.model.vqmodel.quantize.embedding.weight
     book.data = functional.normalize(book.data)  # transformers leaves this to the checkpoint.
     tensors = as_published(dict(model.named_parameters()))
-    save_tensors(yard, "janus.safetensors", {re.sub("^vision_model", "vision_model.vision_tower", k): x for k, x in tensors.items()})
+    save_tensors(
+        yard,
+        "janus.safetensors",
+        {re.sub("^vision_model", "vision_model.vision_tower", k): x for k, x in tensors.items()},
+    )
 
     save(yard, "d/vqa/wide.png", photo(1, (16, 8)))
     save(yard, "d/tall.png", photo(2, (16, 20)))
@@ -78,14 +119,34 @@ def tiny_janus(yard):
     yard.write("d/text.jsonl", json_lines([{"question": "Why?", "long_answer": "So."}]))
     yard.write("d/t2i.csv", "image_path,text_en\ntall.png,Two hills\n")
     tables = ONE_STEP | {
-        "vars": {"data": "d", "tokenizer": "builtin:bytes", "added_tokens": ADDED, "side": 16, "patches": 4, "codes": 16, "weights": {"path": "janus.safetensors"}, "template": {"default_system": "Sys."}},
+        "vars": {
+            "data": "d",
+            "tokenizer": "builtin:bytes",
+            "added_tokens": ADDED,
+            "side": 16,
+            "patches": 4,
+            "codes": 16,
+            "weights": {"path": "janus.safetensors"},
+            "template": {"default_system": "Sys."},
+        },
         "transform.t2i.null_prompt": 0,
         "dataset.text": {"use": "json", "files": "d/text.jsonl"},
         "dataset.train": {"weights": [], "shuffle": False},
         "dataset.prompts.columns.text": ["Ice", "A long way"],
         "model.vision_model": {"patch_size": 8, "width": 12, "depth": 2, "heads": 2},
-        "model.gen_vision_model": {"widths": [32, 64, 64], "blocks": 1, "latent_width": 32, "codes": 23},
-        "model.language_model": {"vocab_size": 264, "width": 16, "depth": 2, "heads": 2, "mlp_width": 20},
+        "model.gen_vision_model": {
+            "widths": [32, 64, 64],
+            "blocks": 1,
+            "latent_width": 32,
+            "codes": 23,
+        },
+        "model.language_model": {
+            "vocab_size": 264,
+            "width": 16,
+            "depth": 2,
+            "heads": 2,
+            "mlp_width": 20,
+        },
         "model.draw": {"grid": 4, "temperature": 0},
     }
     return model, [ROOT / "pipelines/janus/stage3.toml", overlay(yard, tables)]
@@ -105,8 +166,14 @@ def hidden_of(model, *parts):
 
 def answer_loss(model, question, answer):
     ids = [*answer, EOS]
-    parts = [embed(model, BOS, *b"Sys.\n\n", USER, *b": "), *question, embed(model, *b"\n\n", ASSISTANT, *b": ", *ids)]
-    return functional.cross_entropy(model.lm_head(hidden_of(model, *parts))[-len(ids) - 1 : -1], torch.tensor(ids))
+    parts = [
+        embed(model, BOS, *b"Sys.\n\n", USER, *b": "),
+        *question,
+        embed(model, *b"\n\n", ASSISTANT, *b": ", *ids),
+    ]
+    return functional.cross_entropy(
+        model.lm_head(hidden_of(model, *parts))[-len(ids) - 1 : -1], torch.tensor(ids)
+    )
 
 
 def request(caption):
@@ -117,21 +184,35 @@ def embed_codes(model, codes):
     return model.model.generation_aligner(model.model.generation_embeddings(codes))
 
 
-@pytest.mark.parametrize("sources", [["vqa", "text", "t2i"], ["vqa"], ["text"], ["t2i"]], ids="+".join)
+@pytest.mark.parametrize(
+    "sources", [["vqa", "text", "t2i"], ["vqa"], ["text"], ["t2i"]], ids="+".join
+)
 def test_each_tasks_loss_and_gradients_match(yard, sources):
     model, files = tiny_janus(yard)
-    ports = {"tower": "vision_model.tokens", "aligned": "aligner.tokens", "codes": "gen_vision_model.codes"}
-    dump = overlay(yard, {"model.dump": {"use": "dump", "in": ports}, "dataset.train.sources": sources}, "dump.toml")
+    ports = {
+        "tower": "vision_model.tokens",
+        "aligned": "aligner.tokens",
+        "codes": "gen_vision_model.codes",
+    }
+    dump = overlay(
+        yard,
+        {"model.dump": {"use": "dump", "in": ports}, "dataset.train.sources": sources},
+        "dump.toml",
+    )
     run = yard.train(*files, dump, "callback.drawings.enabled=false")
 
     boxed = Image.new("RGB", (16, 16), (127, 127, 127))
     boxed.paste(photo(1, (16, 8)), (0, 4))
     tower = model.model.vision_model(pixels_of(boxed)).last_hidden_state
     aligned = model.model.aligner(tower)
-    codes = model.model.vqmodel.encode(pixels_of(photo(2, (16, 20)).crop((0, 2, 16, 18)))).image_tokens.flatten()
+    codes = model.model.vqmodel.encode(
+        pixels_of(photo(2, (16, 20)).crop((0, 2, 16, 18)))
+    ).image_tokens.flatten()
     drawn = hidden_of(model, embed(model, *request(b"Two hills")), embed_codes(model, codes))
     losses = {
-        "vqa": answer_loss(model, [embed(model, BOI), aligned[0], embed(model, EOI, *b"\nWhat?")], b"A bay."),
+        "vqa": answer_loss(
+            model, [embed(model, BOI), aligned[0], embed(model, EOI, *b"\nWhat?")], b"A bay."
+        ),
         "text": answer_loss(model, [embed(model, *b"Why?")], b"So."),
         "t2i": functional.cross_entropy(model.model.generation_head(drawn[-17:-1]), codes),
     }
@@ -140,10 +221,14 @@ def test_each_tasks_loss_and_gradients_match(yard, sources):
         assert_close(dumped(yard)["tower"], tower)
         assert_close(dumped(yard)["aligned"], aligned)
     for task, loss in losses.items():
-        assert run.result.get(f"train/{task}") == (pytest.approx(loss.item(), abs=1e-5) if task in sources else None)
+        assert run.result.get(f"train/{task}") == (
+            pytest.approx(loss.item(), abs=1e-5) if task in sources else None
+        )
     sum(losses[task] for task in sources).backward()
     parameters = dict(model.named_parameters())
-    assert_gradients(run, as_published(parameters), as_published({k: x.grad for k, x in parameters.items()}))
+    assert_gradients(
+        run, as_published(parameters), as_published({k: x.grad for k, x in parameters.items()})
+    )
 
 
 @torch.no_grad()
@@ -157,7 +242,9 @@ def test_guided_drawing_and_the_decoder_match(yard):
         codes = torch.zeros(0, dtype=torch.long)
         for _ in range(16):
             given, null = (
-                model.model.generation_head(hidden_of(model, embed(model, *ids), embed_codes(model, codes))[-1])
+                model.model.generation_head(
+                    hidden_of(model, embed(model, *ids), embed_codes(model, codes))[-1]
+                )
                 for ids in (prompt, [BOS, *[PAD] * (len(prompt) - 2), BOI])
             )
             codes = torch.cat([codes, (null + 5 * (given - null)).argmax()[None]])

@@ -8,7 +8,18 @@ from tests.harness import ROOT
 from tests.parity.phileo_reference import Phileo, terms_of, total_of
 from tests.parity.steps import ONE_STEP, assert_gradients, dumped, overlay, save_tensors, shaken
 
-FIELDS = ["view_1", "view_2", "target_1", "target_2", "coordinates", "clouds", "buildings", "buildings_weight", "land_cover", "land_cover_weight"]
+FIELDS = [
+    "view_1",
+    "view_2",
+    "target_1",
+    "target_2",
+    "coordinates",
+    "clouds",
+    "buildings",
+    "buildings_weight",
+    "land_cover",
+    "land_cover_weight",
+]
 
 
 def with_holes(yard, name):
@@ -29,7 +40,13 @@ def test_the_six_terms_and_the_gradients_match(yard, norm):
     before = {f"net.{name}": x.clone() for name, x in net.state_dict().items()}
     tables = ONE_STEP | {
         "vars.window": 12,
-        "model.net": {"depths": [2, 1, 2], "widths": [6, 32, 19], "embedding_width": 9, "norm": norm, "weights": "net.safetensors"},
+        "model.net": {
+            "depths": [2, 1, 2],
+            "widths": [6, 32, 19],
+            "embedding_width": 9,
+            "norm": norm,
+            "weights": "net.safetensors",
+        },
         "model.dump": {"use": "dump", "in": {name: f"batch.{name}" for name in FIELDS}},
         "callback.patience.enabled": False,
     }
@@ -38,22 +55,32 @@ def test_the_six_terms_and_the_gradients_match(yard, norm):
     run = yard.train(ROOT / "pipelines/phileo/small.toml", overlay(yard, tables), *words)
 
     batch = dumped(yard)
-    assert set(batch["buildings_weight"].tolist()) == {0, 1} and 0.5 < batch["land_cover_weight"].max() < 0.8
+    assert (
+        set(batch["buildings_weight"].tolist()) == {0, 1}
+        and 0.5 < batch["land_cover_weight"].max() < 0.8
+    )
     erased = (batch["view_1"] != batch["target_1"]).flatten(1)
-    assert len(erased.unique(dim=0)) > 3 and not erased.equal((batch["view_2"] != batch["target_2"]).flatten(1))
+    assert len(erased.unique(dim=0)) > 3 and not erased.equal(
+        (batch["view_2"] != batch["target_2"]).flatten(1)
+    )
     terms = terms_of(net, batch)
     for name, term in terms.items():
         assert run.result[f"train/{name}"] == pytest.approx(term.item(), rel=1e-4)
     total_of(terms).backward()
     moved = {f"net.{name}": before[f"net.{name}"] - x for name, x in net.named_buffers()}
-    assert_gradients(run, before, {name: x.grad for name, x in net.named_parameters("net")} | moved, floor=1e-4)
+    assert_gradients(
+        run, before, {name: x.grad for name, x in net.named_parameters("net")} | moved, floor=1e-4
+    )
 
 
 def test_the_full_size_has_the_published_count(yard):
     with torch.device("meta"):
         net = Phileo(128, [3, 3, 4, 4, 5], [32, 32, 64, 64, 128], 1024)
     assert sum(x.numel() for x in net.parameters()) == 43_667_714
-    assert "43,667,714 trainable" in yard("check", ROOT / "pipelines/phileo/majortom.toml", "--parameters").stdout
+    assert (
+        "43,667,714 trainable"
+        in yard("check", ROOT / "pipelines/phileo/majortom.toml", "--parameters").stdout
+    )
 
 
 def test_equal_views_give_finite_gradients(yard):

@@ -10,7 +10,15 @@ from torch.nn import functional
 
 from tests.harness import ROOT
 from tests.loading import save
-from tests.parity.steps import ONE_STEP, assert_close, assert_gradients, dumped, overlay, save_tensors, shaken
+from tests.parity.steps import (
+    ONE_STEP,
+    assert_close,
+    assert_gradients,
+    dumped,
+    overlay,
+    save_tensors,
+    shaken,
+)
 from tests.pictures import photo
 
 BOS, EOS, START, END = 256, 257, 259, 260
@@ -22,8 +30,20 @@ def tiny_blip(yard):
     sizes = {"num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 22}
     config = transformers.Blip2Config(
         vision_config={"hidden_size": 20, "image_size": 28, "patch_size": 7, **sizes},
-        qformer_config={"hidden_size": 12, "hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0, **sizes},
-        text_config={"model_type": "opt", "hidden_size": 8, "vocab_size": 9, "ffn_dim": 8, "num_hidden_layers": 1, "num_attention_heads": 1},
+        qformer_config={
+            "hidden_size": 12,
+            "hidden_dropout_prob": 0.0,
+            "attention_probs_dropout_prob": 0.0,
+            **sizes,
+        },
+        text_config={
+            "model_type": "opt",
+            "hidden_size": 8,
+            "vocab_size": 9,
+            "ffn_dim": 8,
+            "num_hidden_layers": 1,
+            "num_attention_heads": 1,
+        },
         num_query_tokens=3,
     )
     blip = shaken(transformers.Blip2ForConditionalGeneration(config)).eval()
@@ -44,12 +64,26 @@ def test_tower_and_qformer_load_a_saved_blip2_and_match_it(yard):
     tables = {
         "run": {"batch_size": 2},
         "dataset.val": {"use": "npy", "images": "x.npy"},
-        "model.vision_model": {"use": "vit", "weights": "blip", "classes": 0, "in": {"image": "batch.image"}},
-        "model.qformer": {"use": "qformer", "weights": "blip", "in": {"tokens": "vision_model.tokens"}},
-        "model.dump": {"use": "dump", "in": {"tower": "vision_model.tokens", "queries": "qformer.tokens"}},
+        "model.vision_model": {
+            "use": "vit",
+            "weights": "blip",
+            "classes": 0,
+            "in": {"image": "batch.image"},
+        },
+        "model.qformer": {
+            "use": "qformer",
+            "weights": "blip",
+            "in": {"tokens": "vision_model.tokens"},
+        },
+        "model.dump": {
+            "use": "dump",
+            "in": {"tower": "vision_model.tokens", "queries": "qformer.tokens"},
+        },
     }
     yard("eval", overlay(yard, tables))
-    for ours, theirs in zip(map(dumped(yard).get, ("tower", "queries")), read(blip, pixels), strict=True):
+    for ours, theirs in zip(
+        map(dumped(yard).get, ("tower", "queries")), read(blip, pixels), strict=True
+    ):
         assert_close(ours, theirs)
 
 
@@ -103,31 +137,59 @@ def summed_loss(conversation, lm, embed_picture):
 @pytest.mark.parametrize("micro", [3, 1])
 def test_loss_and_gradients_match_with_caption_branches(yard, micro):
     blip = tiny_blip(yard)
-    config = transformers.LlamaConfig(vocab_size=261, hidden_size=16, intermediate_size=20, num_hidden_layers=2, num_attention_heads=2, rms_norm_eps=1e-5)
+    config = transformers.LlamaConfig(
+        vocab_size=261,
+        hidden_size=16,
+        intermediate_size=20,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        rms_norm_eps=1e-5,
+    )
     lm = shaken(transformers.LlamaForCausalLM(config))
     lm.save_pretrained(yard.folder / "llama")
     projection = torch.nn.Linear(12, 16)
     before = {"qformer.query_tokens": blip.query_tokens}
-    for prefix, module in (("qformer", blip.qformer), ("qformer_projection", projection), ("language_model", lm)):
+    for prefix, module in (
+        ("qformer", blip.qformer),
+        ("qformer_projection", projection),
+        ("language_model", lm),
+    ):
         before |= dict(module.named_parameters(prefix))
     save_tensors(yard, "stage1.safetensors", before)
 
     for number in range(6):
         save(yard, f"d/photos/{number}.png", photo(number, (28, 28)))
-    yard.write("d/a.json", json.dumps([{"conversation": c, "image_dir": "photos"} for c in CONVERSATIONS]))
+    yard.write(
+        "d/a.json", json.dumps([{"conversation": c, "image_dir": "photos"} for c in CONVERSATIONS])
+    )
     sizes = {"depth": 3, "heads": 2, "mlp_width": 22}
     tables = ONE_STEP | {
-        "vars": {"data": "d", "blip": "blip", "llama": "llama", "tokenizer": "builtin:bytes", "queries": 3, "stage1": "stage1.safetensors"},
+        "vars": {
+            "data": "d",
+            "blip": "blip",
+            "llama": "llama",
+            "tokenizer": "builtin:bytes",
+            "queries": 3,
+            "stage1": "stage1.safetensors",
+        },
         "transform.pixels.transforms.resize": {"size": [28, 28]},
         "model.vision_model": {"width": 20, "patch_size": 7, **sizes},
         "model.qformer": {"width": 12, "dropout": 0, "attention_dropout": 0, **sizes},
-        "model.language_model": {"vocab_size": 261, "width": 16, "depth": 2, "heads": 2, "mlp_width": 20},
+        "model.language_model": {
+            "vocab_size": 261,
+            "width": 16,
+            "depth": 2,
+            "heads": 2,
+            "mlp_width": 20,
+        },
     }
     files = [ROOT / "pipelines/textbind/stage2.toml", overlay(yard, tables)]
     run = yard.train(*files, "--unset", "dataset.train.split", f"run.micro_batch_size={micro}")
 
     def embed_picture(name):
-        pixels = (torch.tensor(np.array(photo(int(name[0]), (28, 28)))) / 255 - torch.tensor(MEAN)) / torch.tensor(STD)
+        pixels = (
+            torch.tensor(np.array(photo(int(name[0]), (28, 28)))) / 255 - torch.tensor(MEAN)
+        ) / torch.tensor(STD)
         return projection(read(blip, pixels.permute(2, 0, 1)[None])[1][0])
 
     sums, counts = zip(*(summed_loss(c, lm, embed_picture) for c in CONVERSATIONS), strict=True)

@@ -28,8 +28,12 @@ def alone(tmp_path_factory):
     return Yard(tmp_path_factory.mktemp("alone")).train(*SMALL)
 
 
-@pytest.mark.parametrize(("ranks", "micro", "shard"), [(1, 2, "none"), *((2, 3, mode) for mode in SHARD_MODES)])
-def test_the_layout_changes_neither_weights_nor_average_nor_samples(yard, alone, ranks, micro, shard):
+@pytest.mark.parametrize(
+    ("ranks", "micro", "shard"), [(1, 2, "none"), *((2, 3, mode) for mode in SHARD_MODES)]
+)
+def test_the_layout_changes_neither_weights_nor_average_nor_samples(
+    yard, alone, ranks, micro, shard
+):
     run = yard.train(*SMALL, f"run={{micro_batch_size={micro},shard='{shard}'}}", "--ranks", ranks)
     for part in ("model", "weights-ema"):
         assert_same_weights(run.tensors(part), alone.tensors(part))
@@ -39,10 +43,28 @@ def test_the_layout_changes_neither_weights_nor_average_nor_samples(yard, alone,
 
 
 @pytest.mark.parametrize(
-    ("fragments", "ranks"), [([], 1), ([CONFIGS / "learned_variance.toml", CONFIGS / "ttt.toml", ROOT / "configs/sharding/full.toml"], 2)]
+    ("fragments", "ranks"),
+    [
+        ([], 1),
+        (
+            [
+                CONFIGS / "learned_variance.toml",
+                CONFIGS / "ttt.toml",
+                ROOT / "configs/sharding/full.toml",
+            ],
+            2,
+        ),
+    ],
 )
 def test_a_resume_is_exact_with_the_average(yard, fragments, ranks):
-    words = [FOLDER / "small.toml", *fragments, *TINY, "checkpointer.main.every=2", "--ranks", ranks]
+    words = [
+        FOLDER / "small.toml",
+        *fragments,
+        *TINY,
+        "checkpointer.main.every=2",
+        "--ranks",
+        ranks,
+    ]
     unbroken = yard.train(*words, "run.dir=unbroken")
     yard.fails("run", *words, env={"PROBE_FAULT": "usr1@3"}, status=138)
     run = yard.train(*words)
@@ -59,14 +81,27 @@ def test_the_imagenet_pipeline_trains_on_records_and_logs_densely_at_first(yard)
     for shard in range(3):
         latents = draws.normal(size=(5, 4, 32, 32)).astype("float32")
         write_records(yard.folder / f"d/{shard}.tfrecord", latents, draws.integers(1000, size=5))
-    words = ["vars.data=d", "model.net={width=8,depth=1,heads=1,patch_size=8}", "run={steps=230,batch_size=2,precision='fp32'}"]
+    words = [
+        "vars.data=d",
+        "model.net={width=8,depth=1,heads=1,patch_size=8}",
+        "run={steps=230,batch_size=2,precision='fp32'}",
+    ]
     run = yard.train(FOLDER / "imagenet.toml", *words)
     assert run.column("step") == [*range(1, 10), *range(10, 101, 10), 200, 230]
     assert samples_of(run).shape == (8, 4, 32, 32) and run.result["time/steps_per_second"] > 0
 
 
 def test_a_network_that_does_not_fit_its_objective_or_data_is_explained(yard):
-    text = yard.fails("run", FOLDER / "small.toml", CONFIGS / "learned_variance.toml", *TINY, "model.net.learn_variance=false", status=1)
+    text = yard.fails(
+        "run",
+        FOLDER / "small.toml",
+        CONFIGS / "learned_variance.toml",
+        *TINY,
+        "model.net.learn_variance=false",
+        status=1,
+    )
     assert "learn_variance" in text
-    assert "label 9" in yard.fails("run", *SMALL, "model.net.classes=9", "run.batch_size=64", status=1)
+    assert "label 9" in yard.fails(
+        "run", *SMALL, "model.net.classes=9", "run.batch_size=64", status=1
+    )
     assert "[1, 14, 14]" in yard.fails("run", *SMALL, "model.net.shape=[1,14,14]", status=1)

@@ -3,10 +3,10 @@
 import csv
 import io
 import re
-import tomllib
 
 import pyarrow as pa
 import pytest
+import tomllib
 from pyarrow import parquet
 
 from tests.harness import ROOT, SHARD_MODES, Yard, assert_same_weights
@@ -37,9 +37,13 @@ QUIET = ["callback.drawings.enabled=false", "run.batch_size=3"]
 def test_each_stage_changes_exactly_its_tensors(yard, names, trained, but):
     files = [*(FOLDER / name for name in names), tiny_janus(yard)[1][1]]
     before = yard.train(*files, *QUIET, "optimizer.main.lr=0").tensors()
-    after = yard.train(*files, *QUIET, "optimizer.main={use='adamw',lr=0.01,weight_decay=0.1}").tensors()
+    after = yard.train(
+        *files, *QUIET, "optimizer.main={use='adamw',lr=0.01,weight_decay=0.1}"
+    ).tensors()
     changed = {name for name in before if before[name].tobytes() != after[name].tobytes()}
-    assert changed == {name for name in before if name.startswith(trained) and not name.startswith(but)}
+    assert changed == {
+        name for name in before if name.startswith(trained) and not name.startswith(but)
+    }
     assert any(name.startswith("gen_vision_model.") for name in before)
 
 
@@ -49,10 +53,18 @@ def test_the_stages_differ_only_where_the_paper_says(yard):
             return {".".join(path): table}
         return {k: v for key, item in table.items() for k, v in flat(item, (*path, key)).items()}
 
-    stages = [flat(tomllib.loads(yard("show", FOLDER / f"stage{n}.toml").stdout)) for n in (1, 2, 3)]
+    stages = [
+        flat(tomllib.loads(yard("show", FOLDER / f"stage{n}.toml").stdout)) for n in (1, 2, 3)
+    ]
     differing = {key for key in set().union(*stages) if len({str(s.get(key)) for s in stages}) > 1}
     assert {key for key in differing if not re.search(r"^(vars|model\.\w+)\.weights", key)} == {
-        *("run.name", "run.steps", "run.batch_size", "dataset.train.sources", "dataset.train.weights"),
+        *(
+            "run.name",
+            "run.steps",
+            "run.batch_size",
+            "dataset.train.sources",
+            "dataset.train.weights",
+        ),
         *("model.vision_model.freeze", "model.language_model.freeze"),
         *("optimizer.main.lr", "optimizer.main.schedule.warmup"),
     }
@@ -62,7 +74,13 @@ def test_the_stages_differ_only_where_the_paper_says(yard):
 def lopsided(yard):
     files = tiny_janus(yard)[1]
     tables = {
-        "run": {"steps": 4, "batch_size": 2, "micro_batch_size": 1, "clip_grad_norm": 1, "log_every": 1},
+        "run": {
+            "steps": 4,
+            "batch_size": 2,
+            "micro_batch_size": 1,
+            "clip_grad_norm": 1,
+            "log_every": 1,
+        },
         "dataset.again": {"use": "mix", "sources": "text"},
         "dataset.train.sources": ["vqa", "text", "t2i", "again"],
         "optimizer.main": {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.1},
@@ -103,11 +121,18 @@ def test_spreadsheets_and_parquet_train_as_a_clean_csv_does(yard):
     words = drawing_run(yard)
     yard.write("d/t2i.csv", sheet(lineterminator="\n"))
     clean = yard.train(*words).saved_bytes()
-    yard.write("d/t2i.csv", "\ufeff" + sheet([["Image_Path", "TEXT_EN"], [], ROWS[1], ["", ""], ROWS[2], []], delimiter=";"))
+    yard.write(
+        "d/t2i.csv",
+        "\ufeff"
+        + sheet([["Image_Path", "TEXT_EN"], [], ROWS[1], ["", ""], ROWS[2], []], delimiter=";"),
+    )
     assert yard.train(*words, "run.dir=saved").saved_bytes() == clean
 
     pictures = [photo(2, (16, 20)), photo(3, (30, 20))]
-    rows = [{"image": {"bytes": encoded(p, "PNG"), "path": None}, "caption": row[1]} for p, row in zip(pictures, ROWS[1:], strict=True)]
+    rows = [
+        {"image": {"bytes": encoded(p, "PNG"), "path": None}, "caption": row[1]}
+        for p, row in zip(pictures, ROWS[1:], strict=True)
+    ]
     (yard.folder / "d/t2i").mkdir()
     parquet.write_table(pa.Table.from_pylist(rows), yard.folder / "d/t2i/a.parquet")
     assert yard.train(*words[:2], FOLDER / "t2i_parquet.toml", *words[2:]).saved_bytes() == clean
@@ -127,7 +152,13 @@ def test_a_bad_row_is_named_and_skipped_only_by_leave(yard, row, words):
 
 
 def test_the_small_run_mixes_its_tasks_logs_each_and_resumes(yard):
-    words = [FOLDER / "small.toml", "run={steps=6,log_every=2}", "dataset.val.limit=8", "callback.drawings.count=2", "callback.saboteur.use=saboteur"]
+    words = [
+        FOLDER / "small.toml",
+        "run={steps=6,log_every=2}",
+        "dataset.val.limit=8",
+        "callback.drawings.count=2",
+        "callback.saboteur.use=saboteur",
+    ]
     unbroken = yard.train(*words, "run.dir=unbroken")
     yard.fails("run", *words, env={"PROBE_FAULT": "term@3"}, status=143)
     run = yard.train(*words)
@@ -135,13 +166,17 @@ def test_the_small_run_mixes_its_tasks_logs_each_and_resumes(yard):
     *_, last = csv.DictReader((run.folder / "metrics.csv").read_text().splitlines())
     for key in ("step", "train/text", "train/vqa", "train/t2i", "time/step"):
         assert float(last[key]) == run.result[key]
-    assert (run.folder / last["image/drawings"]).read_bytes() == (unbroken.folder / last["image/drawings"]).read_bytes()
+    assert (run.folder / last["image/drawings"]).read_bytes() == (
+        unbroken.folder / last["image/drawings"]
+    ).read_bytes()
 
 
 def test_the_vq_model_trains_and_its_run_is_a_codebook(yard):
     vq = yard.train(FOLDER / "vq_small.toml", "run={steps=60,log_every=10}", "dataset.val.limit=32")
     assert vq.result["val/pixels"] < vq.column("train/pixels")[0] / 2
-    run = yard.train(FOLDER / "small.toml", "vars.vq=runs/janus_vq", "run={steps=1,validate=[]}", *QUIET)
+    run = yard.train(
+        FOLDER / "small.toml", "vars.vq=runs/janus_vq", "run={steps=1,validate=[]}", *QUIET
+    )
     assert all((run.tensors()[name] == tensor).all() for name, tensor in vq.tensors().items())
 
 
@@ -149,5 +184,13 @@ def test_the_full_size_has_the_published_counts(yard):
     text = yard("check", FOLDER / "stage1.toml", "--parameters", env={"HF_HUB_OFFLINE": "1"}).stdout
     lines = re.findall(r"model\.(\w+)\D*([\d,]+) trainable(?:, ([\d,]+) frozen)?", text)
     counts = {node: sum(int(n.replace(",", "") or 0) for n in both) / 1e6 for node, *both in lines}
-    published = {"vision_model": 304, "aligner": 6.3, "gen_vision_model": 72, "gen_embed": 0.13, "gen_aligner": 4.2, "gen_head": 37.8, "language_model": 1653}
+    published = {
+        "vision_model": 304,
+        "aligner": 6.3,
+        "gen_vision_model": 72,
+        "gen_embed": 0.13,
+        "gen_aligner": 4.2,
+        "gen_head": 37.8,
+        "language_model": 1653,
+    }
     assert counts == pytest.approx(published, rel=0.01) and round(counts["language_model"]) == 1653

@@ -33,7 +33,9 @@ def exported(yard, run):
 
 
 def changed_nodes(before, after):
-    return {name.split(".")[0] for name in before if before[name].tobytes() != after[name].tobytes()}
+    return {
+        name.split(".")[0] for name in before if before[name].tobytes() != after[name].tobytes()
+    }
 
 
 def test_two_stages_on_two_sharded_ranks_learn_to_look(yard):
@@ -60,9 +62,19 @@ def test_stage_1_trains_from_shards_with_its_own_settings(yard):
     pair = {"jpg": encoded(photo(), "JPEG"), "txt": "A wood.", "json": {"key": "0"}}
     write_tars(yard.folder / "d", ({"__key__": str(i), **pair} for i in range(12)), 4)
     small = "width=16,depth=1,heads=2,mlp_width=16"
-    words = [f"model.{node}={{{small},weights=[]}}" for node in ("vision_model", "qformer", "language_model")]
-    words += ["vars.tokenizer=builtin:bytes", "run={batch_size=4,precision='fp32'}", "dataset.val.files=d/00002.tar"]
-    words += ["dataset.train={files='d/{00000..00001}.tar',epoch_size=12}", "checkpointer.main.every=[4,'1 epoch']"]
+    words = [
+        f"model.{node}={{{small},weights=[]}}"
+        for node in ("vision_model", "qformer", "language_model")
+    ]
+    words += [
+        "vars.tokenizer=builtin:bytes",
+        "run={batch_size=4,precision='fp32'}",
+        "dataset.val.files=d/00002.tar",
+    ]
+    words += [
+        "dataset.train={files='d/{00000..00001}.tar',epoch_size=12}",
+        "checkpointer.main.every=[4,'1 epoch']",
+    ]
     run = yard.train(FOLDER / "stage1.toml", *words)
     assert run.steps() == [3, 4, 6] and run.result["val/loss"] > 0
 
@@ -78,23 +90,35 @@ def test_the_full_sizes_have_the_published_counts(yard):
         llama = count_of(transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=32003)))
     assert llama == 6_738_415_616 + 2 * 3 * 4096
     for stage in ("stage1", "stage2"):
-        text = yard("check", FOLDER / f"{stage}.toml", "--parameters", env={"HF_HUB_OFFLINE": "1"}).stdout
+        text = yard(
+            "check", FOLDER / f"{stage}.toml", "--parameters", env={"HF_HUB_OFFLINE": "1"}
+        ).stdout
         assert f"{tower:,} frozen" in text and f"{qformer + 32 * 768:,} trainable" in text
         assert f"{llama:,} {'frozen' if stage == 'stage1' else 'trainable'}" in text
 
 
 def conversations(yard, rows, **options):
     save(yard, "0.png", photo(0, (4, 4)))
-    yard.write("c.json", "[\n" + ",\n".join(json.dumps({"conversation": row}) for row in rows) + "]")
+    yard.write(
+        "c.json", "[\n" + ",\n".join(json.dumps({"conversation": row}) for row in rows) + "]"
+    )
     chain = [INTERLEAVE | options, {"use": "each"}]
-    return {"use": "json", "files": "c.json", "transforms": chain, "collator": {"use": "pad", "join": "pictures", "fields": {"ids": 0}}}
+    return {
+        "use": "json",
+        "files": "c.json",
+        "transforms": chain,
+        "collator": {"use": "pad", "join": "pictures", "fields": {"ids": 0}},
+    }
 
 
 @pytest.mark.parametrize(
     ("row", "words"),
     [
         ([turn("user", "<image><image>", [0])], "message 1: it has 2 <image> tags, but 1 pictures"),
-        ([turn("user", "Hi"), turn("assistant", "<image>", [0])], "message 2: it has 1 pictures, but 0 texts"),
+        (
+            [turn("user", "Hi"), turn("assistant", "<image>", [0])],
+            "message 2: it has 1 pictures, but 0 texts",
+        ),
         ([turn("user", "<image>", [7]), turn("assistant", "So.")], "7.png"),
     ],
 )
@@ -106,7 +130,9 @@ def test_a_bad_conversation_is_named_with_its_row(yard, row, words):
 
 def test_no_length_cuts_through_a_pictures_slots(yard):
     row = [turn("user", "a<image>b<image>", [0, 0]), turn("assistant", "c<image>d", [0], ["ee"])]
-    sets = {f"d{n}": conversations(yard, [row], max_length=n, cut_pictures=True) for n in range(2, 25)}
+    sets = {
+        f"d{n}": conversations(yard, [row], max_length=n, cut_pictures=True) for n in range(2, 25)
+    }
     found = load(yard, sets, ("ids", "slots"))
     assert {int(slots.sum()) for slots in found["slots"]} == {0, 4, 8, 12}
     assert all(len(ids) <= n for n, ids in enumerate(found["ids"], 2))

@@ -9,7 +9,8 @@ namespace {
 
 TEST(Kit, SaysNothingOfASoundPluginAndNamesTheFaultsOfAnother) {
   EXPECT_EQ(plugin_faults(installation_path() / "lib/trainyard/plugins/sgd.so"), "");
-  EXPECT_THAT(plugin_faults(installation_path() / "tests/kit/faulty.so"), testing::HasSubstr("FAIL  loss averaged"));
+  EXPECT_THAT(plugin_faults(installation_path() / "tests/kit/faulty.so"),
+              testing::HasSubstr("FAIL  loss averaged"));
 }
 
 }  // namespace

@@ -21,16 +21,22 @@ def test_tensorboards_reader_returns_every_value_across_a_resume(yard):
         steps, values = [r["step"] for r in run.records() if key in r], run.column(key)
         if isinstance(values[0], str):
             read = events.Tensors(key)
-            assert [e.tensor_proto.string_val[0].decode().split() for e in read] == [v.split() for v in values]
+            assert [e.tensor_proto.string_val[0].decode().split() for e in read] == [
+                v.split() for v in values
+            ]
         elif not isinstance(values[0], dict):
             read = events.Scalars(key)
             assert [e.value for e in read] == [np.float32(v) for v in values]
         elif "image" in values[0]:
             read = events.Images(key)
-            assert [e.encoded_image_string for e in read] == [(run.folder / v["image"]).read_bytes() for v in values]
+            assert [e.encoded_image_string for e in read] == [
+                (run.folder / v["image"]).read_bytes() for v in values
+            ]
         else:
             read = events.Histograms(key)
-            assert [[e.histogram_value.bucket, e.histogram_value.bucket_limit] for e in read] == [[v["counts"], v["edges"][1:]] for v in values]
+            assert [[e.histogram_value.bucket, e.histogram_value.bucket_limit] for e in read] == [
+                [v["counts"], v["edges"][1:]] for v in values
+            ]
         assert [event.step for event in read] == steps
         seen.add(type(read[0]))
     assert len(seen) == 4
@@ -47,7 +53,10 @@ def test_csv_has_every_figure_across_a_resume_and_no_formula(yard):
     assert rows[0]["val/loss"] == "" and rows[-1]["text/note"] == "'" + PROMPT
 
 
-@pytest.mark.parametrize(("how", "warning"), [("fails=3", "the service is down"), ("hangs=true", "did not finish within its `linger`")])
+@pytest.mark.parametrize(
+    ("how", "warning"),
+    [("fails=3", "the service is down"), ("hangs=true", "did not finish within its `linger`")],
+)
 def test_a_failing_or_stuck_logger_costs_one_warning(yard, how, warning):
     run = yard.train(SYNTHETIC, f"logger.a={{use='flaky',{how},linger=2}}", "run.steps=600")
     assert run.log.count("warning") == 1 and warning in run.log
@@ -57,7 +66,11 @@ def test_a_failing_or_stuck_logger_costs_one_warning(yard, how, warning):
 
 
 def test_a_stuck_loggers_queue_is_bounded(yard):
-    run = yard.train(SYNTHETIC, "logger.a={use='flaky',hangs=true,linger=0.1}", "run={steps=4200,batch_size=1,validate=[]}")
+    run = yard.train(
+        SYNTHETIC,
+        "logger.a={use='flaky',hangs=true,linger=0.1}",
+        "run={steps=4200,batch_size=1,validate=[]}",
+    )
     assert run.log.count("misses records") == 1 and len(run.records()) == 4200
 
 
@@ -71,12 +84,17 @@ def test_a_full_disk_under_one_logger_ends_nothing(yard):
 
 @pytest.mark.parametrize(("ranks", "shard"), [(1, "none"), (2, "parameters")])
 def test_watch_counts_as_numpy_does(yard, ranks, shard):
-    run = yard.train(SYNTHETIC, "callback.watch={use='watch',bins=5}", f"run.shard={shard}", "--ranks", ranks)
+    run = yard.train(
+        SYNTHETIC, "callback.watch={use='watch',bins=5}", f"run.shard={shard}", "--ranks", ranks
+    )
     record = run.records()[-1]
     for name, tensor in run.tensors().items():
         if tensor.size > 1:
             counts, edges = np.histogram(tensor.astype("float64"), 5)
-            assert record[f"weights/{name}"] == {"counts": counts.tolist(), "edges": pytest.approx(edges)}
+            assert record[f"weights/{name}"] == {
+                "counts": counts.tolist(),
+                "edges": pytest.approx(edges),
+            }
     assert sum(record["gradients/net.first.weight"]["counts"]) == 28
 
 
@@ -89,11 +107,20 @@ def test_a_profile_names_nodes_workers_and_collectives(yard):
     spans = [(threads.get(e["tid"]), e["name"]) for e in events if e["ph"] == "X" and e["dur"] >= 0]
     assert spans.count(("training", "model.net")) == spans.count(("training", "loss.ce")) == 3
     assert any(thread == "loader worker" and name.startswith("loading") for thread, name in spans)
-    assert any("all_reduce" in name for _, name in spans) and any("aten::" in name for _, name in spans)
+    assert any("all_reduce" in name for _, name in spans) and any(
+        "aten::" in name for _, name in spans
+    )
 
 
 def test_the_summary_says_when_the_loader_is_the_limit(yard):
     assert "% computing" in (log := yard.train(QUICKSTART, *BRIEF).log) and "the limit" not in log
     slow = "[{use='resize',name='up',size=[1400,1400]},{use='resize',size=[28,28]},{use='normalize',mean=0.3,std=0.3}]"
-    run = yard.train(QUICKSTART, ROOT / "configs/loggers/files.toml", "run={steps=20,validate=[]}", f"dataset.train.transforms={slow}", "--unset", "checkpointer.main.best")
+    run = yard.train(
+        QUICKSTART,
+        ROOT / "configs/loggers/files.toml",
+        "run={steps=20,validate=[]}",
+        f"dataset.train.transforms={slow}",
+        "--unset",
+        "checkpointer.main.best",
+    )
     assert "% waiting for data" in run.log and "the loader is the limit" in run.log

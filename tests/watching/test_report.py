@@ -9,7 +9,11 @@ from playwright.sync_api import expect, sync_playwright
 from tests.watching.runs import PROMPT, everything
 
 # The browser's own background requests go nowhere.
-OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-background-networking", "--no-proxy-server"]
+OFFLINE = [
+    "--host-resolver-rules=MAP * ~NOTFOUND",
+    "--disable-background-networking",
+    "--no-proxy-server",
+]
 
 
 @pytest.fixture
@@ -18,11 +22,21 @@ def page():
     assert program, "install chromium, or set CHROMIUM"
     complaints = []
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=program, args=OFFLINE).new_page(offline=True)
-        page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
+        page = playwright.chromium.launch(executable_path=program, args=OFFLINE).new_page(
+            offline=True
+        )
+        page.on(
+            "console", lambda message: message.type == "error" and complaints.append(message.text)
+        )
         page.on("pageerror", lambda error: complaints.append(error))
         page.on("dialog", lambda dialog: complaints.append(dialog.message))
-        page.on("request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or complaints.append(request.url))
+        page.on(
+            "request",
+            lambda request: (
+                request.url.startswith(("file:", "data:", "blob:"))
+                or complaints.append(request.url)
+            ),
+        )
         yield page
     assert complaints == []
 
@@ -30,12 +44,17 @@ def page():
 def opened(page, file):
     page.goto(file.as_uri())
     page.wait_for_selector("#time .bars", timeout=60_000)
-    return page.locator("#curves figure", has=page.get_by_role("heading", name="train/loss", exact=True)).locator(".plot")
+    return page.locator(
+        "#curves figure", has=page.get_by_role("heading", name="train/loss", exact=True)
+    ).locator(".plot")
 
 
 def test_a_report_compares_runs_and_its_controls_work(yard, page):
     names = ["plain", "<b>x<br>&amp; %{y}"]
-    runs = [yard.train(*everything(yard), f"optimizer.main.lr={lr}", f"run.dir='{name}'") for lr, name in zip((0.001, 0.004), names, strict=True)]
+    runs = [
+        yard.train(*everything(yard), f"optimizer.main.lr={lr}", f"run.dir='{name}'")
+        for lr, name in zip((0.001, 0.004), names, strict=True)
+    ]
     assert yard("report", *names).stdout == "report.html\n"
     plot = opened(page, yard.folder / "report.html")
     assert plot.evaluate("p => p.data.map(t => t.y)") == [run.column("train/loss") for run in runs]
@@ -46,7 +65,9 @@ def test_a_report_compares_runs_and_its_controls_work(yard, page):
     assert page.locator("#media img").first.evaluate("image => image.naturalWidth") > 0
 
     plot.locator(".point").nth(3).hover(force=True)
-    expect(plot.locator(".hoverlayer")).to_contain_text(f"{names[1]} : {runs[1].column('train/loss')[3]:.5g}")
+    expect(plot.locator(".hoverlayer")).to_contain_text(
+        f"{names[1]} : {runs[1].column('train/loss')[3]:.5g}"
+    )
     page.check("#log")
     assert plot.evaluate("p => p.layout.yaxis.type") == "log"
     page.select_option("#axis", "epoch")

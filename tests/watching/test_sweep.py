@@ -41,8 +41,19 @@ def test_a_failure_ends_only_its_own_run_and_the_same_command_goes_on(yard):
 
 def test_draws_follow_their_seed_and_range(yard):
     def drawn(seed):
-        words = [LR + "log(0.001,0.1)", "--over=dataset.train.counts=[1,2],[3]", "--draws", 3, "--seed", seed]
+        words = [
+            LR + "log(0.001,0.1)",
+            "--over=dataset.train.counts=[1,2],[3]",
+            "--draws",
+            3,
+            "--seed",
+            seed,
+        ]
         return sorted(float(row[2]) for row in rows_of(yard("sweep", SYNTHETIC, *words))[1:])
 
     rates = drawn(0)
-    assert rates == drawn(0) != drawn(1) and len(set(rates)) == 3 and 0.001 <= rates[0] < rates[2] <= 0.1
+    assert (
+        rates == drawn(0) != drawn(1)
+        and len(set(rates)) == 3
+        and 0.001 <= rates[0] < rates[2] <= 0.1
+    )

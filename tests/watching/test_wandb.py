@@ -31,10 +31,15 @@ def assert_shown(service, run):
     ((name, history),) = service.history.items()
     assert json.loads(service.runs[name]["config"])["run"]["value"]["steps"] == 8
     for theirs, ours in zip(history, run.records(), strict=True):
-        assert all(theirs[key] == value for key, value in ours.items() if isinstance(value, int | float))
+        assert all(
+            theirs[key] == value for key, value in ours.items() if isinstance(value, int | float)
+        )
     last, ours = history[-1], run.records()[-1]
     assert last["weights/net.fc2.bias"]["values"] == ours["weights/net.fc2.bias"]["counts"]
-    assert service.files[last["image/look"]["path"]] == (run.folder / ours["image/look"]["image"]).read_bytes()
+    assert (
+        service.files[last["image/look"]["path"]]
+        == (run.folder / ours["image/look"]["image"]).read_bytes()
+    )
     assert b"&lt;img src=x" in service.files[last["text/note"]["path"]]
     return service.runs[name]
 
@@ -46,18 +51,38 @@ def assert_key_is_nowhere(yard, *others):
 
 def test_an_offline_run_is_synced_by_wandb(yard, service):
     env = environment(service.url)
-    run = yard.train(*everything(yard), *WANDB, "logger.wandb={mode='offline',project='p',entity='lab',group='g',name='n',id='abc'}", env=env)
+    run = yard.train(
+        *everything(yard),
+        *WANDB,
+        "logger.wandb={mode='offline',project='p',entity='lab',group='g',name='n',id='abc'}",
+        env=env,
+    )
     assert not service.authorizations and "warning" not in run.log
     (folder,) = run.folder.glob("wandb/offline-run-*")
-    subprocess.run([sys.executable, "-m", "wandb", "sync", folder], env=yard.env | env, cwd=yard.folder, check=True, timeout=90)
+    subprocess.run(
+        [sys.executable, "-m", "wandb", "sync", folder],
+        env=yard.env | env,
+        cwd=yard.folder,
+        check=True,
+        timeout=90,
+    )
     shown = assert_shown(service, run)
-    assert [shown[key] for key in ("project", "entity", "groupName", "displayName", "name")] == ["p", "lab", "g", "n", "abc"]
+    assert [shown[key] for key in ("project", "entity", "groupName", "displayName", "name")] == [
+        "p",
+        "lab",
+        "g",
+        "n",
+        "abc",
+    ]
     assert_key_is_nowhere(yard)
 
 
 def test_an_online_run_stays_the_same_run_after_a_resume(yard, service):
     env = environment(service.url)
-    netrc = yard.write(".netrc", f"machine {service.url[7:]}\n  login user\n  password {env.pop('WANDB_API_KEY')}\n")
+    netrc = yard.write(
+        ".netrc",
+        f"machine {service.url[7:]}\n  login user\n  password {env.pop('WANDB_API_KEY')}\n",
+    )
     yard.fails("run", *everything(yard), *WANDB, env=env | {"PROBE_FAULT": "term@3"}, status=143)
     assert len(*service.history.values()) == 3
     assert_shown(service, yard.train(*everything(yard), *WANDB, env=env))
@@ -66,7 +91,14 @@ def test_an_online_run_stays_the_same_run_after_a_resume(yard, service):
 
 
 def test_every_rank_can_have_a_run_in_one_group(yard, service):
-    run = yard.train(SYNTHETIC, *WANDB, "logger.wandb={ranks='all',id='a'}", "--ranks", 2, env=environment(service.url))
+    run = yard.train(
+        SYNTHETIC,
+        *WANDB,
+        "logger.wandb={ranks='all',id='a'}",
+        "--ranks",
+        2,
+        env=environment(service.url),
+    )
     assert {name: len(lines) for name, lines in service.history.items()} == {"a": 20, "a-rank1": 20}
     assert {each["groupName"] for each in service.runs.values()} == {run.folder.name}
 
@@ -74,7 +106,9 @@ def test_every_rank_can_have_a_run_in_one_group(yard, service):
 def test_an_unreachable_service_or_a_missing_package_costs_a_warning(yard):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        env = environment(f"http://127.0.0.1:{closed.getsockname()[1]}") | {"WANDB_INIT_TIMEOUT": "2"}
+        env = environment(f"http://127.0.0.1:{closed.getsockname()[1]}") | {
+            "WANDB_INIT_TIMEOUT": "2"
+        }
         run = yard.train(SYNTHETIC, *WANDB, "logger.wandb.linger=1", env=env)
     assert run.log.count("warning") == 1 and len(run.records()) == 20
     run = yard.train(SYNTHETIC, WANDB[0], "logger.wandb.python=absent", "run.seed=1", env=env)

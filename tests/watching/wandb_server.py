@@ -30,10 +30,14 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.server.authorizations.add(self.headers.get("Authorization"))
         if self.path.endswith("/file_stream"):
             lines = message.get("files", {}).get("wandb-history.jsonl", {}).get("content", [])
-            self.server.history.setdefault(self.path.split("/")[-2], []).extend(map(json.loads, lines))
+            self.server.history.setdefault(self.path.split("/")[-2], []).extend(
+                map(json.loads, lines)
+            )
             self.answer({"exitcode": None, "limits": {}})
         else:
-            self.answer({"data": self.server.resolve(message["query"], message.get("variables") or {})})
+            self.answer(
+                {"data": self.server.resolve(message["query"], message.get("variables") or {})}
+            )
 
     def log_message(self, *_):
         pass
@@ -51,15 +55,33 @@ class Service(http.server.ThreadingHTTPServer):
             name = given.get("name") or given["id"]
             run = self.runs.setdefault(name, {})
             run.update({key: value for key, value in given.items() if value is not None})
-            project = {"id": "p", "name": run.get("project"), "entity": {"id": "e", "name": run.get("entity") or "me"}}
-            bucket = {"id": name, "name": name, "displayName": run.get("displayName"), "config": run.get("config"), "project": project}
+            project = {
+                "id": "p",
+                "name": run.get("project"),
+                "entity": {"id": "e", "name": run.get("entity") or "me"},
+            }
+            bucket = {
+                "id": name,
+                "name": name,
+                "displayName": run.get("displayName"),
+                "config": run.get("config"),
+                "project": project,
+            }
             return {"upsertBucket": {"bucket": bucket, "inserted": True}}
         if "createRunFiles" in query:
-            files = [{"name": name, "uploadUrl": f"{self.url}/upload/{name}"} for name in given["files"]]
+            files = [
+                {"name": name, "uploadUrl": f"{self.url}/upload/{name}"} for name in given["files"]
+            ]
             return {"createRunFiles": {"runID": given["run"], "uploadHeaders": [], "files": files}}
         if "historyTail" in query:
             return {"model": {"id": "p", "name": "p", "bucket": self.resumed(given["name"])}}
-        viewer = {"id": "u", "entity": "me", "username": "me", "flags": "{}", "teams": {"edges": []}}
+        viewer = {
+            "id": "u",
+            "entity": "me",
+            "username": "me",
+            "flags": "{}",
+            "teams": {"edges": []},
+        }
         return {"viewer": viewer, "serverInfo": {"features": []}}
 
     def resumed(self, name):

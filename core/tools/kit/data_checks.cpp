@@ -24,7 +24,8 @@ void check_pure(Trial& trial, const Call& call) {
   for (std::int64_t i = 0; i < kCases; ++i) expected.push_back(result(stage, i));
   for (std::int64_t i = kCases; i-- > 0;) {
     require(result(stage, i) == expected[i] && result(other, i) == expected[i],
-            "the same input and key gave another result; draw only from the Random that it is given, and keep no state");
+            "the same input and key gave another result; draw only from the Random that it is "
+            "given, and keep no state");
   }
 
   trial.check("thread safety");
@@ -39,7 +40,10 @@ void check_pure(Trial& trial, const Call& call) {
       return true;
     }));
   }
-  for (auto& thread : threads) require(thread.get(), "its result changed while other threads called it; share no buffer or file position between calls");
+  for (auto& thread : threads)
+    require(thread.get(),
+            "its result changed while other threads called it; share no buffer or file position "
+            "between calls");
 }
 
 // Other stages may hold the same tensors.
@@ -60,9 +64,12 @@ void check_dataset(Trial& trial) {
   const std::int64_t size = dataset.size();
   require(size > 0, "the example has no samples");
   const std::vector<std::int64_t> blocks = dataset.blocks();
-  require(blocks.empty() || std::reduce(blocks.begin(), blocks.end()) == size, "its blocks do not add up to its ", size, " samples");
+  require(blocks.empty() || std::reduce(blocks.begin(), blocks.end()) == size,
+          "its blocks do not add up to its ", size, " samples");
   const Staged<Dataset> second = trial.create<Dataset>(1);
-  require(second.unguarded().size() == size && second.unguarded().fingerprint() == dataset.fingerprint() && second.unguarded().info() == dataset.info(),
+  require(second.unguarded().size() == size &&
+              second.unguarded().fingerprint() == dataset.fingerprint() &&
+              second.unguarded().info() == dataset.info(),
           "a second instance has another size, fingerprint or facts, so no run could resume");
   Random random;
   require_declared(trial, dataset.get(0, random));
@@ -77,19 +84,25 @@ void check_transform(Trial& trial) {
   for (std::int64_t number = 0; number < kCases; ++number) {
     Random random(number);
     const Fields in = trial.inputs(number);
-    require_declared(trial, leaving_unchanged(in, [&] { return transform.unguarded().apply(in, random); }));
+    require_declared(
+        trial, leaving_unchanged(in, [&] { return transform.unguarded().apply(in, random); }));
   }
-  check_pure<Transform>(trial, [&](const Transform& stage, std::int64_t number, Random& key) { return stage.apply(trial.inputs(number), key); });
+  check_pure<Transform>(trial, [&](const Transform& stage, std::int64_t number, Random& key) {
+    return stage.apply(trial.inputs(number), key);
+  });
 }
 
 void check_collator(Trial& trial) {
   trial.check("ports");
-  require(trial.inputs().size() > 0, "no example gives a sample; add spec.example(\"inputs.x.normal = [3]\"), or --examples FILE");
+  require(
+      trial.inputs().size() > 0,
+      "no example gives a sample; add spec.example(\"inputs.x.normal = [3]\"), or --examples FILE");
   const Staged<Collator> collator = trial.create<Collator>();
   for (const std::size_t count : {1, 3}) {
     Random random;
     const Fields in = trial.inputs();
-    leaving_unchanged(in, [&] { return collator.unguarded().collate(std::vector(count, in), random); });
+    leaving_unchanged(in,
+                      [&] { return collator.unguarded().collate(std::vector(count, in), random); });
   }
   check_pure<Collator>(trial, [&](const Collator& stage, std::int64_t number, Random& key) {
     return stage.collate({trial.inputs(number), trial.inputs(number + 1)}, key);

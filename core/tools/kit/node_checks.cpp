@@ -12,12 +12,14 @@ class Node {
  public:
   static constexpr bool kIsModel = std::is_same_v<Interface, Model>;
 
-  explicit Node(Trial& trial, std::uint64_t seed = 0) : trial_(trial), stage_(trial.create<Interface>(seed)) {
+  explicit Node(Trial& trial, std::uint64_t seed = 0)
+      : trial_(trial), stage_(trial.create<Interface>(seed)) {
     if constexpr (kIsModel) {
       weights = stage_.unguarded().weights();
       changing = stage_.unguarded().statistics();
     }
-    for (const auto& [name, tensor] : stage_.unguarded().state()) changing.emplace_back("state." + name, tensor);
+    for (const auto& [name, tensor] : stage_.unguarded().state())
+      changing.emplace_back("state." + name, tensor);
   }
 
   Fields run(const Fields& in, std::uint64_t key, bool training = true) const {
@@ -27,7 +29,8 @@ class Node {
       return stage_.unguarded().forward(in);
     } else {
       const Terms terms = stage_.unguarded().forward(in);
-      require(terms.sum.defined() && terms.count.defined() && terms.count.numel() == 1 && (std::is_same_v<Interface, Metric> || terms.sum.numel() == 1),
+      require(terms.sum.defined() && terms.count.defined() && terms.count.numel() == 1 &&
+                  (std::is_same_v<Interface, Metric> || terms.sum.numel() == 1),
               "it must return one sum and one count");
       return {{"sum", terms.sum}, {"count", terms.count.detach()}};
     }
@@ -50,14 +53,18 @@ void check_repeats(Trial& trial) {
   const std::string initial = digest_of(node.weights);
   const Fields in = trial.inputs();
   const Fields out = node.run(in, 1);
-  require(digest_of(in) == digest_of(trial.inputs()), "it wrote into its input; clone the tensor first");
+  require(digest_of(in) == digest_of(trial.inputs()),
+          "it wrote into its input; clone the tensor first");
   if (node.kIsModel) require_declared(trial, out);
-  for (const auto& [name, field] : out) require(!field.is_tensor() || field.tensor().isfinite().all().template item<bool>(), "its '", name, "' is not finite");
+  for (const auto& [name, field] : out)
+    require(!field.is_tensor() || field.tensor().isfinite().all().template item<bool>(), "its '",
+            name, "' is not finite");
 
   trial.check("determinism");
   const Node<Interface> twin(trial);
   require(digest_of(twin.weights) == initial && digest_of(twin.run(in, 1)) == digest_of(out),
-          "the same seed and input gave another result; draw only from LibTorch's generator or Context::sample_randoms");
+          "the same seed and input gave another result; draw only from LibTorch's generator or "
+          "Context::sample_randoms");
 
   trial.check("state");
   for (const std::uint64_t step : {2, 3}) node.run(trial.inputs(step), step);
@@ -66,7 +73,8 @@ void check_repeats(Trial& trial) {
   copy_tensors(node.changing, resumed.changing);
   for (const bool training : {true, false}) {
     require(digest_of(node.run(in, 4, training)) == digest_of(resumed.run(in, 4, training)),
-            "a new instance with its saved tensors goes on differently; expose what changes through `state` or `statistics`, and change it in place");
+            "a new instance with its saved tensors goes on differently; expose what changes "
+            "through `state` or `statistics`, and change it in place");
   }
 }
 
@@ -75,7 +83,8 @@ std::pair<at::Tensor, double> mix_of(const Fields& out, const Names& ports) {
   at::Tensor mix = at::zeros({}, at::kDouble);
   double size = 0;
   for (const std::string& port : ports) {
-    const at::Tensor terms = out.tensor(port).to(at::kDouble) * (Random().fork(port).normal(out.tensor(port).sizes()) + 0.5);
+    const at::Tensor terms = out.tensor(port).to(at::kDouble) *
+                             (Random().fork(port).normal(out.tensor(port).sizes()) + 0.5);
     mix = mix + terms.sum();
     size += terms.abs().sum().item<double>();
   }
@@ -91,12 +100,14 @@ void check_gradients(Trial& trial) {
   const Fields in = trial.inputs();
   NamedTensors variables;
   for (const auto& [name, weight] : node.weights) {
-    weight.detach().add_(Random().fork(name).normal(weight.sizes()), 0.05);  // Zeros would hide all before them.
+    weight.detach().add_(Random().fork(name).normal(weight.sizes()),
+                         0.05);  // Zeros would hide all before them.
     if (weight.requires_grad()) variables.emplace_back(name, weight);
   }
   const bool trains = !variables.empty() || !node.kIsModel;
   for (const auto& [port, given] : trial.example()["inputs"].entries()) {
-    if (given.find("normal") != nullptr && std::ranges::count(trial.example()["constant"].items(), Value(port)) == 0)
+    if (given.find("normal") != nullptr &&
+        std::ranges::count(trial.example()["constant"].items(), Value(port)) == 0)
       variables.emplace_back(port, in.tensor(port).requires_grad_());
   }
   NamedTensors saved;
@@ -110,31 +121,41 @@ void check_gradients(Trial& trial) {
     has_floats |= field.is_tensor() && field.tensor().is_floating_point();
     if (field.is_tensor() && field.tensor().requires_grad()) ports.push_back(name);
   }
-  require(!ports.empty() || !trains || !has_floats, "no gradient reaches it; look for detach() or item(), and give the example an input with `normal`");
+  require(!ports.empty() || !trains || !has_floats,
+          "no gradient reaches it; look for detach() or item(), and give the example an input with "
+          "`normal`");
   if (ports.empty()) return;
   const auto [mix, size] = mix_of(out, ports);
   Tensors tensors;
   for (const auto& variable : variables) tensors.push_back(variable.second);
-  const Tensors gradients = torch::autograd::grad({mix}, tensors, {}, false, false, /*allow_unused=*/true);
+  const Tensors gradients =
+      torch::autograd::grad({mix}, tensors, {}, false, false, /*allow_unused=*/true);
 
   const at::NoGradGuard no_gradients;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    const at::Tensor gradient = gradients[i].defined() ? gradients[i].to_dense() : at::zeros_like(tensors[i]);
-    require(gradient.isfinite().all().item<bool>(), "the gradient of '", variables[i].first, "' is not finite");
+    const at::Tensor gradient =
+        gradients[i].defined() ? gradients[i].to_dense() : at::zeros_like(tensors[i]);
+    require(gradient.isfinite().all().item<bool>(), "the gradient of '", variables[i].first,
+            "' is not finite");
     const at::Tensor direction = Random(i).normal(gradient.sizes()) / 2 + gradient.sign();
     const auto claimed = (gradient * direction).sum().item<double>();
     const at::Tensor origin = tensors[i].clone();
     double closest = INFINITY;
     bool agrees = false;
     for (double step = 1e-2; step > 2e-5 && !agrees; step /= 3) {
-      const auto at = [&](double offset) { return tensors[i].copy_(origin + offset * direction), mix_of(run(), ports).first.template item<double>(); };
+      const auto at = [&](double offset) {
+        return tensors[i].copy_(origin + offset * direction),
+               mix_of(run(), ports).first.template item<double>();
+      };
       const double measured = (at(step) - at(-step)) / (2 * step);
       if (std::abs(measured - claimed) < std::abs(closest - claimed)) closest = measured;
       agrees = std::abs(measured - claimed) <= 0.02 * std::abs(claimed) + 1e-4 * size;
     }
     tensors[i].copy_(origin);
-    require(agrees, "along one direction of '", variables[i].first, "', the gradient gives a slope of ", claimed, " and finite differences ", closest,
-            "; mend the backward pass, or name an input that is meant to get none in the example's `constant`");
+    require(agrees, "along one direction of '", variables[i].first,
+            "', the gradient gives a slope of ", claimed, " and finite differences ", closest,
+            "; mend the backward pass, or name an input that is meant to get none in the example's "
+            "`constant`");
   }
 }
 
@@ -146,17 +167,23 @@ void check_additive(Trial& trial) {
   const Fields in = trial.inputs();
   std::array<Fields, 2> parts;
   for (const auto& [port, field] : in) {
-    const bool is_whole = trial.example()["inputs"][port]["whole"] == true || !field.is_tensor() || field.tensor().dim() == 0;
-    require(is_whole || field.tensor().size(0) > 1, "the example's '", port, "' needs at least two samples");
+    const bool is_whole = trial.example()["inputs"][port]["whole"] == true || !field.is_tensor() ||
+                          field.tensor().dim() == 0;
+    require(is_whole || field.tensor().size(0) > 1, "the example's '", port,
+            "' needs at least two samples");
     parts[0].set(port, is_whole ? field : field.tensor().slice(0, 0, 1));
     parts[1].set(port, is_whole ? field : field.tensor().slice(0, 1));
   }
   const auto terms_of = [&](const Fields& some) { return Node<Interface>(trial).run(some, 1); };
   for (const char* term : {"sum", "count"}) {
     const at::Tensor whole = terms_of(in).tensor(term).to(at::kDouble);
-    const at::Tensor added = terms_of(parts[0]).tensor(term).to(at::kDouble) + terms_of(parts[1]).tensor(term);
-    require(whole.sizes() == added.sizes() && at::allclose(whole, added, 1e-4, 1e-6), "the ", term, " of a batch is ", whole.sum().item<double>(),
-            ", but those of its parts add up to ", added.sum().item<double>(), "; return a sum and what it counts, and no mean. If samples are meant to meet, give the example coupled = true");
+    const at::Tensor added =
+        terms_of(parts[0]).tensor(term).to(at::kDouble) + terms_of(parts[1]).tensor(term);
+    require(whole.sizes() == added.sizes() && at::allclose(whole, added, 1e-4, 1e-6), "the ", term,
+            " of a batch is ", whole.sum().item<double>(), ", but those of its parts add up to ",
+            added.sum().item<double>(),
+            "; return a sum and what it counts, and no mean. If samples are meant to meet, give "
+            "the example coupled = true");
   }
 }
 
@@ -181,9 +208,11 @@ void check_metric(Trial& trial) {
   const Fields terms = node.run(trial.inputs(), 1);
   const at::Tensor sum = terms.tensor("sum").to(at::kDouble).flatten();
   const auto count = terms.tensor("count").item<double>();
-  require(count > 0 && std::isfinite(node.stage().finish(sum, count)), "the example counts nothing, or `finish` is not finite");
+  require(count > 0 && std::isfinite(node.stage().finish(sum, count)),
+          "the example counts nothing, or `finish` is not finite");
   const Value details = node.stage().details(sum, count);
-  for (const auto& [key, figure] : details.entries()) require(figure.is_number(), "the detail '", key, "' is no number");
+  for (const auto& [key, figure] : details.entries())
+    require(figure.is_number(), "the detail '", key, "' is no number");
 }
 
 }  // namespace trainyard::cli::kit

@@ -24,14 +24,20 @@ void add_to(Digest& digest, const Field& field) {
 
 }  // namespace
 
-Trial::Trial(Registry& registry, const Component& component, Value example, std::function<void(const std::string&)> announce)
-    : check(std::move(announce)), component_(component), example_(std::move(example)), stages_(registry) {
+Trial::Trial(Registry& registry, const Component& component, Value example,
+             std::function<void(const std::string&)> announce)
+    : check(std::move(announce)),
+      component_(component),
+      example_(std::move(example)),
+      stages_(registry) {
   const Names keys{"options", "inputs", "constant", "coupled", "file", "dataset", "model", "skip"};
   for (const std::string& key : names_in(example_))
-    require(std::ranges::count(keys, key) > 0, "an example has no key '", key, "'; ", suggest(key, keys));
+    require(std::ranges::count(keys, key) > 0, "an example has no key '", key, "'; ",
+            suggest(key, keys));
   for (const auto& [port, about] : schema()["inputs"].entries()) {
-    require(about["optional"] == true || example_["inputs"].find(port) != nullptr, "no example gives the input '", port,
-            "'; add spec.example(\"inputs.", port, ".normal = [2, 3]\"), or --examples FILE");
+    require(about["optional"] == true || example_["inputs"].find(port) != nullptr,
+            "no example gives the input '", port, "'; add spec.example(\"inputs.", port,
+            ".normal = [2, 3]\"), or --examples FILE");
   }
   Value table = example_["options"];
   table.set("use", component.plugin + ":" + component.name);
@@ -39,8 +45,10 @@ Trial::Trial(Registry& registry, const Component& component, Value example, std:
 
   placement_.timeout = std::chrono::minutes(1);
   Services& services = stages_.services();
-  services.interfaces = {{Nodes::kInterface, static_cast<Nodes*>(this)}, {Collectives::kInterface, static_cast<Collectives*>(this)},
-                         {TrainingSet::kInterface, static_cast<TrainingSet*>(this)}, {TensorFormats::kInterface, static_cast<TensorFormats*>(this)},
+  services.interfaces = {{Nodes::kInterface, static_cast<Nodes*>(this)},
+                         {Collectives::kInterface, static_cast<Collectives*>(this)},
+                         {TrainingSet::kInterface, static_cast<TrainingSet*>(this)},
+                         {TensorFormats::kInterface, static_cast<TensorFormats*>(this)},
                          {Placement::kInterface, &placement_}};
   services.sample_randoms = [this] { return randoms_; };
   services.declare_block = [](const Tensors& /*parameters*/) { return Block{}; };
@@ -49,18 +57,23 @@ Trial::Trial(Registry& registry, const Component& component, Value example, std:
     require(datasets_.contains(name), "the example needs dataset.", name, " = { use = ... }");
     return datasets_.at(name).unguarded();
   };
-  for (const auto& [name, stage] : example_["dataset"].entries()) datasets_[name] = stages_.create<Dataset>(checked(Kind::dataset, stage), name);
-  for (const auto& [name, stage] : example_["model"].entries()) models_[name] = stages_.create<Model>(checked(Kind::model, stage), name);
+  for (const auto& [name, stage] : example_["dataset"].entries())
+    datasets_[name] = stages_.create<Dataset>(checked(Kind::dataset, stage), name);
+  for (const auto& [name, stage] : example_["model"].entries())
+    models_[name] = stages_.create<Model>(checked(Kind::model, stage), name);
 }
 
 Value Trial::checked(Kind kind, const Value& table) {
   Faults faults;
   const Value document;
   const auto no_fact = [&](const std::string& name, const Value& place) {
-    faults.add(place, "options", fmt::format("there is no training set to give the fact '{}'", name), "set the option in the example");
+    faults.add(place, "options",
+               fmt::format("there is no training set to give the fact '{}'", name),
+               "set the option in the example");
     return Value();
   };
-  Value result = Checker(document, &stages_.registry(), no_fact, faults).check_stage(kind, table, "the example's options");
+  Value result = Checker(document, &stages_.registry(), no_fact, faults)
+                     .check_stage(kind, table, "the example's options");
   faults.raise();
   return result;
 }
@@ -73,8 +86,11 @@ Fields Trial::inputs(std::uint64_t variant) const {
       fields.set(port, field_of(given));
       continue;
     }
-    const at::Tensor values = Random(variant).fork(port).normal(OptionType<std::vector<std::int64_t>>::read(sides));
-    fields.set(port, given.find("normal") != nullptr ? values : (values * 60 + 128).clamp(0, 255).to(at::kByte));
+    const at::Tensor values =
+        Random(variant).fork(port).normal(OptionType<std::vector<std::int64_t>>::read(sides));
+    fields.set(port, given.find("normal") != nullptr
+                         ? values
+                         : (values * 60 + 128).clamp(0, 255).to(at::kByte));
   }
   return fields;
 }
@@ -82,8 +98,11 @@ Fields Trial::inputs(std::uint64_t variant) const {
 void Trial::prepare(const Fields& in, std::uint64_t key) {
   at::manual_seed(key);
   randoms_.clear();
-  const auto first = std::ranges::find_if(in, [](const auto& entry) { return entry.second.is_tensor() && entry.second.tensor().dim() > 0; });
-  for (std::int64_t i = 0; first != in.end() && i < first->second.tensor().size(0); ++i) randoms_.push_back(Random(key).fork(i));
+  const auto first = std::ranges::find_if(in, [](const auto& entry) {
+    return entry.second.is_tensor() && entry.second.tensor().dim() > 0;
+  });
+  for (std::int64_t i = 0; first != in.end() && i < first->second.tensor().size(0); ++i)
+    randoms_.push_back(Random(key).fork(i));
 }
 
 fs::path Trial::scratch() {
@@ -92,16 +111,20 @@ fs::path Trial::scratch() {
   return folder;
 }
 
-Fields Trial::call(const std::string& node, const std::string& method, const Fields& in, const std::string& /*weight_set*/) {
+Fields Trial::call(const std::string& node, const std::string& method, const Fields& in,
+                   const std::string& /*weight_set*/) {
   require(models_.contains(node), "the example needs model.", node, " = { use = ... }");
   const at::NoGradGuard no_gradients;
   const Staged<Model>& model = models_.at(node);
   model.call(&Model::set_training, false);
-  return method == "forward" ? model.call(&Model::forward, in) : model.call(&Model::call, method, in);
+  return method == "forward" ? model.call(&Model::forward, in)
+                             : model.call(&Model::call, method, in);
 }
 
 std::unique_ptr<TensorReader> Trial::reader(const std::filesystem::path& path) {
-  if (!format_) format_ = stages_.create<Checkpointer>(Value::table({{"use", "default"}}), "the default checkpointer");
+  if (!format_)
+    format_ = stages_.create<Checkpointer>(Value::table({{"use", "default"}}),
+                                           "the default checkpointer");
   return format_.call(&Checkpointer::open, path);
 }
 
@@ -121,8 +144,10 @@ void copy_tensors(const NamedTensors& from, const NamedTensors& to) {
   const at::NoGradGuard no_gradients;
   for (const auto& [name, tensor] : to) {
     const auto source = std::ranges::find(from, name, &NamedTensors::value_type::first);
-    require(source != from.end() && source->second.sizes() == tensor.sizes() && from.size() == to.size(),
-            "a new instance has other tensors than a used one, such as '", name, "'; allocate them in the constructor");
+    require(source != from.end() && source->second.sizes() == tensor.sizes() &&
+                from.size() == to.size(),
+            "a new instance has other tensors than a used one, such as '", name,
+            "'; allocate them in the constructor");
     tensor.copy_(source->second);
   }
 }
@@ -130,7 +155,8 @@ void copy_tensors(const NamedTensors& from, const NamedTensors& to) {
 void require_declared(const Trial& trial, const Fields& out) {
   for (const auto& [name, field] : out) {
     require(trial.schema()["anyOutput"] == true || trial.schema()["outputs"].find(name) != nullptr,
-            "it gives '", name, "', which `describe` does not declare; add spec.output(\"", name, "\")");
+            "it gives '", name, "', which `describe` does not declare; add spec.output(\"", name,
+            "\")");
   }
 }
 

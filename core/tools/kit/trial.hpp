@@ -12,7 +12,8 @@ using namespace host;
 class Trial final : Nodes, Collectives, TrainingSet, TensorFormats {
  public:
   /// `announce` is told the name of each check as it begins.
-  Trial(Registry& registry, const Component& component, Value example, std::function<void(const std::string&)> announce);
+  Trial(Registry& registry, const Component& component, Value example,
+        std::function<void(const std::string&)> announce);
 
   /// With LibTorch's generator at `seed`.
   template <class Interface>
@@ -36,7 +37,8 @@ class Trial final : Nodes, Collectives, TrainingSet, TensorFormats {
  private:
   Value checked(Kind kind, const Value& table);
 
-  Fields call(const std::string& node, const std::string& method, const Fields& in, const std::string& weight_set) override;
+  Fields call(const std::string& node, const std::string& method, const Fields& in,
+              const std::string& weight_set) override;
   int rank() const override { return 0; }
   int size() const override { return 1; }
   void all_reduce(const at::Tensor& /*tensor*/) override {}

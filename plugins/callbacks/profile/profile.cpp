@@ -7,7 +7,11 @@
 namespace trainyard {
 namespace {
 
-double microseconds() { return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+double microseconds() {
+  return std::chrono::duration<double, std::micro>(
+             std::chrono::steady_clock::now().time_since_epoch())
+      .count();
+}
 
 // LibTorch's observers are plain functions, so the process has one trace.
 struct Trace {
@@ -27,11 +31,14 @@ struct Trace {
     return trace;
   }
 
-  static std::unique_ptr<at::ObserverContext> begin(const at::RecordFunction& /*call*/) { return std::make_unique<Start>(); }
+  static std::unique_ptr<at::ObserverContext> begin(const at::RecordFunction& /*call*/) {
+    return std::make_unique<Start>();
+  }
 
   static void end(const at::RecordFunction& call, at::ObserverContext* context) {
     const double start = static_cast<Start*>(context)->time;
-    Event event{call.name(), call.scope() != at::RecordScope::USER_SCOPE, gettid(), start, microseconds() - start};
+    Event event{call.name(), call.scope() != at::RecordScope::USER_SCOPE, gettid(), start,
+                microseconds() - start};
     const std::scoped_lock lock(shared().mutex);
     if (shared().events.size() < kMostEvents) shared().events.push_back(std::move(event));
   }
@@ -47,11 +54,17 @@ struct Trace {
     };
     std::map<pid_t, std::string> threads{{gettid(), "training"}};
     for (const Event& event : std::exchange(events, {})) {
-      add(event.thread, Value::table({{"ph", "X"}, {"name", event.name}, {"cat", event.is_operator ? "operator" : "stage"}, {"ts", event.start}, {"dur", event.length}}));
+      add(event.thread, Value::table({{"ph", "X"},
+                                      {"name", event.name},
+                                      {"cat", event.is_operator ? "operator" : "stage"},
+                                      {"ts", event.start},
+                                      {"dur", event.length}}));
       if (event.name.starts_with("loading ")) threads.emplace(event.thread, "loader worker");
     }
     for (const auto& [thread, name] : threads)
-      add(thread, Value::table({{"ph", "M"}, {"name", "thread_name"}, {"args", Value::table({{"name", name}})}}));
+      add(thread,
+          Value::table(
+              {{"ph", "M"}, {"name", "thread_name"}, {"args", Value::table({{"name", name}})}}));
     return "{\"traceEvents\":[\n" + text + "\n]}\n";
   }
 
@@ -68,10 +81,13 @@ class Profile final : public Callback {
   };
 
   static void describe(Spec<Options>& spec) {
-    spec.doc("Traces some steps of the first rank, for Perfetto. The next record names the file, as `profile`.");
+    spec.doc(
+        "Traces some steps of the first rank, for Perfetto. The next record names the file, as "
+        "`profile`.");
     spec.option("after", &Options::after, "The step after which it begins.").at_least(1);
     spec.option("steps", &Options::steps, "How many it covers.").at_least(1);
-    spec.option("operators", &Options::operators, "Also LibTorch's operators, and not only nodes, workers and collectives.");
+    spec.option("operators", &Options::operators,
+                "Also LibTorch's operators, and not only nodes, workers and collectives.");
   }
 
   Profile(Options options, Context& context) : options_(options), context_(context) {}
@@ -88,9 +104,11 @@ class Profile final : public Callback {
 
   void after_record(Run& run, const Value& /*record*/) override {
     const bool ends = run.step() == run.steps();
-    if (ends && run.step() <= options_.after) context_.log(Severity::warning, "the run ended before its window; lower `after`");
+    if (ends && run.step() <= options_.after)
+      context_.log(Severity::warning, "the run ended before its window; lower `after`");
     if (ends) stop();
-    if (!observer_ && std::exchange(unwritten_, false)) run.add_file("profile", ".json", Trace::shared().take_json());
+    if (!observer_ && std::exchange(unwritten_, false))
+      run.add_file("profile", ".json", Trace::shared().take_json());
   }
 
  private:

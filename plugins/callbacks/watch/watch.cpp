@@ -11,13 +11,18 @@ class Watch final : public Recurring {
   };
 
   static void describe(Spec<Options>& spec) {
-    spec.doc("Logs a histogram of each parameter that trains, as weights/NAME, and of its last gradient, as gradients/NAME.");
+    spec.doc(
+        "Logs a histogram of each parameter that trains, as weights/NAME, and of its last "
+        "gradient, as gradients/NAME.");
     RecurringOptions::describe(spec);
     spec.option("show", &Options::show, "Either, or both.").min_length(1).one_of(Options().show);
-    spec.option("bins", &Options::bins, "From the least finite value to the largest.").at_least(1).at_most(512);
+    spec.option("bins", &Options::bins, "From the least finite value to the largest.")
+        .at_least(1)
+        .at_most(512);
   }
 
-  Watch(Options options, Context& context) : Recurring(options), options_(std::move(options)), context_(context) {}
+  Watch(Options options, Context& context)
+      : Recurring(options), options_(std::move(options)), context_(context) {}
 
  private:
   void act(Run& run) override {
@@ -33,27 +38,37 @@ class Watch final : public Recurring {
 
   Value histogram_of(const at::Tensor& all, bool sharded) const {
     Collectives& ranks = *context_.as<Collectives>();
-    const at::Tensor values = all.isfinite().all().item<bool>() ? all : all.masked_select(all.isfinite());
+    const at::Tensor values =
+        all.isfinite().all().item<bool>() ? all : all.masked_select(all.isfinite());
     // Ranks can only add up, so each fills a row of its own.
     at::Tensor ends = all.new_zeros({sharded ? ranks.size() : 1, 3}, at::kDouble);
-    if (values.numel() > 0) ends[sharded ? ranks.rank() : 0] = at::stack({values.min(), values.max(), values.new_ones({})});
+    if (values.numel() > 0)
+      ends[sharded ? ranks.rank() : 0] =
+          at::stack({values.min(), values.max(), values.new_ones({})});
     if (sharded) ranks.all_reduce(ends);
     ends = ends.cpu();
     ends = ends.index({ends.select(1, 2) > 0});
     if (ends.numel() == 0) return {};
     const auto low = ends.select(1, 0).min().item<double>();
-    const double width = std::max({ends.select(1, 1).max().item<double>() - low, 1e-6 * std::abs(low), 1e-30}) / static_cast<double>(options_.bins);
+    const double width =
+        std::max({ends.select(1, 1).max().item<double>() - low, 1e-6 * std::abs(low), 1e-30}) /
+        static_cast<double>(options_.bins);
 
     at::Tensor counts = all.new_zeros({options_.bins}, at::kLong);
     for (const at::Tensor& some : values.split(1 << 22))
-      counts += ((some.to(at::kDouble) - low) / width).to(at::kLong).clamp(0, options_.bins - 1).bincount({}, options_.bins);
+      counts += ((some.to(at::kDouble) - low) / width)
+                    .to(at::kLong)
+                    .clamp(0, options_.bins - 1)
+                    .bincount({}, options_.bins);
     counts = counts.to(at::kDouble);
     if (sharded) ranks.all_reduce(counts);
     counts = counts.to(at::kCPU, at::kLong);
     Value::List edges;
-    for (std::int64_t i = 0; i <= options_.bins; ++i) edges.emplace_back(low + static_cast<double>(i) * width);
+    for (std::int64_t i = 0; i <= options_.bins; ++i)
+      edges.emplace_back(low + static_cast<double>(i) * width);
     const std::int64_t* first = counts.const_data_ptr<std::int64_t>();
-    return Value::table({{"edges", Value::list(edges)}, {"counts", Value::list({first, first + options_.bins})}});
+    return Value::table(
+        {{"edges", Value::list(edges)}, {"counts", Value::list({first, first + options_.bins})}});
   }
 
   Options options_;

@@ -18,7 +18,8 @@ class Pad final : public Collator {
   static void describe(Spec<Options>& spec) {
     spec.doc("Pads sequences to one length. Of the other fields, it keeps the named ones.");
     spec.any_output().output("mask", "bool [N, T]: false on the padding.");
-    spec.option("fields", &Options::fields, "The sequences, each with the value that pads it. A sample may lack some.");
+    spec.option("fields", &Options::fields,
+                "The sequences, each with the value that pads it. A sample may lack some.");
     spec.option("side", &Options::side, "Where the padding goes.").one_of({"left", "right"});
     spec.option("length", &Options::length, "By default the longest row's.").at_least(1);
     spec.option("multiple", &Options::multiple,
@@ -81,12 +82,16 @@ class Pad final : public Collator {
       lengths.insert(sequence.dim() > 0 ? sequence.size(0) : -1);
     }
     if (lengths.size() == 1 && *lengths.begin() >= 0) return *lengths.begin();
-    throw Error("the `fields` to pad must be sequences of one length, but a sample has ", sample.summary());
+    throw Error("the `fields` to pad must be sequences of one length, but a sample has ",
+                sample.summary());
   }
 
-  at::Tensor all_padding(const std::vector<Fields>& samples, const std::string& name, std::int64_t length) const {
-    const auto other = std::ranges::find_if(samples, [&](const Fields& sample) { return sample.find(name) != nullptr; });
-    const at::Tensor like = other != samples.end() ? other->tensor(name) : at::empty({0}, at::kLong);
+  at::Tensor all_padding(const std::vector<Fields>& samples, const std::string& name,
+                         std::int64_t length) const {
+    const auto other = std::ranges::find_if(
+        samples, [&](const Fields& sample) { return sample.find(name) != nullptr; });
+    const at::Tensor like =
+        other != samples.end() ? other->tensor(name) : at::empty({0}, at::kLong);
     std::vector<std::int64_t> shape = like.sizes().vec();
     shape[0] = length;
     return like.new_full(shape, options_.fields.at(name));

@@ -32,21 +32,26 @@ std::vector<std::int64_t> shape_in(std::string_view text) {
 
 Header parse_header(std::string_view start) {
   static const std::map<std::string, at::ScalarType, std::less<>> types{
-      {"b1", at::kBool}, {"u1", at::kByte}, {"u2", at::kUInt16}, {"u4", at::kUInt32}, {"u8", at::kUInt64},
-      {"i1", at::kChar}, {"i2", at::kShort}, {"i4", at::kInt}, {"i8", at::kLong}, {"f2", at::kHalf},
-      {"f4", at::kFloat}, {"f8", at::kDouble}};
-  if (start.starts_with("PK")) throw Error("it is an .npz archive; unzip it, and name the .npy files");
+      {"b1", at::kBool},   {"u1", at::kByte}, {"u2", at::kUInt16}, {"u4", at::kUInt32},
+      {"u8", at::kUInt64}, {"i1", at::kChar}, {"i2", at::kShort},  {"i4", at::kInt},
+      {"i8", at::kLong},   {"f2", at::kHalf}, {"f4", at::kFloat},  {"f8", at::kDouble}};
+  if (start.starts_with("PK"))
+    throw Error("it is an .npz archive; unzip it, and name the .npy files");
   if (!start.starts_with(kMagic) || start.size() < 12) throw Error("it is no .npy file");
   const std::size_t prefix = start[6] == 1 ? 10 : 12;
   std::uint32_t length = 0;
   start.copy(reinterpret_cast<char*>(&length), prefix - 8, 8);
   Header header{.size = prefix + length};
-  if (header.size > std::min(start.size(), kMaxHeader)) throw Error("its header is truncated, or too long");
+  if (header.size > std::min(start.size(), kMaxHeader))
+    throw Error("its header is truncated, or too long");
   const std::string_view text = start.substr(prefix, length);
 
   const std::string_view type = value_of(text, "descr").substr(1, 4);
-  const auto known = type.size() == 4 && (type[3] == '\'' || type[3] == '"') ? types.find(type.substr(1, 2)) : types.end();
-  if (known == types.end()) throw Error("it holds no plain numbers; save an array of floats or integers");
+  const auto known = type.size() == 4 && (type[3] == '\'' || type[3] == '"')
+                         ? types.find(type.substr(1, 2))
+                         : types.end();
+  if (known == types.end())
+    throw Error("it holds no plain numbers; save an array of floats or integers");
   header.dtype = known->second;
   header.big_endian = type[0] == '>';
   header.shape = shape_in(value_of(text, "shape"));
@@ -54,7 +59,8 @@ Header parse_header(std::string_view start) {
     throw Error("it is in Fortran order; save numpy.ascontiguousarray of it");
   auto bytes = static_cast<std::int64_t>(at::elementSize(header.dtype));
   for (const std::int64_t side : header.shape) {
-    if (__builtin_mul_overflow(bytes, std::max<std::int64_t>(side, 1), &bytes)) throw Error("its shape is too large");
+    if (__builtin_mul_overflow(bytes, std::max<std::int64_t>(side, 1), &bytes))
+      throw Error("its shape is too large");
   }
   header.bytes = std::ranges::count(header.shape, 0) > 0 ? 0 : bytes;
   return header;
@@ -65,8 +71,10 @@ at::Tensor Header::tensor_of(std::string_view elements, at::IntArrayRef sizes) c
   auto* const first = static_cast<char*>(tensor.data_ptr());
   elements.copy(first, tensor.nbytes());
   const auto step = static_cast<std::size_t>(tensor.element_size());
-  for (std::size_t at = 0; big_endian && at < tensor.nbytes(); at += step) std::reverse(first + at, first + at + step);
-  for (std::size_t at = 0; dtype == at::kBool && at < tensor.nbytes(); ++at) first[at] = first[at] != 0 ? 1 : 0;
+  for (std::size_t at = 0; big_endian && at < tensor.nbytes(); at += step)
+    std::reverse(first + at, first + at + step);
+  for (std::size_t at = 0; dtype == at::kBool && at < tensor.nbytes(); ++at)
+    first[at] = first[at] != 0 ? 1 : 0;
   return tensor;
 }
 
@@ -79,12 +87,15 @@ at::Tensor decode(std::string_view file) {
 std::string encode(const at::Tensor& tensor) {
   const bool real = tensor.is_floating_point();
   const at::Tensor dense = tensor.detach().to(at::kCPU, real ? at::kFloat : at::kLong).contiguous();
-  std::string text = c10::str("{'descr': '", real ? "<f4" : "<i8", "', 'fortran_order': False, 'shape': (");
+  std::string text =
+      c10::str("{'descr': '", real ? "<f4" : "<i8", "', 'fortran_order': False, 'shape': (");
   for (const std::int64_t side : dense.sizes()) text += c10::str(side, ", ");
   text += ")}";
   text.append(63 - (text.size() + 10) % 64, ' ').push_back('\n');
-  const std::string prefix{1, 0, static_cast<char>(text.size()), static_cast<char>(text.size() >> 8)};
-  return (std::string(kMagic) + prefix + text).append(static_cast<const char*>(dense.const_data_ptr()), dense.nbytes());
+  const std::string prefix{1, 0, static_cast<char>(text.size()),
+                           static_cast<char>(text.size() >> 8)};
+  return (std::string(kMagic) + prefix + text)
+      .append(static_cast<const char*>(dense.const_data_ptr()), dense.nbytes());
 }
 
 }  // namespace trainyard::npy

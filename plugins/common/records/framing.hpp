@@ -12,13 +12,15 @@ constexpr std::size_t kChecksum = 4;
 constexpr std::size_t kHeader = 8 + kChecksum;
 
 inline std::string checksum_of(std::string_view bytes) {
-  const std::uint32_t masked = std::rotr(crc32c::Crc32c(bytes.data(), bytes.size()), 15) + 0xa282ead8;
+  const std::uint32_t masked =
+      std::rotr(crc32c::Crc32c(bytes.data(), bytes.size()), 15) + 0xa282ead8;
   return {reinterpret_cast<const char*>(&masked), kChecksum};
 }
 
 /// Whether the bytes end in the checksum of those before.
 inline bool is_intact(std::string_view bytes) {
-  return bytes.size() >= kChecksum && bytes.ends_with(checksum_of(bytes.substr(0, bytes.size() - kChecksum)));
+  return bytes.size() >= kChecksum &&
+         bytes.ends_with(checksum_of(bytes.substr(0, bytes.size() - kChecksum)));
 }
 
 inline std::string framed(const std::string& data) {

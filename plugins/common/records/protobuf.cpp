@@ -31,7 +31,9 @@ void for_each(std::string_view message, const std::function<void(const Entry&)>&
       continue;
     }
     if (wire != kCounted && wire != kEightBytes && wire != kFourBytes) malformed();
-    const std::uint64_t size = wire == kCounted ? take_varint(message) : wire == kEightBytes ? 8 : 4;
+    const std::uint64_t size = wire == kCounted      ? take_varint(message)
+                               : wire == kEightBytes ? 8
+                                                     : 4;
     if (size > message.size()) malformed();
     visit({.number = tag >> 3, .bytes = message.substr(0, size)});
     message.remove_prefix(size);

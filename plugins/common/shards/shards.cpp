@@ -14,7 +14,9 @@ using Word = std::uint64_t;
 constexpr std::size_t kDigest = 16;
 constexpr Word kGlimpse = 64 << 10;  // Of each end of a file, for its digest.
 
-void put(std::string& bytes, Word word) { bytes.append(reinterpret_cast<const char*>(&word), sizeof word); }
+void put(std::string& bytes, Word word) {
+  bytes.append(reinterpret_cast<const char*>(&word), sizeof word);
+}
 
 Word word_at(const std::string& bytes, std::size_t at) {
   Word word = 0;
@@ -35,8 +37,11 @@ std::string encode(const Samples& samples, const InputFile& file) {
     }
   }
   put(starts, first + entries.size());
-  return Digest().add(entries).add(file.read_some(0, kGlimpse))
-             .add(file.read_some(file.size() - std::min(file.size(), kGlimpse), kGlimpse)).hex() +
+  return Digest()
+             .add(entries)
+             .add(file.read_some(0, kGlimpse))
+             .add(file.read_some(file.size() - std::min(file.size(), kGlimpse), kGlimpse))
+             .hex() +
          starts + entries;
 }
 
@@ -59,10 +64,12 @@ std::string InputFile::read(std::uint64_t offset, std::uint64_t count) const {
   }
   std::string bytes(count, '\0');
   for (std::uint64_t done = 0; done < count;) {
-    const ssize_t got = pread(descriptor_, &bytes[done], count - done, static_cast<off_t>(offset + done));
+    const ssize_t got =
+        pread(descriptor_, &bytes[done], count - done, static_cast<off_t>(offset + done));
     if (got < 0 && errno == EINTR) continue;
     if (got <= 0)
-      throw Error("cannot read ", path_.string(), ": ", got == 0 ? "it has shrunk" : std::strerror(errno));
+      throw Error("cannot read ", path_.string(), ": ",
+                  got == 0 ? "it has shrunk" : std::strerror(errno));
     done += got;
   }
   return bytes;
@@ -74,28 +81,34 @@ std::string InputFile::read_some(std::uint64_t offset, std::uint64_t count) cons
 
 void InputFile::refuse_compressed() const {
   const std::string start = read_some(0, 8);
-  for (const auto& [magic, kind] : {std::pair("\x1f\x8b\x08", "gzip"), {"BZh91AY", "bzip2"},
-                                    {"\xfd\x37zXZ", "xz"}, {"\x28\xb5\x2f\xfd", "zstd"}, {"PK\x03\x04", "zip"}}) {
+  for (const auto& [magic, kind] : {std::pair("\x1f\x8b\x08", "gzip"),
+                                    {"BZh91AY", "bzip2"},
+                                    {"\xfd\x37zXZ", "xz"},
+                                    {"\x28\xb5\x2f\xfd", "zstd"},
+                                    {"PK\x03\x04", "zip"}}) {
     if (start.starts_with(magic))
-      throw Error(path_.string(), " is compressed with ", kind, ", so it cannot be read at random; decompress it");
+      throw Error(path_.string(), " is compressed with ", kind,
+                  ", so it cannot be read at random; decompress it");
   }
 }
 
-ShardedDataset::ShardedDataset(const std::vector<std::filesystem::path>& files, std::int64_t max_open,
-                               Format format)
+ShardedDataset::ShardedDataset(const std::vector<std::filesystem::path>& files,
+                               std::int64_t max_open, Format format)
     : format_(std::move(format)), max_open_(max_open), shards_(files.size()) {
   at::parallel_for(0, std::ssize(files), 1, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) {
       bool is_cached = false;
       const auto index = index_of(InputFile(files[i]), is_cached);
-      shards_[i] = {files[i], index->substr(0, kDigest), static_cast<std::int64_t>(word_at(*index, kDigest)),
+      shards_[i] = {files[i], index->substr(0, kDigest),
+                    static_cast<std::int64_t>(word_at(*index, kDigest)),
                     is_cached ? nullptr : index};
     }
   });
   for (const Shard& shard : shards_) starts_.push_back(starts_.back() + shard.samples);
 }
 
-std::shared_ptr<const std::string> ShardedDataset::index_of(const InputFile& file, bool& is_cached) const {
+std::shared_ptr<const std::string> ShardedDataset::index_of(const InputFile& file,
+                                                            bool& is_cached) const {
   const std::string key = c10::str("shards/1 ", format_.name, " ", file_stamp(file.path()));
   std::optional<std::string> index = read_cached(key);
   is_cached = index || write_cached(key, index.emplace(encode(format_.scan(file), file)));

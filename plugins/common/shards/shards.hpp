@@ -45,7 +45,8 @@ struct ShardOptions {
   template <class Options>
   static void describe(Spec<Options>& spec) {
     spec.output("place", "Text: the sample's shard, and where in it.");
-    spec.option("files", &Options::files, "Shards, folders of them, or patterns such as {000..127}.")
+    spec.option("files", &Options::files,
+                "Shards, folders of them, or patterns such as {000..127}.")
         .required()
         .min_length(1);
     spec.option("max_open_files", &Options::max_open_files, "How many shards each rank keeps open.")
@@ -71,7 +72,8 @@ class ShardedDataset : public Dataset {
     std::vector<Part> parts;
   };
 
-  ShardedDataset(const std::vector<std::filesystem::path>& files, std::int64_t max_open, Format format);
+  ShardedDataset(const std::vector<std::filesystem::path>& files, std::int64_t max_open,
+                 Format format);
   Found find(std::int64_t sample) const;
 
  private:

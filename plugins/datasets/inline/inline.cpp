@@ -12,9 +12,12 @@ class Inline final : public Dataset {
   };
 
   static void describe(Spec<Options>& spec) {
-    spec.doc("A few samples that stand in the pipeline, such as prompts or labels to draw.").any_output();
-    spec.option("columns", &Options::columns, "For each field, a value for each sample.").required();
-    spec.option("repeat", &Options::repeat, "How often they come, each time with other random draws.")
+    spec.doc("A few samples that stand in the pipeline, such as prompts or labels to draw.")
+        .any_output();
+    spec.option("columns", &Options::columns, "For each field, a value for each sample.")
+        .required();
+    spec.option("repeat", &Options::repeat,
+                "How often they come, each time with other random draws.")
         .at_least(1)
         .at_most(1e9);
     spec.example("options = { columns = { label = [3, 1], text = ['a', 'b'] }, repeat = 2 }");
@@ -23,18 +26,22 @@ class Inline final : public Dataset {
       const auto& [first, values] = *options.columns.begin();
       for (const auto& [name, others] : options.columns) {
         if (others.size() != values.size())
-          throw OptionError("columns", first, " has ", values.size(), " values and ", name, " has ", others.size(), "; give each as many");
+          throw OptionError("columns", first, " has ", values.size(), " values and ", name, " has ",
+                            others.size(), "; give each as many");
       }
     });
   }
 
   explicit Inline(Options options) : options_(std::move(options)) {}
 
-  std::int64_t size() const override { return std::ssize(options_.columns.begin()->second) * options_.repeat; }
+  std::int64_t size() const override {
+    return std::ssize(options_.columns.begin()->second) * options_.repeat;
+  }
 
   Fields get(std::int64_t index, Random& /*random*/) const override {
     Fields sample;
-    for (const auto& [name, values] : options_.columns) sample.set(name, field_of(values[index % std::ssize(values)]));
+    for (const auto& [name, values] : options_.columns)
+      sample.set(name, field_of(values[index % std::ssize(values)]));
     return sample;
   }
 

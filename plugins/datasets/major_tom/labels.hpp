@@ -20,8 +20,8 @@ at::Tensor encoded(const Position& position);
 /// How many of the pixels have each code.
 at::Tensor counts_of(const at::Tensor& pixels, std::span<const int> codes);
 
-/// The pixels of a raster in EPSG:4326 that the box around `corners` touches, flat; NaN where it has
-/// no data, and none if the box lies outside it.
+/// The pixels of a raster in EPSG:4326 that the box around `corners` touches, flat; NaN where it
+/// has no data, and none if the box lies outside it.
 at::Tensor pixels_under(const std::filesystem::path& raster, std::span<const Position> corners);
 
 }  // namespace trainyard::major_tom

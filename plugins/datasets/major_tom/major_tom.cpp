@@ -14,14 +14,21 @@ constexpr std::array kLandCodes{10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 100};
 
 // A folder with any band is a tile, so that one which lacks others is reported.
 std::vector<fs::path> find_tiles(const fs::path& root) {
-  if (!is_directory(root)) throw OptionError("root", root.string(), " is no folder; for Parquet files, set `files` instead");
+  if (!is_directory(root))
+    throw OptionError("root", root.string(),
+                      " is no folder; for Parquet files, set `files` instead");
   std::set<fs::path> folders;
-  for (auto at = fs::recursive_directory_iterator(root, fs::directory_options::follow_directory_symlink); at != fs::recursive_directory_iterator(); ++at) {
+  for (auto at =
+           fs::recursive_directory_iterator(root, fs::directory_options::follow_directory_symlink);
+       at != fs::recursive_directory_iterator(); ++at) {
     const fs::path& path = at->path();
     if (path.filename().string().starts_with('.')) at.disable_recursion_pending();
-    if (path.extension() == ".tif" && (path.stem() == kMask || std::ranges::count(kBands, path.stem().string()) > 0)) folders.insert(path.parent_path());
+    if (path.extension() == ".tif" &&
+        (path.stem() == kMask || std::ranges::count(kBands, path.stem().string()) > 0))
+      folders.insert(path.parent_path());
   }
-  if (folders.empty()) throw OptionError("root", "no folder in ", root.string(), " holds B02.tif and the other bands");
+  if (folders.empty())
+    throw OptionError("root", "no folder in ", root.string(), " holds B02.tif and the other bands");
   return {folders.begin(), folders.end()};
 }
 
@@ -38,27 +45,38 @@ class MajorTom final : public Dataset {
   static void describe(Spec<Options>& spec) {
     using O = Options;
     spec.doc("A random window of each Sentinel-2 tile of Major TOM, with its labels.");
-    spec.output("image", "float32 [10, window, window]: B02, B03, B04, B08, B05, B06, B07, B8A, B11 and B12, over 10000.");
+    spec.output("image",
+                "float32 [10, window, window]: B02, B03, B04, B08, B05, B06, B07, B8A, B11 and "
+                "B12, over 10000.");
     spec.output("corner", "int64 [2]: the window's first row and column.");
-    spec.output("coordinates", "[4]: the sines and cosines of its centre's latitude and longitude, from 0 to 1.");
+    spec.output("coordinates",
+                "[4]: the sines and cosines of its centre's latitude and longitude, from 0 to 1.");
     spec.output("clouds", "[4]: the shares of the mask's codes 0 to 3.");
-    spec.output("buildings", "[1]: their share.").output("buildings_weight", "1 where that is known, else 0.");
-    spec.output("land_cover", "[11]: the shares of WorldCover's classes.").output("land_cover_weight", "The share of pixels with a class.");
+    spec.output("buildings", "[1]: their share.")
+        .output("buildings_weight", "1 where that is known, else 0.");
+    spec.output("land_cover", "[11]: the shares of WorldCover's classes.")
+        .output("land_cover_weight", "The share of pixels with a class.");
     spec.output("place", "Text: the tile's folder, or its file and row.");
-    spec.option("root", &O::root, "A folder with a folder of GeoTIFF bands for each tile, at any depth.");
-    spec.option("files", &O::files, "In place of `root`: the hub's Parquet files, folders of them, or patterns.");
+    spec.option("root", &O::root,
+                "A folder with a folder of GeoTIFF bands for each tile, at any depth.");
+    spec.option("files", &O::files,
+                "In place of `root`: the hub's Parquet files, folders of them, or patterns.");
     spec.option("window", &O::window, "Its side, in pixels of 10 m.").at_least(2).at_most(1 << 14);
     spec.option("buildings", &O::buildings, "A raster in EPSG:4326, in percent.");
     spec.option("land_cover", &O::land_cover, "A raster in EPSG:4326, with WorldCover's codes.");
     spec.check([](const O& o) {
-      if (o.root.empty() == o.files.empty()) throw OptionError("root", "set either this or `files`");
-      if (o.window % 2 != 0) throw OptionError("window", "the bands of 20 m need an even side, not ", o.window);
+      if (o.root.empty() == o.files.empty())
+        throw OptionError("root", "set either this or `files`");
+      if (o.window % 2 != 0)
+        throw OptionError("window", "the bands of 20 m need an even side, not ", o.window);
     });
   }
 
   MajorTom(Options options, Context& context) : options_(std::move(options)) {
-    for (const auto& [name, raster] : {std::pair("buildings", options_.buildings), {"land_cover", options_.land_cover}}) {
-      if (!raster.empty() && !is_regular_file(raster)) throw OptionError(name, raster.string(), " is no file; name a GeoTIFF, or leave this out");
+    for (const auto& [name, raster] :
+         {std::pair("buildings", options_.buildings), {"land_cover", options_.land_cover}}) {
+      if (!raster.empty() && !is_regular_file(raster))
+        throw OptionError(name, raster.string(), " is no file; name a GeoTIFF, or leave this out");
       if (!raster.empty()) pixels_under(raster, std::array{Position()});
     }
     if (options_.files.empty()) {
@@ -68,51 +86,69 @@ class MajorTom final : public Dataset {
     Value columns = Value::list({kBands.begin(), kBands.end()});
     columns.edit_items().emplace_back(kMask);
     // A row group is one tile, so there is nothing to gain from keeping any on disk.
-    rows_ = context.create<Dataset>(Value::table({{"use", "parquet"}, {"files", OptionType<std::vector<fs::path>>::write(options_.files)},
-                                                  {"columns", columns}, {"memory_mb", 256}, {"spill", false}}));
+    rows_ = context.create<Dataset>(
+        Value::table({{"use", "parquet"},
+                      {"files", OptionType<std::vector<fs::path>>::write(options_.files)},
+                      {"columns", columns},
+                      {"memory_mb", 256},
+                      {"spill", false}}));
   }
 
   std::int64_t size() const override { return rows_ ? rows_->size() : std::ssize(folders_); }
-  Value info() const override { return Value::table({{"shape", Value::list({kBands.size(), options_.window, options_.window})}}); }
+  Value info() const override {
+    return Value::table(
+        {{"shape", Value::list({kBands.size(), options_.window, options_.window})}});
+  }
 
   std::string fingerprint() const override {
     Digest digest;
-    for (const fs::path& folder : folders_) digest.add(folder.lexically_relative(options_.root).string() + "\n");
+    for (const fs::path& folder : folders_)
+      digest.add(folder.lexically_relative(options_.root).string() + "\n");
     return rows_ ? rows_->fingerprint() : digest.hex();
   }
 
   Fields get(std::int64_t index, Random& random) const override {
-    const Fields tile = rows_ ? rows_->get(index, random) : Fields{{"place", folders_[index].string()}};
+    const Fields tile =
+        rows_ ? rows_->get(index, random) : Fields{{"place", folders_[index].string()}};
     const std::int64_t side = options_.window;
     Tiff first = open(tile, kBands.front());
     const Image::Size size = first.size();
     if (size.height < side || size.width < side)
-      throw Error(first.name(), " has ", size.height, " x ", size.width, " pixels, fewer than the window of ", side, "; lower `window`");
+      throw Error(first.name(), " has ", size.height, " x ", size.width,
+                  " pixels, fewer than the window of ", side, "; lower `window`");
     const std::int64_t top = 2 * random.below((size.height - side) / 2 + 1);
     const std::int64_t left = 2 * random.below((size.width - side) / 2 + 1);
     const auto read = [&](const char* band, std::int64_t coarseness) {
       Tiff file = open(tile, band);
-      const auto fits = [&](std::int64_t own, std::int64_t fine) { return own == fine / coarseness || own == (fine + coarseness - 1) / coarseness; };
+      const auto fits = [&](std::int64_t own, std::int64_t fine) {
+        return own == fine / coarseness || own == (fine + coarseness - 1) / coarseness;
+      };
       if (!fits(file.size().height, size.height) || !fits(file.size().width, size.width)) {
-        throw Error(file.name(), " has ", file.size().height, " x ", file.size().width, " pixels, but beside B02 it needs ",
-                    size.height / coarseness, " x ", size.width / coarseness, "; fetch it at its own resolution");
+        throw Error(file.name(), " has ", file.size().height, " x ", file.size().width,
+                    " pixels, but beside B02 it needs ", size.height / coarseness, " x ",
+                    size.width / coarseness, "; fetch it at its own resolution");
       }
       return file.read({top / coarseness, left / coarseness, side / coarseness, side / coarseness});
     };
 
     Tensors fine{first.read({top, left, side, side})};
     Tensors coarse;
-    for (std::int64_t i = 1; i < std::ssize(kBands); ++i) (i < kFineBands ? fine : coarse).push_back(read(kBands[i], i < kFineBands ? 1 : 2));
-    const at::Tensor doubled = at::upsample_bilinear2d(at::stack(coarse).nan_to_num_(0, 0, 0).unsqueeze(0), {side, side}, /*align_corners=*/false);
+    for (std::int64_t i = 1; i < std::ssize(kBands); ++i)
+      (i < kFineBands ? fine : coarse).push_back(read(kBands[i], i < kFineBands ? 1 : 2));
+    const at::Tensor doubled = at::upsample_bilinear2d(
+        at::stack(coarse).nan_to_num_(0, 0, 0).unsqueeze(0), {side, side}, /*align_corners=*/false);
     const auto at_share = [&](double down, double across) {
-      return position_in(first, static_cast<double>(top) + down * static_cast<double>(side), static_cast<double>(left) + across * static_cast<double>(side));
+      return position_in(first, static_cast<double>(top) + down * static_cast<double>(side),
+                         static_cast<double>(left) + across * static_cast<double>(side));
     };
-    Fields sample{{"image", at::cat({at::stack(fine).nan_to_num_(0, 0, 0), doubled[0]}).div_(10000)},
-                  {"corner", at::tensor({top, left}, at::kLong)},
-                  {"coordinates", encoded(at_share(0.5, 0.5))},
-                  {"clouds", counts_of(read(kMask, 1), kCloudCodes).div_(side * side)},
-                  {"place", tile.at("place")}};
-    add_raster_labels(sample, std::array{at_share(0, 0), at_share(0, 1), at_share(1, 0), at_share(1, 1)});
+    Fields sample{
+        {"image", at::cat({at::stack(fine).nan_to_num_(0, 0, 0), doubled[0]}).div_(10000)},
+        {"corner", at::tensor({top, left}, at::kLong)},
+        {"coordinates", encoded(at_share(0.5, 0.5))},
+        {"clouds", counts_of(read(kMask, 1), kCloudCodes).div_(side * side)},
+        {"place", tile.at("place")}};
+    add_raster_labels(sample,
+                      std::array{at_share(0, 0), at_share(0, 1), at_share(1, 0), at_share(1, 1)});
     return sample;
   }
 
@@ -122,16 +158,20 @@ class MajorTom final : public Dataset {
     if (rows_) {
       const Field* bytes = tile.find(band);
       if (bytes == nullptr || !bytes->is_tensor() || bytes->tensor().scalar_type() != at::kByte)
-        throw Error(place, " lacks the bytes of a GeoTIFF for the band ", band, "; fetch the file again");
+        throw Error(place, " lacks the bytes of a GeoTIFF for the band ", band,
+                    "; fetch the file again");
       return Tiff(place + ": " + band, bytes->tensor());
     }
     const fs::path path = fs::path(place) / (band + ".tif");
-    if (!exists(path)) throw Error(place, " lacks the band ", band, ".tif; fetch it, or remove the folder");
+    if (!exists(path))
+      throw Error(place, " lacks the band ", band, ".tif; fetch it, or remove the folder");
     return Tiff(path);
   }
 
   void add_raster_labels(Fields& sample, std::span<const Position> corners) const {
-    const auto under = [&](const fs::path& raster) { return raster.empty() ? at::empty({0}) : pixels_under(raster, corners); };
+    const auto under = [&](const fs::path& raster) {
+      return raster.empty() ? at::empty({0}) : pixels_under(raster, corners);
+    };
     const auto built = under(options_.buildings).nanmean().item<double>() / 100;
     sample.set("buildings", at::full({1}, std::isfinite(built) ? built : 0.0));
     sample.set("buildings_weight", at::scalar_tensor(std::isfinite(built) ? 1 : 0));
@@ -139,7 +179,8 @@ class MajorTom final : public Dataset {
     const at::Tensor counts = counts_of(land, kLandCodes);
     const auto known = counts.sum().item<double>();
     sample.set("land_cover", counts / std::max(1.0, known));
-    sample.set("land_cover_weight", at::scalar_tensor(known / std::max(1.0, static_cast<double>(land.numel()))));
+    sample.set("land_cover_weight",
+               at::scalar_tensor(known / std::max(1.0, static_cast<double>(land.numel()))));
   }
 
   Options options_;

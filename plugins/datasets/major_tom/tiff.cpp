@@ -11,7 +11,8 @@ using I = std::int64_t;
 
 constexpr I kLargestPiece = 256 << 20;  // Pixels of one tile or strip.
 constexpr std::uint32_t kPixelScale = 33550, kTiePoints = 33922, kGeoKeys = 34735, kNoData = 42113;
-constexpr std::uint16_t kRasterType = 1025, kGeographic = 2048, kProjected = 3072, kPixelIsPoint = 2;
+constexpr std::uint16_t kRasterType = 1025, kGeographic = 2048, kProjected = 3072,
+                        kPixelIsPoint = 2;
 
 }  // namespace
 
@@ -23,7 +24,8 @@ struct Tiff::Source {
 
   static Source& of(void* handle) { return *static_cast<Source*>(handle); }
 
-  static int note(TIFF* /*file*/, void* handle, const char* /*module*/, const char* format, va_list values) {
+  static int note(TIFF* /*file*/, void* handle, const char* /*module*/, const char* format,
+                  va_list values) {
     std::array<char, 256> text{};
     std::vsnprintf(text.data(), text.size(), format, values);
     if (handle != nullptr && of(handle).complaint.empty()) of(handle).complaint = text.data();
@@ -39,26 +41,34 @@ struct Tiff::Source {
     return static_cast<tmsize_t>(count);
   }
   static toff_t seek(void* handle, toff_t offset, int from) {
-    return of(handle).at = offset + (from == SEEK_CUR ? of(handle).at : from == SEEK_END ? size(handle) : 0);
+    return of(handle).at = offset + (from == SEEK_CUR   ? of(handle).at
+                                     : from == SEEK_END ? size(handle)
+                                                        : 0);
   }
 
   TIFF* open(const std::string& name) {
-    const std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)> options(TIFFOpenOptionsAlloc(), TIFFOpenOptionsFree);
+    const std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)> options(
+        TIFFOpenOptionsAlloc(), TIFFOpenOptionsFree);
     TIFFOpenOptionsSetErrorHandlerExtR(options.get(), note, this);
     TIFFOpenOptionsSetWarningHandlerExtR(options.get(), note, nullptr);  // Of GeoTIFF's tags.
     TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), 8 * kLargestPiece);
-    // m: not mapped, which a network's fault would turn into a crash. O: offsets are read on demand.
+    // m: not mapped, which a network's fault would turn into a crash. O: offsets are read on
+    // demand.
     if (!bytes.defined()) return TIFFOpenExt(name.c_str(), "rmO", options.get());
-    return TIFFClientOpenExt(name.c_str(), "rmO", this, read, [](void*, void*, tmsize_t) { return tmsize_t{-1}; }, seek,
-                             [](void*) { return 0; }, size, nullptr, nullptr, options.get());
+    return TIFFClientOpenExt(
+        name.c_str(), "rmO", this, read, [](void*, void*, tmsize_t) { return tmsize_t{-1}; }, seek,
+        [](void*) { return 0; }, size, nullptr, nullptr, options.get());
   }
 };
 
 Tiff::Tiff(std::string name, at::Tensor bytes)
-    : name_(std::move(name)), source_(std::make_shared<Source>(Source{std::move(bytes)})), file_(source_->open(name_), TIFFClose) {
+    : name_(std::move(name)),
+      source_(std::make_shared<Source>(Source{std::move(bytes)})),
+      file_(source_->open(name_), TIFFClose) {
   static const std::map<std::pair<int, int>, at::ScalarType> types{
-      {{SAMPLEFORMAT_UINT, 8}, at::kByte}, {{SAMPLEFORMAT_UINT, 16}, at::kUInt16}, {{SAMPLEFORMAT_UINT, 32}, at::kUInt32},
-      {{SAMPLEFORMAT_INT, 8}, at::kChar}, {{SAMPLEFORMAT_INT, 16}, at::kShort}, {{SAMPLEFORMAT_INT, 32}, at::kInt},
+      {{SAMPLEFORMAT_UINT, 8}, at::kByte},     {{SAMPLEFORMAT_UINT, 16}, at::kUInt16},
+      {{SAMPLEFORMAT_UINT, 32}, at::kUInt32},  {{SAMPLEFORMAT_INT, 8}, at::kChar},
+      {{SAMPLEFORMAT_INT, 16}, at::kShort},    {{SAMPLEFORMAT_INT, 32}, at::kInt},
       {{SAMPLEFORMAT_IEEEFP, 32}, at::kFloat}, {{SAMPLEFORMAT_IEEEFP, 64}, at::kDouble}};
   if (!file_) fail("is no TIFF file, or is damaged");
   const auto field = [&]<class T>(std::uint32_t tag, T value) {
@@ -66,19 +76,25 @@ Tiff::Tiff(std::string name, at::Tensor bytes)
     return value;
   };
   size_ = {field(TIFFTAG_IMAGELENGTH, 0U), field(TIFFTAG_IMAGEWIDTH, 0U)};
-  piece_ = TIFFIsTiled(file_.get()) != 0 ? Image::Size{field(TIFFTAG_TILELENGTH, 0U), field(TIFFTAG_TILEWIDTH, 0U)}
-                                         : Image::Size{std::min<I>(field(TIFFTAG_ROWSPERSTRIP, 0U), size_.height), size_.width};
+  piece_ =
+      TIFFIsTiled(file_.get()) != 0
+          ? Image::Size{field(TIFFTAG_TILELENGTH, 0U), field(TIFFTAG_TILEWIDTH, 0U)}
+          : Image::Size{std::min<I>(field(TIFFTAG_ROWSPERSTRIP, 0U), size_.height), size_.width};
   if (const int bands = field(TIFFTAG_SAMPLESPERPIXEL, std::uint16_t{}); bands != 1)
     throw Error(name_, " has ", bands, " bands; write each to a file of its own");
-  const auto type = types.find({field(TIFFTAG_SAMPLEFORMAT, std::uint16_t{}), field(TIFFTAG_BITSPERSAMPLE, std::uint16_t{})});
-  if (type == types.end()) throw Error(name_, " has pixels of an unusual type; convert it to UInt16 or Float32");
+  const auto type = types.find({field(TIFFTAG_SAMPLEFORMAT, std::uint16_t{}),
+                                field(TIFFTAG_BITSPERSAMPLE, std::uint16_t{})});
+  if (type == types.end())
+    throw Error(name_, " has pixels of an unusual type; convert it to UInt16 or Float32");
   dtype_ = type->second;
   if (piece_.height < 1 || piece_.width < 1 || piece_.height > kLargestPiece / piece_.width)
-    throw Error(name_, " has tiles or strips of ", piece_.height, " x ", piece_.width, " pixels; write it with TILED=YES");
+    throw Error(name_, " has tiles or strips of ", piece_.height, " x ", piece_.width,
+                " pixels; write it with TILED=YES");
 }
 
 void Tiff::fail(const std::string& what) const {
-  throw Error(name_, " ", what, source_->complaint.empty() ? "" : " (" + source_->complaint + ")", "; copy it again");
+  throw Error(name_, " ", what, source_->complaint.empty() ? "" : " (" + source_->complaint + ")",
+              "; copy it again");
 }
 
 // libtiff keeps a tag that it does not know as an array of the file's type.
@@ -88,10 +104,12 @@ std::span<const T> Tiff::array(std::uint32_t tag) const {
   const T* values = nullptr;
   if (field == nullptr || TIFFFieldSetGetSize(field) != sizeof(T)) return {};
   if constexpr (std::is_same_v<T, char>) {
-    if (TIFFFieldPassCount(field) == 0) return TIFFGetField(file_.get(), tag, &values) == 1 ? std::string_view(values) : "";
+    if (TIFFFieldPassCount(field) == 0)
+      return TIFFGetField(file_.get(), tag, &values) == 1 ? std::string_view(values) : "";
   }
   std::uint32_t count = 0;  // A count of 16 bits lands in its low half.
-  if (TIFFFieldPassCount(field) == 0 || TIFFGetField(file_.get(), tag, &count, &values) != 1) return {};
+  if (TIFFFieldPassCount(field) == 0 || TIFFGetField(file_.get(), tag, &count, &values) != 1)
+    return {};
   return {values, count};
 }
 
@@ -102,11 +120,13 @@ Grid Tiff::grid() const {
   std::map<std::uint16_t, std::uint16_t> known;
   for (std::size_t i = 4; i + 3 < keys.size(); i += 4) known[keys[i]] = keys[i + 3];
   const auto is_finite = [](double number) { return std::isfinite(number); };
-  if (scale.size() < 2 || tie.size() < 6 || !std::ranges::all_of(tie, is_finite) || !std::ranges::all_of(scale, is_finite) || scale[0] <= 0 || scale[1] <= 0)
+  if (scale.size() < 2 || tie.size() < 6 || !std::ranges::all_of(tie, is_finite) ||
+      !std::ranges::all_of(scale, is_finite) || scale[0] <= 0 || scale[1] <= 0)
     throw Error(name_, " does not say where it lies; write it as a GeoTIFF with north up");
   const double shift = known[kRasterType] == kPixelIsPoint ? 0.5 : 0;
-  return {known[kProjected] != 0 ? known[kProjected] : known[kGeographic], tie[3] - (tie[0] + shift) * scale[0],
-          tie[4] + (tie[1] + shift) * scale[1], scale[0], scale[1]};
+  return {known[kProjected] != 0 ? known[kProjected] : known[kGeographic],
+          tie[3] - (tie[0] + shift) * scale[0], tie[4] + (tie[1] + shift) * scale[1], scale[0],
+          scale[1]};
 }
 
 std::optional<float> Tiff::no_data() const {
@@ -124,19 +144,24 @@ at::Tensor Tiff::read(const Image::Region& region) {
   for (I top = region.top / piece_.height * piece_.height; top < bottom; top += piece_.height) {
     for (I left = region.left / piece_.width * piece_.width; left < right; left += piece_.width) {
       const bool tiled = TIFFIsTiled(file_.get()) != 0;
-      const std::uint32_t number = tiled ? TIFFComputeTile(file_.get(), left, top, 0, 0) : TIFFComputeStrip(file_.get(), top, 0);
+      const std::uint32_t number = tiled ? TIFFComputeTile(file_.get(), left, top, 0, 0)
+                                         : TIFFComputeStrip(file_.get(), top, 0);
       // Whole, so that its checksum is verified.
-      const I bytes = (tiled ? piece_.height : std::min(piece_.height, size_.height - top)) * piece_.width * size;
+      const I bytes = (tiled ? piece_.height : std::min(piece_.height, size_.height - top)) *
+                      piece_.width * size;
       int failed = 0;
       if (TIFFGetStrileByteCountWithErr(file_.get(), number, &failed) == 0 && failed == 0) {
         piece.copy_(at::scalar_tensor(no_data().value_or(0)));  // A sparse file leaves it out.
-      } else if ((tiled ? TIFFReadEncodedTile : TIFFReadEncodedStrip)(file_.get(), number, piece.data_ptr(), bytes) != bytes) {
+      } else if ((tiled ? TIFFReadEncodedTile : TIFFReadEncodedStrip)(
+                     file_.get(), number, piece.data_ptr(), bytes) != bytes) {
         fail(c10::str("is damaged in its ", tiled ? "tile " : "strip ", number));
       }
       const I first = std::max(left, region.left);
       for (I row = std::max(top, region.top); row < std::min(top + piece_.height, bottom); ++row) {
-        std::memcpy(static_cast<char*>(window.data_ptr()) + ((row - region.top) * region.width + first - region.left) * size,
-                    static_cast<char*>(piece.data_ptr()) + ((row - top) * piece_.width + first - left) * size,
+        std::memcpy(static_cast<char*>(window.data_ptr()) +
+                        ((row - region.top) * region.width + first - region.left) * size,
+                    static_cast<char*>(piece.data_ptr()) +
+                        ((row - top) * piece_.width + first - left) * size,
                     (std::min(left + piece_.width, right) - first) * size);
       }
     }

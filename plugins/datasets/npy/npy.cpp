@@ -17,7 +17,8 @@ class Rows {
     for (const fs::path& file : files_) {
       if (!per_file) headers_.push_back(header_of(shards::InputFile(file)));
       if (!per_file && headers_.back().shape.empty())
-        throw OptionError(option, file.string(), " holds one number, and no rows; set per_file = true");
+        throw OptionError(option, file.string(),
+                          " holds one number, and no rows; set per_file = true");
       starts_.push_back(starts_.back() + (per_file ? 1 : headers_.back().shape[0]));
     }
   }
@@ -36,7 +37,8 @@ class Rows {
     const npy::Header& header = headers_[number];
     const std::int64_t row = index - starts_[number];
     const std::size_t bytes = header.bytes / header.shape[0];
-    return {header.tensor_of(file.read(header.size + row * bytes, bytes), at::IntArrayRef(header.shape).slice(1)),
+    return {header.tensor_of(file.read(header.size + row * bytes, bytes),
+                             at::IntArrayRef(header.shape).slice(1)),
             c10::str(file.path().string(), "[", row, "]")};
   }
 
@@ -80,20 +82,27 @@ class Npy final : public Dataset {
   static void describe(Spec<Options>& spec) {
     spec.doc("NumPy arrays, such as a VAE's latents, read a row at a time.");
     spec.output("image", "uint8 if the file has it, else float32.");
-    spec.output("label", "int64 from integers, else float32.").output("place", "Text: the file and row.");
-    spec.option("images", &Options::images, "Files of [N, ...], folders of them, or patterns.").required().min_length(1);
+    spec.output("label", "int64 from integers, else float32.")
+        .output("place", "Text: the file and row.");
+    spec.option("images", &Options::images, "Files of [N, ...], folders of them, or patterns.")
+        .required()
+        .min_length(1);
     spec.option("labels", &Options::labels, "The same, with as many rows.");
-    spec.option("per_file", &Options::per_file, "Each file is one sample, and its label's file has the same name.");
+    spec.option("per_file", &Options::per_file,
+                "Each file is one sample, and its label's file has the same name.");
     LatentOptions::describe(spec);
   }
 
-  explicit Npy(Options options) : options_(std::move(options)), images_(options_.images, "images", options_.per_file) {
+  explicit Npy(Options options)
+      : options_(std::move(options)), images_(options_.images, "images", options_.per_file) {
     if (!options_.labels.empty()) labels_.emplace(options_.labels, "labels", options_.per_file);
     if (labels_ && labels_->size() != size())
-      throw OptionError("labels", "there are ", labels_->size(), " labels for ", size(), " images; name files that belong together");
+      throw OptionError("labels", "there are ", labels_->size(), " labels for ", size(),
+                        " images; name files that belong together");
     for (std::int64_t i = 0; labels_ && options_.per_file && i < size(); ++i) {
       if (images_.files()[i].filename() != labels_->files()[i].filename())
-        throw OptionError("labels", images_.files()[i].string(), " would get the label in ", labels_->files()[i].string(), "; name the two alike");
+        throw OptionError("labels", images_.files()[i].string(), " would get the label in ",
+                          labels_->files()[i].string(), "; name the two alike");
     }
     if (!options_.shape && size() > 0) options_.learn_from({{"image", images_.read(0).first}});
   }
@@ -110,7 +119,8 @@ class Npy final : public Dataset {
 
   Fields get(std::int64_t index, Random& /*random*/) const override {
     const auto [image, place] = images_.read(index);
-    Fields sample{{"image", image.scalar_type() == at::kByte ? image : image.to(at::kFloat)}, {"place", place}};
+    Fields sample{{"image", image.scalar_type() == at::kByte ? image : image.to(at::kFloat)},
+                  {"place", place}};
     if (labels_) {
       const at::Tensor label = labels_->read(index).first.squeeze(0);
       sample.set("label", label.to(label.is_floating_point() ? at::kFloat : at::kLong));

@@ -1,8 +1,8 @@
 #include "example.hpp"
 
+#include <trainyard/literals.hpp>
 #include "../../common/records/framing.hpp"
 #include "../../common/records/protobuf.hpp"
-#include <trainyard/literals.hpp>
 
 namespace trainyard::tfrecord {
 namespace {
@@ -21,7 +21,8 @@ class Numbers {
 
   at::Tensor tensor() const {
     if (floats_.size() % sizeof(float) != 0) throw Error("a list of floats is cut short");
-    return floats_.empty() ? at::tensor(integers_, at::kLong) : bytes_tensor(floats_).view(at::kFloat);
+    return floats_.empty() ? at::tensor(integers_, at::kLong)
+                           : bytes_tensor(floats_).view(at::kFloat);
   }
 
  private:
@@ -29,7 +30,8 @@ class Numbers {
   std::vector<std::int64_t> integers_;
 };
 
-void for_field(std::string_view message, std::uint64_t number, const std::function<void(const Entry&)>& visit) {
+void for_field(std::string_view message, std::uint64_t number,
+               const std::function<void(const Entry&)>& visit) {
   protobuf::for_each(message, [&](const Entry& entry) {
     if (entry.number == number) visit(entry);
   });
@@ -41,8 +43,12 @@ Feature parse_feature(std::string_view message) {
   for_field(message, 1, [&](const Entry& list) {
     for_field(list.bytes, 1, [&](const Entry& item) { feature.strings.push_back(item.bytes); });
   });
-  for_field(message, 2, [&](const Entry& list) { for_field(list.bytes, 1, std::bind_front(&Numbers::add_floats, &numbers)); });
-  for_field(message, 3, [&](const Entry& list) { for_field(list.bytes, 1, std::bind_front(&Numbers::add_integers, &numbers)); });
+  for_field(message, 2, [&](const Entry& list) {
+    for_field(list.bytes, 1, std::bind_front(&Numbers::add_floats, &numbers));
+  });
+  for_field(message, 3, [&](const Entry& list) {
+    for_field(list.bytes, 1, std::bind_front(&Numbers::add_integers, &numbers));
+  });
   if (feature.strings.empty()) feature.numbers = numbers.tensor();
   return feature;
 }
@@ -55,7 +61,8 @@ std::map<std::string, Feature> parse_example(std::string_view message) {
     for_field(all.bytes, 1, [&](const Entry& pair) {
       std::string name;
       for_field(pair.bytes, 1, [&](const Entry& key) { name = key.bytes; });
-      for_field(pair.bytes, 2, [&](const Entry& value) { features[name] = parse_feature(value.bytes); });
+      for_field(pair.bytes, 2,
+                [&](const Entry& value) { features[name] = parse_feature(value.bytes); });
     });
   });
   return features;
@@ -63,8 +70,8 @@ std::map<std::string, Feature> parse_example(std::string_view message) {
 
 at::Tensor parse_tensor(std::string_view message) {
   static const std::map<std::uint64_t, at::ScalarType> types{
-      {1, at::kFloat}, {2, at::kDouble}, {3, at::kInt}, {4, at::kByte}, {5, at::kShort},
-      {6, at::kChar}, {9, at::kLong}, {14, at::kBFloat16}, {19, at::kHalf}};
+      {1, at::kFloat}, {2, at::kDouble}, {3, at::kInt},       {4, at::kByte}, {5, at::kShort},
+      {6, at::kChar},  {9, at::kLong},   {14, at::kBFloat16}, {19, at::kHalf}};
   auto type = types.end();
   std::vector<std::int64_t> shape;
   std::string_view content;
@@ -77,7 +84,8 @@ at::Tensor parse_tensor(std::string_view message) {
     if (entry.number != 2) return;
     for_field(entry.bytes, 2, [&](const Entry& dimension) {
       shape.push_back(0);
-      for_field(dimension.bytes, 1, [&](const Entry& size) { shape.back() = static_cast<std::int64_t>(size.integer); });
+      for_field(dimension.bytes, 1,
+                [&](const Entry& size) { shape.back() = static_cast<std::int64_t>(size.integer); });
     });
   });
   if (type == types.end()) throw Error("it is no serialised tensor of numbers");
@@ -86,7 +94,8 @@ at::Tensor parse_tensor(std::string_view message) {
   const at::Tensor listed = numbers.tensor().to(type->second);
   const std::size_t has = content.empty() ? listed.nbytes() : content.size();
   if (needed != static_cast<double>(has) || shape.size() > 32)
-    throw Error("its tensor has ", has, " bytes, which do not fill its shape ", at::IntArrayRef(shape));
+    throw Error("its tensor has ", has, " bytes, which do not fill its shape ",
+                at::IntArrayRef(shape));
   return (content.empty() ? listed : bytes_tensor(content).view(type->second)).view(shape);
 }
 
@@ -102,9 +111,11 @@ shards::Samples scan_records(const shards::InputFile& file) {
     }
     std::uint64_t length = 0;
     header.copy(reinterpret_cast<char*>(&length), sizeof length);
-    const std::uint64_t size = std::min(length, file.size()) + records::kHeader + records::kChecksum;
+    const std::uint64_t size =
+        std::min(length, file.size()) + records::kHeader + records::kChecksum;
     if (size > file.size() - at)
-      throw Error(file.path().string(), " is truncated in the record at offset ", at, "; copy it again");
+      throw Error(file.path().string(), " is truncated in the record at offset ", at,
+                  "; copy it again");
     samples.push_back({{at, size}});
   }
   return samples;

@@ -14,7 +14,8 @@ class TfRecord final : public shards::ShardedDataset {
   };
 
   static void describe(Spec<Options>& spec) {
-    spec.doc("Uncompressed TFRecord shards of tf.train.Example. Every checksum is verified.").any_output();
+    spec.doc("Uncompressed TFRecord shards of tf.train.Example. Every checksum is verified.")
+        .any_output();
     shards::ShardOptions::describe(spec);
     spec.option("features", &Options::features,
                 "For each field, its feature: numbers, or the bytes of tf.io.serialize_tensor.");
@@ -23,8 +24,8 @@ class TfRecord final : public shards::ShardedDataset {
   }
 
   explicit TfRecord(Options options)
-      : ShardedDataset(list_files(options.files, {".tfrecord", ".tfrecords"}), options.max_open_files,
-                       {"tfrecord/1", scan_records}),
+      : ShardedDataset(list_files(options.files, {".tfrecord", ".tfrecords"}),
+                       options.max_open_files, {"tfrecord/1", scan_records}),
         options_(std::move(options)) {
     Random unused;
     if (!options_.shape && size() > 0) options_.learn_from(get(0, unused));
@@ -38,7 +39,8 @@ class TfRecord final : public shards::ShardedDataset {
     const std::string record = file->read(parts.front().offset, parts.front().size);
     const std::string_view data = std::string_view(record).substr(records::kHeader);
     try {
-      if (!records::is_intact(data)) throw Error("the record is damaged: its checksum differs; copy the shard again");
+      if (!records::is_intact(data))
+        throw Error("the record is damaged: its checksum differs; copy the shard again");
       const auto features = parse_example(data.substr(0, data.size() - records::kChecksum));
       Fields sample{{"place", place}};
       for (const auto& [field, name] : options_.features) {
@@ -59,13 +61,15 @@ class TfRecord final : public shards::ShardedDataset {
  private:
   Field decode(const Feature& feature, const std::string& field) const {
     if (feature.numbers.defined()) return feature.numbers.squeeze(0);
-    if (feature.strings.size() != 1) throw Error("'", field, "' has ", feature.strings.size(), " strings, and not one");
+    if (feature.strings.size() != 1)
+      throw Error("'", field, "' has ", feature.strings.size(), " strings, and not one");
     if (std::ranges::count(options_.texts, field) > 0) return std::string(feature.strings.front());
     try {
       const at::Tensor tensor = parse_tensor(feature.strings.front());
       return tensor.is_floating_point() ? tensor.to(at::kFloat) : tensor;
     } catch (const Error& error) {
-      throw Error("'", field, "': ", error.what(), "; write it with tf.io.serialize_tensor, or name it in `texts`");
+      throw Error("'", field, "': ", error.what(),
+                  "; write it with tf.io.serialize_tensor, or name it in `texts`");
     }
   }
 

@@ -32,19 +32,22 @@ shards::Samples scan_tar(const shards::InputFile& file) {
   std::string last;
   archive_entry* entry = nullptr;
   // It warns of names that are not in the locale's encoding, and passes them on as they are.
-  while (status >= ARCHIVE_WARN && (status = archive_read_next_header(tar.get(), &entry)) != ARCHIVE_EOF &&
+  while (status >= ARCHIVE_WARN &&
+         (status = archive_read_next_header(tar.get(), &entry)) != ARCHIVE_EOF &&
          status >= ARCHIVE_WARN) {
     const char* path = archive_entry_pathname(entry);
     last = path != nullptr ? path : "";
     const shards::Part part{static_cast<std::uint64_t>(archive_filter_bytes(tar.get(), 0)),
                             static_cast<std::uint64_t>(archive_entry_size(entry)), last};
     const std::size_t key = key_length(last);
-    const bool is_link = archive_entry_hardlink(entry) != nullptr || archive_entry_filetype(entry) == AE_IFLNK;
+    const bool is_link =
+        archive_entry_hardlink(entry) != nullptr || archive_entry_filetype(entry) == AE_IFLNK;
     const bool is_file = !is_link && archive_entry_filetype(entry) == AE_IFREG;
     end = part.offset + (is_file ? (part.size + kBlock - 1) / kBlock * kBlock : 0);
     if (key == std::string_view::npos || is_metadata(last)) continue;
     if (is_link || archive_entry_sparse_count(entry) > 0) {
-      throw Error(name, ": the member ", last, " is a link or a sparse file; pack it with "
+      throw Error(name, ": the member ", last,
+                  " is a link or a sparse file; pack it with "
                   "tar --dereference --hard-dereference, and without --sparse");
     }
     if (!is_file) continue;
@@ -55,7 +58,8 @@ shards::Samples scan_tar(const shards::InputFile& file) {
     samples.back().push_back(part);
   }
   // A file that was cut between two members lacks the zeros that end an archive.
-  if (status == ARCHIVE_EOF && file.read_some(end, kBlock) == std::string(kBlock, '\0')) return samples;
+  if (status == ARCHIVE_EOF && file.read_some(end, kBlock) == std::string(kBlock, '\0'))
+    return samples;
   if (last.empty()) throw Error(name, " is no tar file, or is truncated at its start");
   throw Error(name, " is truncated or damaged at or after its member ", last, "; copy it again");
 }

@@ -1,6 +1,6 @@
+#include <trainyard/literals.hpp>
 #include "../../common/arrays/npy.hpp"
 #include "../../common/pictures/picture.hpp"
-#include <trainyard/literals.hpp>
 #include "../file_lists.hpp"
 #include "tar.hpp"
 
@@ -10,8 +10,8 @@ namespace {
 class WebDataset final : public shards::ShardedDataset {
  public:
   struct Options : shards::ShardOptions, pictures::Decoding {
-    std::map<std::string, std::vector<std::string>> members{{"image", {"jpg", "jpeg", "png", "webp"}},
-                                                            {"text", {"txt"}}};
+    std::map<std::string, std::vector<std::string>> members{
+        {"image", {"jpg", "jpeg", "png", "webp"}}, {"text", {"txt"}}};
   };
 
   static void describe(Spec<Options>& spec) {
@@ -25,7 +25,8 @@ class WebDataset final : public shards::ShardedDataset {
   }
 
   explicit WebDataset(Options options)
-      : ShardedDataset(list_files(options.files, {".tar"}), options.max_open_files, {"tar/1", scan_tar}),
+      : ShardedDataset(list_files(options.files, {".tar"}), options.max_open_files,
+                       {"tar/1", scan_tar}),
         options_(std::move(options)) {}
 
   Fields get(std::int64_t index, Random& /*random*/) const override {
@@ -41,12 +42,13 @@ class WebDataset final : public shards::ShardedDataset {
     for (const auto& [field, wanted] : options_.members) {
       const auto found = std::ranges::find_first_of(endings, wanted);
       if (found == endings.end()) {
-        throw Error(place, " lacks a member .", c10::Join(" or .", wanted), " for '", field, "'; it has .",
-                    c10::Join(", .", endings), ". Set `members`, or pack a sample's members side by side");
+        throw Error(place, " lacks a member .", c10::Join(" or .", wanted), " for '", field,
+                    "'; it has .", c10::Join(", .", endings),
+                    ". Set `members`, or pack a sample's members side by side");
       }
       const shards::Part& part = parts[found - endings.begin()];
-      sample.set(field, decode(file->read(part.offset, part.size), found->substr(found->rfind('.') + 1),
-                               place + "." + *found));
+      sample.set(field, decode(file->read(part.offset, part.size),
+                               found->substr(found->rfind('.') + 1), place + "." + *found));
     }
     return sample;
   }
@@ -56,7 +58,8 @@ class WebDataset final : public shards::ShardedDataset {
     if (type == "jpg" || type == "jpeg" || type == "png" || type == "webp")
       return pictures::open(std::move(bytes), name, options_);
     try {
-      if (type == "txt" || type == "text") return bytes.starts_with("\xef\xbb\xbf") ? bytes.substr(3) : bytes;
+      if (type == "txt" || type == "text")
+        return bytes.starts_with("\xef\xbb\xbf") ? bytes.substr(3) : bytes;
       if (type == "npy") return npy::decode(bytes);
       if (type == "json") return field_of(parse_json(bytes));
       if (type == "cls") return at::scalar_tensor(parse_json(bytes).as_integer(), at::kLong);

@@ -6,7 +6,8 @@ namespace {
 // A spreadsheet would run text that starts as a formula does.
 std::string cell_of(const Value& value) {
   if (value.is_number()) return std::isfinite(value.as_number()) ? to_json(value) : "";
-  const Value& named = value.is_table() ? value[value.find("image") != nullptr ? "image" : "file"] : value;
+  const Value& named =
+      value.is_table() ? value[value.find("image") != nullptr ? "image" : "file"] : value;
   if (!named.is_text()) return "";
   const std::string& text = named.as_text();
   std::string cell = text.find_first_of("=+-@\t\r\n") == 0 ? "'" : "";
@@ -19,14 +20,16 @@ class Csv final : public Logger {
   struct Options {};
 
   static void describe(Spec<Options>& spec) {
-    spec.doc("Keeps metrics.csv in the run folder, with a column for each key but those of histograms.");
+    spec.doc(
+        "Keeps metrics.csv in the run folder, with a column for each key but those of histograms.");
   }
 
   void start(const Value& run) override {
     if (!is_first_rank(run)) return;
     folder_ = run["folder"].as_text();
     learn(Value::table({{"step", 0}, {"epoch", 0}, {"train/loss", 0}, {"time/step", 0}}));
-    replay(folder_, run["history"].as_integer(), [&](const Value& record) { return learn(record), true; });
+    replay(folder_, run["history"].as_integer(),
+           [&](const Value& record) { return learn(record), true; });
     rewrite(run["history"].as_integer(), INT64_MAX);
   }
 
@@ -40,14 +43,16 @@ class Csv final : public Logger {
  private:
   void learn(const Value& record) {
     for (const auto& [key, value] : record.entries()) {
-      if (value.find("counts") == nullptr && places_.emplace(key, columns_.size()).second) columns_.push_back(key);
+      if (value.find("counts") == nullptr && places_.emplace(key, columns_.size()).second)
+        columns_.push_back(key);
     }
   }
 
   std::string row_of(const Value& record) const {
     std::vector<std::string> cells(columns_.size());
     for (const auto& [key, value] : record.entries()) {
-      if (const auto place = places_.find(key); place != places_.end()) cells[place->second] = cell_of(value);
+      if (const auto place = places_.find(key); place != places_.end())
+        cells[place->second] = cell_of(value);
     }
     return c10::Join(",", cells) + "\r\n";
   }

@@ -11,7 +11,9 @@ using protobuf::Writer;
 
 constexpr std::string_view kPrefix = "events.out.tfevents.";
 
-double now() { return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count(); }
+double now() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
 
 // TensorBoard shows text as Markdown, in which an indented block stays as it is.
 void put_text(Writer& entry, const std::string& text) {
@@ -25,7 +27,8 @@ void put_text(Writer& entry, const std::string& text) {
 void put_image(Writer& entry, const std::string& png) {
   const auto side = [&](std::size_t at) {
     std::uint32_t value = 0;
-    for (const char byte : png.substr(std::min(at, png.size()), 4)) value = value << 8 | static_cast<std::uint8_t>(byte);
+    for (const char byte : png.substr(std::min(at, png.size()), 4))
+      value = value << 8 | static_cast<std::uint8_t>(byte);
     return value;
   };
   entry.message(4, Writer().integer(1, side(20)).integer(2, side(16)).integer(3, 3).text(4, png));
@@ -36,10 +39,15 @@ void put_histogram(Writer& entry, const Value::List& edges, const Value::List& c
   std::array<double, 3> sums{};
   for (std::size_t i = 0; i < counts.size(); ++i) {
     const double middle = (edges.at(i).as_number() + edges.at(i + 1).as_number()) / 2;
-    for (int power = 0; power < 3; ++power) sums.at(power) += counts[i].as_number() * std::pow(middle, power);
+    for (int power = 0; power < 3; ++power)
+      sums.at(power) += counts[i].as_number() * std::pow(middle, power);
     histogram.real(6, edges[i + 1].as_number()).real(7, counts[i].as_number());
   }
-  entry.message(5, histogram.real(1, edges.front().as_number()).real(2, edges.back().as_number()).real(3, sums[0]).real(4, sums[1]).real(5, sums[2]));
+  entry.message(5, histogram.real(1, edges.front().as_number())
+                       .real(2, edges.back().as_number())
+                       .real(3, sums[0])
+                       .real(4, sums[1])
+                       .real(5, sums[2]));
 }
 
 class TensorBoard final : public Logger {
@@ -47,7 +55,9 @@ class TensorBoard final : public Logger {
   struct Options {};
 
   static void describe(Spec<Options>& spec) {
-    spec.doc("Writes numbers, histograms, images, text and the pipeline to tensorboard/ in the run folder.");
+    spec.doc(
+        "Writes numbers, histograms, images, text and the pipeline to tensorboard/ in the run "
+        "folder.");
   }
 
   // A resume may have cut records back, so each start writes one file that holds all of them anew.
@@ -64,7 +74,8 @@ class TensorBoard final : public Logger {
     // The start of a session at step 0 makes a running TensorBoard forget the old file.
     file_.add(records::framed(Writer().real(1, now()).message(7, Writer().integer(1, 1)).bytes()));
     log(Value::table({{"step", 0}, {"pipeline", to_json(run["pipeline"], 2)}}));
-    replay(folder_, run["history"].as_integer(), [&](const Value& record) { return log(record), true; });
+    replay(folder_, run["history"].as_integer(),
+           [&](const Value& record) { return log(record), true; });
   }
 
   void log(const Value& record) override {
@@ -85,7 +96,11 @@ class TensorBoard final : public Logger {
       }
       summary.message(1, entry.text(1, key));
     }
-    file_.add(records::framed(Writer().real(1, now()).integer(2, record["step"].as_integer()).message(5, summary).bytes()));
+    file_.add(records::framed(Writer()
+                                  .real(1, now())
+                                  .integer(2, record["step"].as_integer())
+                                  .message(5, summary)
+                                  .bytes()));
   }
 
  private:

@@ -15,11 +15,13 @@ class Bridge {
  public:
   Bridge(const std::string& python, const std::filesystem::path& log) : log_(log) {
     std::array<int, 2> ends{};
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) throw Error("cannot make a socket: ", std::strerror(errno));
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+      throw Error("cannot make a socket: ", std::strerror(errno));
     posix_spawn_file_actions_t files;
     posix_spawn_file_actions_init(&files);
     posix_spawn_file_actions_adddup2(&files, ends[1], STDIN_FILENO);
-    posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, log.c_str(), O_WRONLY | O_CREAT | O_APPEND, 0666);
+    posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, log.c_str(),
+                                     O_WRONLY | O_CREAT | O_APPEND, 0666);
     posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
     // In a session of its own, so that Ctrl-C leaves it time to deliver the last records.
     posix_spawnattr_t attributes;
@@ -27,14 +29,16 @@ class Bridge {
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
     std::array<std::string, 2> words{python, installation_path() / "lib/trainyard/wandb_bridge.py"};
     const std::array<char*, 3> arguments{words[0].data(), words[1].data(), nullptr};
-    const int error = posix_spawnp(&process_, python.c_str(), &files, &attributes, arguments.data(), environ);
+    const int error =
+        posix_spawnp(&process_, python.c_str(), &files, &attributes, arguments.data(), environ);
     posix_spawn_file_actions_destroy(&files);
     posix_spawnattr_destroy(&attributes);
     close(ends[1]);
     socket_ = ends[0];
     if (error == 0) return;
     close(socket_);
-    throw Error("cannot start ", python, ": ", std::strerror(error), "; set `python` to one that has the package wandb");
+    throw Error("cannot start ", python, ": ", std::strerror(error),
+                "; set `python` to one that has the package wandb");
   }
   Bridge(const Bridge&) = delete;
   Bridge& operator=(const Bridge&) = delete;
@@ -54,7 +58,8 @@ class Bridge {
     std::string answer;
     for (char c = 0; c != '\n';) {
       const ssize_t got = recv(socket_, &c, 1, 0);
-      if (got == 0 || (got < 0 && errno != EINTR)) throw Error("its helper process ended; see ", log_.string());
+      if (got == 0 || (got < 0 && errno != EINTR))
+        throw Error("its helper process ended; see ", log_.string());
       if (got == 1 && c != '\n') answer += c;
     }
     if (!answer.empty()) throw Error(answer);
@@ -75,18 +80,29 @@ class Wandb final : public Logger {
 
   static void describe(Spec<Options>& spec) {
     using O = Options;
-    spec.doc("Shows the run in Weights & Biases, through their Python package. The key comes from WANDB_API_KEY or ~/.netrc.");
+    spec.doc(
+        "Shows the run in Weights & Biases, through their Python package. The key comes from "
+        "WANDB_API_KEY or ~/.netrc.");
     spec.option("project", &O::project, "By default WANDB_PROJECT, or trainyard.");
     spec.option("entity", &O::entity, "A user or a team.");
     spec.option("group", &O::group, "On several ranks, by default the run folder's name.");
-    spec.option("name", &O::name, "By default the run folder's. Ranks but the first add their number.");
-    spec.option("id", &O::id, "By default one that is drawn at the first start, and kept in the run folder.");
-    spec.option("mode", &O::mode, "By default WANDB_MODE, or online. An offline run is for `wandb sync`.").one_of({"online", "offline"});
+    spec.option("name", &O::name,
+                "By default the run folder's. Ranks but the first add their number.");
+    spec.option("id", &O::id,
+                "By default one that is drawn at the first start, and kept in the run folder.");
+    spec.option("mode", &O::mode,
+                "By default WANDB_MODE, or online. An offline run is for `wandb sync`.")
+        .one_of({"online", "offline"});
     spec.option("python", &O::python, "An interpreter that has the package.");
   }
 
   explicit Wandb(const Options& o) : python_(o.python) {
-    for (const auto& [key, text] : {std::pair("project", o.project), {"entity", o.entity}, {"group", o.group}, {"name", o.name}, {"id", o.id}, {"mode", o.mode}}) {
+    for (const auto& [key, text] : {std::pair("project", o.project),
+                                    {"entity", o.entity},
+                                    {"group", o.group},
+                                    {"name", o.name},
+                                    {"id", o.id},
+                                    {"mode", o.mode}}) {
       if (text) options_.set(key, *text);
     }
   }
@@ -112,7 +128,8 @@ class Wandb final : public Logger {
     if (bridge_) return;
     const std::filesystem::path folder = std::filesystem::path(run_["folder"].as_text()) / "wandb";
     create_directories(folder);
-    auto bridge = std::make_unique<Bridge>(python_, folder / c10::str("output-", run_["rank"].as_integer(), ".log"));
+    auto bridge = std::make_unique<Bridge>(
+        python_, folder / c10::str("output-", run_["rank"].as_integer(), ".log"));
     bridge->tell(Value::table({{"run", run_}, {"options", options_}}));
     bridge_ = std::move(bridge);
   }

@@ -15,7 +15,8 @@ class CrossEntropy final : public Loss {
     spec.input("logits", "[N, classes, ...]");
     spec.input("target", "Class numbers [N, ...], or probabilities in the shape of the logits.");
     describe_weights(spec);
-    spec.example("inputs = { logits.normal = [3, 4], target = [3, -100, 0], weights = [1, 1, 0.5] }");
+    spec.example(
+        "inputs = { logits.normal = [3, 4], target = [3, -100, 0], weights = [1, 1, 0.5] }");
     spec.option("label_smoothing", &Options::label_smoothing, "The share spread over all classes.")
         .at_least(0)
         .at_most(1);
@@ -36,8 +37,10 @@ class CrossEntropy final : public Loss {
                   needed);
     }
     try {
-      const at::Tensor sum = weighted_sum(at::cross_entropy_loss(logits, target, {}, reduction_for(in),
-          soft ? -100 : options_.ignore_index, options_.label_smoothing), in);
+      const at::Tensor sum = weighted_sum(
+          at::cross_entropy_loss(logits, target, {}, reduction_for(in),
+                                 soft ? -100 : options_.ignore_index, options_.label_smoothing),
+          in);
       return soft ? LossTerms(sum, per_label.numel())
                   : LossTerms(sum, (target != options_.ignore_index).sum());
     } catch (const c10::IndexError& error) {

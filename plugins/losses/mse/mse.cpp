@@ -11,7 +11,8 @@ class Mse final : public Loss {
     spec.doc("The squared error, averaged over all elements.");
     spec.input("prediction", "Any shape.").input("target", "The same shape.");
     describe_weights(spec);
-    spec.example("inputs = { prediction.normal = [3, 2], target.normal = [3, 2], weights = [1, 0, 0.5] }");
+    spec.example(
+        "inputs = { prediction.normal = [3, 2], target.normal = [3, 2], weights = [1, 0, 0.5] }");
   }
 
   LossTerms forward(const Fields& in) override {
@@ -22,7 +23,8 @@ class Mse final : public Loss {
     // Broadcasting would compare every prediction with every target.
     if (prediction.sizes() != target.sizes())
       throw Error("prediction and target must have the same shape");
-    return {weighted_sum(at::mse_loss(prediction, target, reduction_for(in)), in), prediction.numel()};
+    return {weighted_sum(at::mse_loss(prediction, target, reduction_for(in)), in),
+            prediction.numel()};
   }
 };
 

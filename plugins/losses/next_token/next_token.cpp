@@ -31,13 +31,15 @@ struct Chunked : torch::autograd::Function<Chunked> {
     for (std::int64_t at = 0; at < hidden.size(0); at += rows) {
       const at::Tensor x = hidden.slice(0, at, at + rows).to(dtype);
       const at::Tensor wanted = labels.slice(0, at, at + rows).unsqueeze(1);
-      const at::Tensor log_probabilities = layers::product(x, weight.t()).log_softmax(1, at::kFloat);
+      const at::Tensor log_probabilities =
+          layers::product(x, weight.t()).log_softmax(1, at::kFloat);
       sum -= log_probabilities.gather(1, wanted).sum();
       if (!records) continue;
       const at::Tensor dlogits = log_probabilities.exp_()
                                      .scatter_add_(1, wanted, at::full_like(wanted, -1, at::kFloat))
                                      .to(dtype);
-      if (dhidden.defined()) dhidden.slice(0, at, at + rows).copy_(layers::product(dlogits, weight));
+      if (dhidden.defined())
+        dhidden.slice(0, at, at + rows).copy_(layers::product(dlogits, weight));
       if (!head.requires_grad()) continue;
       if (!dhead.defined()) {
         dhead = layers::product(dlogits.t(), x).to(at::kFloat);
@@ -63,14 +65,18 @@ struct Chunked : torch::autograd::Function<Chunked> {
 struct NextTokenOptions {
   std::int64_t chunk = 8 << 20;
 
-  std::int64_t rows(const at::Tensor& head) const { return std::max<std::int64_t>(1, chunk / head.size(0)); }
+  std::int64_t rows(const at::Tensor& head) const {
+    return std::max<std::int64_t>(1, chunk / head.size(0));
+  }
 };
 
 void describe_ports(Spec<NextTokenOptions>& spec) {
   spec.input("hidden", "[N, T, width]");
   spec.input("head", "[vocabulary, width]: the matrix that makes logits of them.");
   spec.input("labels", "int64 [N, T]. Token t predicts label t + 1, unless that is -100.");
-  spec.example("inputs = { hidden.normal = [2, 3, 4], head = { normal = [5, 4], whole = true }, labels = [[1, 2, -100], [0, 4, 3]] }");
+  spec.example(
+      "inputs = { hidden.normal = [2, 3, 4], head = { normal = [5, 4], whole = true }, labels = "
+      "[[1, 2, -100], [0, 4, 3]] }");
   spec.option("chunk", &NextTokenOptions::chunk, "How many logits exist at a time.").at_least(1);
 }
 
@@ -104,7 +110,8 @@ Labelled labelled_in(const Fields& in) {
 Terms next_token_terms(const Fields& in, const NextTokenOptions& options) {
   const auto [places, hidden, wanted] = labelled_in(in);
   const at::Tensor head = in.tensor("head");
-  const bool records = at::GradMode::is_enabled() && (hidden.requires_grad() || head.requires_grad());
+  const bool records =
+      at::GradMode::is_enabled() && (hidden.requires_grad() || head.requires_grad());
   return {Chunked::apply(hidden, head, wanted, options.rows(head), records), places.numel()};
 }
 
@@ -146,7 +153,9 @@ struct ExactMatch final : Metric {
   using Options = NextTokenOptions;
 
   static void describe(Spec<Options>& spec) {
-    spec.doc("The share of rows whose every label is the likeliest token: those that greedy generation gets right.");
+    spec.doc(
+        "The share of rows whose every label is the likeliest token: those that greedy generation "
+        "gets right.");
     describe_ports(spec);
   }
 
@@ -157,9 +166,14 @@ struct ExactMatch final : Metric {
     const at::Tensor head = in.tensor("head");
     const at::Tensor labels = in.tensor("labels");
     Tensors guesses;
-    for (const at::Tensor& some : hidden.split(options.rows(head))) guesses.push_back(at::linear(some, head).argmax(1));
+    for (const at::Tensor& some : hidden.split(options.rows(head)))
+      guesses.push_back(at::linear(some, head).argmax(1));
     const auto rows_with = [&](const at::Tensor& some) {
-      return labels.new_zeros({labels.numel()}, at::kBool).index_fill_(0, some, true).view(labels.sizes()).any(1).sum();
+      return labels.new_zeros({labels.numel()}, at::kBool)
+          .index_fill_(0, some, true)
+          .view(labels.sizes())
+          .any(1)
+          .sum();
     };
     const at::Tensor count = rows_with(places);
     return {count - rows_with(places.masked_select(at::cat(guesses) != wanted)), count};

@@ -12,13 +12,21 @@ class Similarity final : public Loss {
   };
 
   static void describe(Spec<Options>& spec) {
-    spec.doc("Draws two views of a sample together, and pushes those of neighbours in the micro-batch apart.");
+    spec.doc(
+        "Draws two views of a sample together, and pushes those of neighbours in the micro-batch "
+        "apart.");
     spec.input("first", "[N, width]").input("second", "The same shape.");
-    spec.option("positive", &Options::positive, "The factor of 1 - cos(first, second).").at_least(0);
-    spec.option("negative", &Options::negative, "The factor of max(0, cos(the previous sample's first, second)).").at_least(0);
-    spec.option("distance", &Options::distance, "The factor of |first - second|, whose gradient is 0 where they meet.").at_least(0);
+    spec.option("positive", &Options::positive, "The factor of 1 - cos(first, second).")
+        .at_least(0);
+    spec.option("negative", &Options::negative,
+                "The factor of max(0, cos(the previous sample's first, second)).")
+        .at_least(0);
+    spec.option("distance", &Options::distance,
+                "The factor of |first - second|, whose gradient is 0 where they meet.")
+        .at_least(0);
     spec.example("coupled = true\ninputs = { first.normal = [4, 5], second.normal = [4, 5] }");
-    spec.example("options.negative = 0\ninputs = { first.normal = [4, 5], second.normal = [4, 5] }");
+    spec.example(
+        "options.negative = 0\ninputs = { first.normal = [4, 5], second.normal = [4, 5] }");
   }
 
   explicit Similarity(Options options) : options_(options) {}
@@ -26,10 +34,12 @@ class Similarity final : public Loss {
   LossTerms forward(const Fields& in) override {
     const at::Tensor first = in.tensor("first").to(at::kFloat);
     const at::Tensor second = in.tensor("second").to(at::kFloat);
-    if (first.dim() != 2 || first.sizes() != second.sizes()) throw Error("expected two tensors of one shape, [N, width]");
+    if (first.dim() != 2 || first.sizes() != second.sizes())
+      throw Error("expected two tensors of one shape, [N, width]");
     at::Tensor terms = options_.positive * (1 - at::cosine_similarity(first, second)) +
                        options_.distance * at::linalg_vector_norm(first - second, 2, 1);
-    if (first.size(0) > 1) terms = terms + options_.negative * at::cosine_similarity(first.roll(1, 0), second).relu();
+    if (first.size(0) > 1)
+      terms = terms + options_.negative * at::cosine_similarity(first.roll(1, 0), second).relu();
     return {terms.sum(), terms.numel()};
   }
 

@@ -11,10 +11,17 @@ class BinnedMse final : public Metric {
   };
 
   static void describe(Spec<Options>& spec) {
-    spec.doc("The squared error, and as METRIC/BIN that of the samples at each level. An empty bin is left out.");
-    spec.input("prediction", "[N, ...]").input("target", "The same shape.").input("level", "[N], from 0 to 1.");
-    spec.option("bins", &Options::bins, "Of equal width, counted from 0.").at_least(1).at_most(10000);
-    spec.example("inputs = { prediction.normal = [3, 4], target.normal = [3, 4], level = [0.1, 0.9, 1.0] }");
+    spec.doc(
+        "The squared error, and as METRIC/BIN that of the samples at each level. An empty bin is "
+        "left out.");
+    spec.input("prediction", "[N, ...]")
+        .input("target", "The same shape.")
+        .input("level", "[N], from 0 to 1.");
+    spec.option("bins", &Options::bins, "Of equal width, counted from 0.")
+        .at_least(1)
+        .at_most(10000);
+    spec.example(
+        "inputs = { prediction.normal = [3, 4], target.normal = [3, 4], level = [0.1, 0.9, 1.0] }");
   }
 
   explicit BinnedMse(Options options) : bins_(options.bins) {}
@@ -22,19 +29,26 @@ class BinnedMse final : public Metric {
   Terms forward(const Fields& in) override {
     const at::Tensor prediction = in.tensor("prediction").to(at::kFloat);
     const at::Tensor level = in.tensor("level");
-    if (level.dim() != 1 || prediction.dim() == 0 || prediction.sizes() != in.tensor("target").sizes() || level.size(0) != prediction.size(0))
+    if (level.dim() != 1 || prediction.dim() == 0 ||
+        prediction.sizes() != in.tensor("target").sizes() || level.size(0) != prediction.size(0))
       throw Error("expected a prediction and a target of one shape, and a level for each sample");
-    const at::Tensor errors = (prediction - in.tensor("target")).square().unsqueeze(1).flatten(1).mean(1);
-    const at::Tensor members = (level * bins_).to(at::kLong).clamp(0, bins_ - 1).unsqueeze(1) == at::arange(bins_, level.device());
-    return {at::stack({(members * errors.unsqueeze(1)).sum(0), members.sum(0, false, at::kFloat)}), level.size(0)};
+    const at::Tensor errors =
+        (prediction - in.tensor("target")).square().unsqueeze(1).flatten(1).mean(1);
+    const at::Tensor members = (level * bins_).to(at::kLong).clamp(0, bins_ - 1).unsqueeze(1) ==
+                               at::arange(bins_, level.device());
+    return {at::stack({(members * errors.unsqueeze(1)).sum(0), members.sum(0, false, at::kFloat)}),
+            level.size(0)};
   }
 
-  double finish(const at::Tensor& sum, double count) const override { return sum.slice(0, 0, bins_).sum().item<double>() / count; }
+  double finish(const at::Tensor& sum, double count) const override {
+    return sum.slice(0, 0, bins_).sum().item<double>() / count;
+  }
 
   Value details(const at::Tensor& sum, double /*count*/) const override {
     Value figures = Value::table();
     for (std::int64_t bin = 0; bin < bins_; ++bin) {
-      if (const auto samples = sum[bins_ + bin].item<double>(); samples > 0) figures.set(std::to_string(bin), sum[bin].item<double>() / samples);
+      if (const auto samples = sum[bins_ + bin].item<double>(); samples > 0)
+        figures.set(std::to_string(bin), sum[bin].item<double>() / samples);
     }
     return figures;
   }
@@ -50,7 +64,9 @@ class Means final : public Metric {
   };
 
   static void describe(Spec<Options>& spec) {
-    spec.doc("Averages a table over the samples, and logs its cells as METRIC/ROW.COLUMN. Its own figure is the last column's mean.");
+    spec.doc(
+        "Averages a table over the samples, and logs its cells as METRIC/ROW.COLUMN. Its own "
+        "figure is the last column's mean.");
     spec.input("values", "[N, rows, columns]");
     spec.option("columns", &Options::columns, "Their names.").required().min_length(1);
     spec.example("options.columns = ['a', 'b']\ninputs.values.normal = [3, 4, 2]");
@@ -60,7 +76,8 @@ class Means final : public Metric {
 
   Terms forward(const Fields& in) override {
     const at::Tensor values = in.tensor("values");
-    if (values.dim() != 3 || values.size(2) != std::ssize(columns_)) throw Error("expected values of [N, rows, ", columns_.size(), "]; set `columns`");
+    if (values.dim() != 3 || values.size(2) != std::ssize(columns_))
+      throw Error("expected values of [N, rows, ", columns_.size(), "]; set `columns`");
     return {values.sum(0, false, at::kDouble), values.size(0)};
   }
 
@@ -71,7 +88,8 @@ class Means final : public Metric {
   Value details(const at::Tensor& sum, double count) const override {
     Value figures = Value::table();
     for (std::int64_t i = 0; i < sum.numel(); ++i)
-      figures.set(c10::str(i / std::ssize(columns_), ".", columns_[i % columns_.size()]), sum[i].item<double>() / count);
+      figures.set(c10::str(i / std::ssize(columns_), ".", columns_[i % columns_.size()]),
+                  sum[i].item<double>() / count);
     return figures;
   }
 

@@ -10,7 +10,9 @@ class Concatenate final : public Model {
   };
 
   static void describe(Spec<Options>& spec) {
-    spec.doc("Makes one batch of several views: the ports NAME_1, NAME_2, ... become NAME. Any other port is repeated.");
+    spec.doc(
+        "Makes one batch of several views: the ports NAME_1, NAME_2, ... become NAME. Any other "
+        "port is repeated.");
     spec.any_input().any_output();
     spec.option("parts", &Options::parts, "The number of views.").at_least(1).at_most(9);
     spec.example("inputs = { x_1.normal = [2, 3], x_2.normal = [2, 3], label = [1, 0] }");
@@ -21,13 +23,16 @@ class Concatenate final : public Model {
   Fields forward(const Fields& in) override {
     Fields out;
     for (const auto& [port, field] : in) {
-      const bool is_part = port.size() > 2 && port[port.size() - 2] == '_' && std::isdigit(port.back()) != 0;
+      const bool is_part =
+          port.size() > 2 && port[port.size() - 2] == '_' && std::isdigit(port.back()) != 0;
       if (is_part && (port.back() < '1' || port.back() - '0' > parts_))
-        throw Error("the port '", port, "' is not among the parts 1 to ", parts_, "; rename it, or set `parts`");
+        throw Error("the port '", port, "' is not among the parts 1 to ", parts_,
+                    "; rename it, or set `parts`");
       const std::string name = is_part ? port.substr(0, port.size() - 2) : port;
       if (out.find(name) != nullptr) continue;
       Tensors tensors;
-      for (std::int64_t i = 1; i <= parts_; ++i) tensors.push_back(in.tensor(is_part ? c10::str(name, "_", i) : name));
+      for (std::int64_t i = 1; i <= parts_; ++i)
+        tensors.push_back(in.tensor(is_part ? c10::str(name, "_", i) : name));
       out.set(name, at::cat(tensors));
     }
     return out;

@@ -75,7 +75,8 @@ class Convnet final : public ModuleModel {
     }
     x = context_.block(head_, x, [this](const Tensors& inputs) {
       const at::Tensor flat = inputs[0].flatten(1);
-      const at::Tensor hidden = options_.fused ? layers::linear(flat, fc1_->weight, fc1_->bias) : fc1_(flat);
+      const at::Tensor hidden =
+          options_.fused ? layers::linear(flat, fc1_->weight, fc1_->bias) : fc1_(flat);
       return Tensors{fc2_(at::dropout(hidden.relu(), options_.dropout, is_training()))};
     });
     return {{"logits", x[0]}};

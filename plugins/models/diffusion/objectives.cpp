@@ -31,19 +31,26 @@ class RectifiedFlow final : public Model {
   static void describe(Spec<Options>& spec) {
     spec.doc("Moves each sample along the straight line to its noise.");
     describe_ports(spec, "The velocity: noise - image.");
-    spec.option("times", &Options::times, "How the point on the line is drawn.").one_of({"logit_normal", "uniform"});
+    spec.option("times", &Options::times, "How the point on the line is drawn.")
+        .one_of({"logit_normal", "uniform"});
   }
 
-  RectifiedFlow(const Options& options, Context& context) : uniform_(options.times == "uniform"), context_(context) {}
+  RectifiedFlow(const Options& options, Context& context)
+      : uniform_(options.times == "uniform"), context_(context) {}
 
   Fields forward(const Fields& in) override {
     const at::Tensor image = floating_pictures(in).to(at::kFloat);
     std::vector<Random> randoms = context_.sample_randoms();
     std::vector<double> levels;
-    for (Random& random : randoms) levels.push_back(uniform_ ? random.uniform() : 1 / (1 + std::exp(-random.normal())));
-    const at::Tensor level = at::tensor(levels, at::kFloat).to(image.device(), /*non_blocking=*/true);
+    for (Random& random : randoms)
+      levels.push_back(uniform_ ? random.uniform() : 1 / (1 + std::exp(-random.normal())));
+    const at::Tensor level =
+        at::tensor(levels, at::kFloat).to(image.device(), /*non_blocking=*/true);
     const at::Tensor velocity = draw_noise(randoms, image.sizes().slice(1), image.device()) - image;
-    return {{"noisy", at::addcmul(image, each_of(level, image), velocity)}, {"time", level * 1000}, {"target", velocity}, {"level", level}};
+    return {{"noisy", at::addcmul(image, each_of(level, image), velocity)},
+            {"time", level * 1000},
+            {"target", velocity},
+            {"level", level}};
   }
 
   Fields call(const std::string& /*method*/, const Fields& /*in*/) override { return {}; }
@@ -68,21 +75,28 @@ class Ddpm final : public Model {
     describe_ports(spec, "The noise.");
     spec.output("coefficients", "Of each sample's step, for the loss `ddpm_bound`.");
     spec.option("steps", &Options::steps, "From no noise to all.").at_least(2).at_most(1e6);
-    spec.option("betas", &Options::betas, "The first step's variance and the last one's, with a line in between.").length(2).above(0).below(1);
+    spec.option("betas", &Options::betas,
+                "The first step's variance and the last one's, with a line in between.")
+        .length(2)
+        .above(0)
+        .below(1);
   }
 
   Ddpm(const Options& o, Context& context)
-      : context_(context), kept_((1 - at::linspace(o.betas[0], o.betas[1], o.steps, at::kDouble)).cumprod(0)) {
+      : context_(context),
+        kept_((1 - at::linspace(o.betas[0], o.betas[1], o.steps, at::kDouble)).cumprod(0)) {
     const double* kept = kept_.const_data_ptr<double>();
     std::vector<double> rows;
     for (std::int64_t t = 0; t < o.steps; ++t) {
       const Posterior step(kept[t], t > 0 ? kept[t - 1] : 1);
       // The first step's own variance is 0.
       const double lowest = t > 0 ? step.variance : Posterior(kept[1], kept[0]).variance;
-      rows.insert(rows.end(), {std::sqrt(kept[t]), std::sqrt(1 - kept[t]), step.of_clean * std::sqrt(1 / kept[t] - 1),
-                               std::log(lowest), std::log(step.beta), t == 0 ? 1.0 : 0.0});
+      rows.insert(rows.end(), {std::sqrt(kept[t]), std::sqrt(1 - kept[t]),
+                               step.of_clean * std::sqrt(1 / kept[t] - 1), std::log(lowest),
+                               std::log(step.beta), t == 0 ? 1.0 : 0.0});
     }
-    table_ = at::tensor(rows, at::kDouble).view({o.steps, kColumns}).to(context.device(), at::kFloat);
+    table_ =
+        at::tensor(rows, at::kDouble).view({o.steps, kColumns}).to(context.device(), at::kFloat);
   }
 
   Fields forward(const Fields& in) override {
@@ -93,11 +107,17 @@ class Ddpm final : public Model {
     const at::Tensor time = at::tensor(steps, at::kLong).to(image.device(), /*non_blocking=*/true);
     const at::Tensor rows = table_.index_select(0, time);
     const at::Tensor noise = draw_noise(randoms, image.sizes().slice(1), image.device());
-    return {{"noisy", each_of(rows.select(1, kSignal), image) * image + each_of(rows.select(1, kNoise), image) * noise},
-            {"time", time.to(at::kFloat)}, {"target", noise}, {"level", (time + 0.5) / kept_.numel()}, {"coefficients", rows}};
+    return {{"noisy", each_of(rows.select(1, kSignal), image) * image +
+                          each_of(rows.select(1, kNoise), image) * noise},
+            {"time", time.to(at::kFloat)},
+            {"target", noise},
+            {"level", (time + 0.5) / kept_.numel()},
+            {"coefficients", rows}};
   }
 
-  Fields call(const std::string& /*method*/, const Fields& /*in*/) override { return {{"kept", kept_}}; }
+  Fields call(const std::string& /*method*/, const Fields& /*in*/) override {
+    return {{"kept", kept_}};
+  }
 
  private:
   Context& context_;
@@ -109,36 +129,52 @@ struct DdpmBound final : Loss {
   struct Options {};
 
   static void describe(Spec<Options>& spec) {
-    spec.doc("The variational bound of DDPM, in bits for each value. It trains only the learned variance.");
-    spec.input("prediction", "The network's noise, which gets no gradient.").optional_input("variance", "The network's.");
-    spec.input("image", "Without noise, from -1 to 1.").input("target", "The model `ddpm` gives this.");
+    spec.doc(
+        "The variational bound of DDPM, in bits for each value. It trains only the learned "
+        "variance.");
+    spec.input("prediction", "The network's noise, which gets no gradient.")
+        .optional_input("variance", "The network's.");
+    spec.input("image", "Without noise, from -1 to 1.")
+        .input("target", "The model `ddpm` gives this.");
     spec.input("coefficients", "And this.");
-    spec.example("constant = ['prediction', 'target', 'coefficients']\n"
-                 "inputs = { prediction.normal = [2, 5], variance.normal = [2, 5], image.normal = [2, 5], target.normal = [2, 5], "
-                 "coefficients = [[1.0, 0.1, 0.01, -9.8, -9.2, 1], [0.7, 0.7, 0.02, -5.1, -5.0, 0]] }");
+    spec.example(
+        "constant = ['prediction', 'target', 'coefficients']\n"
+        "inputs = { prediction.normal = [2, 5], variance.normal = [2, 5], image.normal = [2, 5], "
+        "target.normal = [2, 5], "
+        "coefficients = [[1.0, 0.1, 0.01, -9.8, -9.2, 1], [0.7, 0.7, 0.02, -5.1, -5.0, 0]] }");
   }
 
   LossTerms forward(const Fields& in) override {
     if (in.find("variance") == nullptr)
-      throw Error("it trains a learned variance, but the network has no channels for one; set learn_variance = true on the network, and connect its `variance`");
+      throw Error(
+          "it trains a learned variance, but the network has no channels for one; set "
+          "learn_variance = true on the network, and connect its `variance`");
     const at::Tensor image = in.tensor("image").to(at::kFloat);
     for (const char* port : {"prediction", "variance", "target"}) {
-      if (in.tensor(port).sizes() != image.sizes()) throw Error("'", port, "' must have the image's shape");
+      if (in.tensor(port).sizes() != image.sizes())
+        throw Error("'", port, "' must have the image's shape");
     }
-    const auto column = [&](Column which) { return each_of(in.tensor("coefficients").select(1, which), image); };
+    const auto column = [&](Column which) {
+      return each_of(in.tensor("coefficients").select(1, which), image);
+    };
     // The true mean of the step back, less the network's.
-    const at::Tensor error = column(kError) * (in.tensor("prediction").detach().to(at::kFloat) - in.tensor("target"));
-    const at::Tensor log_variance = learned_log_variance(in.tensor("variance").to(at::kFloat), column(kLowest), column(kHighest));
+    const at::Tensor error =
+        column(kError) * (in.tensor("prediction").detach().to(at::kFloat) - in.tensor("target"));
+    const at::Tensor log_variance = learned_log_variance(in.tensor("variance").to(at::kFloat),
+                                                         column(kLowest), column(kHighest));
     const at::Tensor excess = log_variance - column(kLowest);
-    const at::Tensor divergence = (excess + at::expm1(-excess) + error.square() * at::exp(-log_variance)) / 2;
+    const at::Tensor divergence =
+        (excess + at::expm1(-excess) + error.square() * at::exp(-log_variance)) / 2;
 
     // The last step gives the likelihood of one of 256 levels.
     const auto below = [&](double edge) {
       const at::Tensor z = (error + edge) * at::exp(log_variance / -2);
       return (1 + at::tanh(std::sqrt(2 / std::numbers::pi) * (z + 0.044715 * z.pow(3)))) / 2;
     };
-    const at::Tensor chance = at::where(image > 0.999, 1, below(1.0 / 255)) - at::where(image < -0.999, 0, below(-1.0 / 255));
-    const at::Tensor nats = at::where(column(kIsFirst) > 0, -chance.clamp_min(1e-12).log(), divergence);
+    const at::Tensor chance = at::where(image > 0.999, 1, below(1.0 / 255)) -
+                              at::where(image < -0.999, 0, below(-1.0 / 255));
+    const at::Tensor nats =
+        at::where(column(kIsFirst) > 0, -chance.clamp_min(1e-12).log(), divergence);
     return {nats.sum() / std::numbers::ln2, nats.numel()};
   }
 };

@@ -20,16 +20,28 @@ class Sampler final : public Model {
     using O = Options;
     spec.doc("Makes samples of noise, with a network of the graph. Give it on = [].");
     spec.input("label", "int64 [N]").output("image", "[N, shape...]");
-    spec.optional_input("noise", "[N, draws, shape...], in place of its own: the start, and for DDPM one for each step but the last.");
-    spec.option("network", &O::network, "A model with the ports of `dit`.").required().names(Kind::model);
-    spec.option("objective", &O::objective, "The model that adds the noise in training.").required().names(Kind::model);
+    spec.optional_input("noise",
+                        "[N, draws, shape...], in place of its own: the start, and for DDPM one "
+                        "for each step but the last.");
+    spec.option("network", &O::network, "A model with the ports of `dit`.")
+        .required()
+        .names(Kind::model);
+    spec.option("objective", &O::objective, "The model that adds the noise in training.")
+        .required()
+        .names(Kind::model);
     spec.option("shape", &O::shape, "Of one sample.").fact("shape").min_length(1).at_least(1);
-    spec.option("method", &O::method, "Euler's is for a rectified flow, and the others for DDPM; auto takes the first that fits.")
+    spec.option("method", &O::method,
+                "Euler's is for a rectified flow, and the others for DDPM; auto takes the first "
+                "that fits.")
         .one_of({"auto", "euler", "ddpm", "ddim"});
     spec.option("steps", &O::steps, "Evenly spaced, from the noisiest time.").at_least(1);
-    spec.option("guidance", &O::guidance, "How far the prediction moves away from that without a label; 1 for none.");
-    spec.option("guided_channels", &O::guided_channels, "Guide only the first so many.").at_least(1);
-    spec.option("clip", &O::clip, "DDPM and DDIM: the largest magnitude of each step's estimate of the sample.").above(0);
+    spec.option("guidance", &O::guidance,
+                "How far the prediction moves away from that without a label; 1 for none.");
+    spec.option("guided_channels", &O::guided_channels, "Guide only the first so many.")
+        .at_least(1);
+    spec.option("clip", &O::clip,
+                "DDPM and DDIM: the largest magnitude of each step's estimate of the sample.")
+        .above(0);
     spec.example(R"(options = { network = "net", objective = "noise", shape = [1, 4, 4], steps = 3 }
 model.net = { use = "dit", shape = [1, 4, 4], classes = 3, width = 8, depth = 1, heads = 2 }
 model.noise.use = "ddpm"
@@ -43,43 +55,57 @@ inputs.label = [2, 0])");
     std::vector<Random> randoms = context_.sample_randoms();
     std::int64_t drawn = 0;
     const auto noise = [&] {
-      return in.find("noise") != nullptr ? in.tensor("noise").select(1, drawn++) : draw_noise(randoms, options_.shape, label.device());
+      return in.find("noise") != nullptr ? in.tensor("noise").select(1, drawn++)
+                                         : draw_noise(randoms, options_.shape, label.device());
     };
     const Fields schedule = context_.as<Nodes>()->call(options_.objective, "schedule", {}, "");
     const bool is_flow = schedule.find("kept") == nullptr;
     if (options_.method != "auto" && is_flow != (options_.method == "euler")) {
-      throw Error("the method ", options_.method, " does not fit the objective of model.", options_.objective,
-                  "; use ", is_flow ? "euler" : "ddpm or ddim");
+      throw Error("the method ", options_.method, " does not fit the objective of model.",
+                  options_.objective, "; use ", is_flow ? "euler" : "ddpm or ddim");
     }
-    return {{"image", is_flow ? follow_flow(noise(), label) : denoise(noise, label, schedule.tensor("kept"))}};
+    return {{"image", is_flow ? follow_flow(noise(), label)
+                              : denoise(noise, label, schedule.tensor("kept"))}};
   }
 
  private:
   Fields predict(const at::Tensor& x, double time, const at::Tensor& label) const {
     const std::int64_t copies = options_.guidance == 1 ? 1 : 2;
     const std::int64_t n = x.size(0);
-    const Fields out = context_.as<Nodes>()->call(options_.network, "forward",
-        {{"image", at::cat(Tensors(copies, x))}, {"time", x.new_full({copies * n}, time)}, {"label", label.repeat(copies)},
-         {"unlabelled", at::arange(copies * n, x.device()) >= n}}, "");
+    const Fields out =
+        context_.as<Nodes>()->call(options_.network, "forward",
+                                   {{"image", at::cat(Tensors(copies, x))},
+                                    {"time", x.new_full({copies * n}, time)},
+                                    {"label", label.repeat(copies)},
+                                    {"unlabelled", at::arange(copies * n, x.device()) >= n}},
+                                   "");
     const Tensors both = out.tensor("prediction").to(at::kFloat).split(n);
     const at::Tensor guided = both.front().clone();
-    guided.slice(1, 0, options_.guided_channels).lerp_(both.back().slice(1, 0, options_.guided_channels), 1 - options_.guidance);
+    guided.slice(1, 0, options_.guided_channels)
+        .lerp_(both.back().slice(1, 0, options_.guided_channels), 1 - options_.guidance);
     Fields result{{"prediction", guided}};
-    if (out.find("variance") != nullptr) result.set("variance", out.tensor("variance").slice(0, 0, n).to(at::kFloat));
+    if (out.find("variance") != nullptr)
+      result.set("variance", out.tensor("variance").slice(0, 0, n).to(at::kFloat));
     return result;
   }
 
   at::Tensor follow_flow(at::Tensor x, const at::Tensor& label) const {
     const auto steps = static_cast<double>(options_.steps);
     for (std::int64_t left = options_.steps; left > 0; --left)
-      x = x - predict(x, 1000 * static_cast<double>(left) / steps, label).tensor("prediction") / steps;
+      x = x -
+          predict(x, 1000 * static_cast<double>(left) / steps, label).tensor("prediction") / steps;
     return x;
   }
 
-  at::Tensor denoise(const std::function<at::Tensor()>& noise, const at::Tensor& label, const at::Tensor& schedule) const {
+  at::Tensor denoise(const std::function<at::Tensor()>& noise, const at::Tensor& label,
+                     const at::Tensor& schedule) const {
     const std::int64_t times = schedule.numel();
-    if (options_.steps > times) throw Error("it cannot take ", options_.steps, " steps, since model.", options_.objective, " has ", times, "; lower `steps`");
-    const auto time_at = [&](std::int64_t left) { return (2 * left * times + options_.steps) / (2 * options_.steps) - 1; };
+    if (options_.steps > times)
+      throw Error("it cannot take ", options_.steps, " steps, since model.", options_.objective,
+                  " has ", times, "; lower `steps`");
+    const auto time_at = [&](std::int64_t left) {
+      return (2 * left * times + options_.steps) / (2 * options_.steps) - 1;
+    };
     at::Tensor x = noise();
     for (std::int64_t left = options_.steps; left > 0; --left) {
       const auto kept = schedule[time_at(left)].item<double>();
@@ -92,9 +118,11 @@ inputs.label = [2, 0])");
         continue;
       }
       const Posterior step(kept, before);
-      const at::Tensor log_variance = out.find("variance") != nullptr
-          ? learned_log_variance(out.tensor("variance"), std::log(step.variance), std::log(step.beta))
-          : x.new_full({}, std::log(step.variance));
+      const at::Tensor log_variance =
+          out.find("variance") != nullptr
+              ? learned_log_variance(out.tensor("variance"), std::log(step.variance),
+                                     std::log(step.beta))
+              : x.new_full({}, std::log(step.variance));
       x = clean * step.of_clean + x * step.of_noisy + (log_variance / 2).exp() * noise();
     }
     return x;

@@ -6,7 +6,8 @@
 namespace trainyard::diffusion {
 
 /// Standard normal values of [samples, shape...], each sample's from its own generator.
-inline at::Tensor draw_noise(std::vector<Random>& randoms, at::IntArrayRef shape, at::Device device) {
+inline at::Tensor draw_noise(std::vector<Random>& randoms, at::IntArrayRef shape,
+                             at::Device device) {
   Tensors each;
   for (Random& random : randoms) each.push_back(random.normal(shape));
   return at::stack(each).to(device, /*non_blocking=*/true);
@@ -30,7 +31,8 @@ struct Posterior {
 
 /// The network's `variance` runs from -1 to 1 between the two logarithms.
 template <class Bound>
-at::Tensor learned_log_variance(const at::Tensor& variance, const Bound& lowest, const Bound& highest) {
+at::Tensor learned_log_variance(const at::Tensor& variance, const Bound& lowest,
+                                const Bound& highest) {
   return (variance + 1) / 2 * (highest - lowest) + lowest;
 }
 

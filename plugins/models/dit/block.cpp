@@ -8,12 +8,15 @@ at::Tensor attend_linearly(const Tensors& parts) {
   const at::Tensor queries = at::elu(parts[0].transpose(1, 2)) + 1;
   const at::Tensor keys = at::elu(parts[1].transpose(1, 2)) + 1;
   const at::Tensor total = queries.matmul(keys.sum(2).unsqueeze(3)) + 1e-6;
-  return (queries.matmul(keys.mT().matmul(parts[2].transpose(1, 2))) / total).transpose(1, 2).flatten(2);
+  return (queries.matmul(keys.mT().matmul(parts[2].transpose(1, 2))) / total)
+      .transpose(1, 2)
+      .flatten(2);
 }
 
 }  // namespace
 
-std::shared_ptr<layers::Linear> add_glorot(torch::nn::Module& parent, const std::string& name, std::int64_t inputs, std::int64_t outputs) {
+std::shared_ptr<layers::Linear> add_glorot(torch::nn::Module& parent, const std::string& name,
+                                           std::int64_t inputs, std::int64_t outputs) {
   auto linear = layers::add<layers::Linear>(parent, name, inputs, outputs, true, 0);
   const double bound = std::sqrt(6 / static_cast<double>(inputs + outputs));
   linear->weight.detach().uniform_(-bound, bound);
@@ -26,7 +29,8 @@ at::Tensor modulated(const at::Tensor& x, const at::Tensor& shift, const at::Ten
 
 DitBlock::DitBlock(const Options& o)
     : options_(o),
-      modulation_(layers::add<layers::Linear>(*this, "adaLN_modulation.1", o.width, 6 * o.width, true, 0)),
+      modulation_(
+          layers::add<layers::Linear>(*this, "adaLN_modulation.1", o.width, 6 * o.width, true, 0)),
       qkv_(add_glorot(*this, "attn.qkv", o.width, 3 * o.width)),
       proj_(add_glorot(*this, "attn.proj", o.width, o.width)),
       fc1_(add_glorot(*this, "mlp.fc1", o.width, o.mlp_width.value_or(4 * o.width))),
@@ -42,7 +46,8 @@ Tensors DitBlock::mix(const at::Tensor& x) const {
   if (options_.mixer == "softmax") return {layers::attend_joined(joined, options_.heads, {})};
   if (options_.mixer == "linear") return {attend_linearly(joined.chunk(3, 2))};
   const Tensors there = forwards_->forward(x, joined.chunk(3, 2), options_.statistics);
-  const Tensors back = backwards_->forward(x.flip(1), joined.flip(1).chunk(3, 2), options_.statistics);
+  const Tensors back =
+      backwards_->forward(x.flip(1), joined.flip(1).chunk(3, 2), options_.statistics);
   Tensors result{norm_->forward(there[0] * back[0].flip(1))};
   if (options_.statistics) result.push_back((there[1] + back[1]) / 2);
   return result;
@@ -52,7 +57,8 @@ Tensors DitBlock::forward(const at::Tensor& x, const at::Tensor& condition) cons
   const Tensors by = modulation_->forward(condition).chunk(6, 1);  // Shift, scale and gate, twice.
   Tensors result = mix(modulated(x, by[0], by[1]));
   const at::Tensor mixed = layers::add_gated(x, by[2], proj_->forward(result[0]));
-  result[0] = layers::add_gated(mixed, by[5], fc2_->after("gelu_tanh", *fc1_, modulated(mixed, by[3], by[4])));
+  result[0] = layers::add_gated(mixed, by[5],
+                                fc2_->after("gelu_tanh", *fc1_, modulated(mixed, by[3], by[4])));
   return result;
 }
 

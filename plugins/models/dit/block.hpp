@@ -5,7 +5,8 @@
 namespace trainyard::dit {
 
 /// A matrix that starts as Glorot's uniform rule has it.
-std::shared_ptr<layers::Linear> add_glorot(torch::nn::Module& parent, const std::string& name, std::int64_t inputs, std::int64_t outputs);
+std::shared_ptr<layers::Linear> add_glorot(torch::nn::Module& parent, const std::string& name,
+                                           std::int64_t inputs, std::int64_t outputs);
 
 /// LayerNorm(x) * (1 + scale) + shift, for x of [N, T, width] and the others of [N, width].
 at::Tensor modulated(const at::Tensor& x, const at::Tensor& shift, const at::Tensor& scale);

@@ -32,7 +32,8 @@ class Ttt : public torch::nn::Module {
 
   Pass pass(const Inner& inner, const at::Tensor& keys, const at::Tensor& target) const;
   /// The inner model's output, where token i has taken `steps[i, j]` of token j's gradient.
-  at::Tensor updated(const Inner& inner, const Pass& pass, const at::Tensor& steps, at::Tensor x) const;
+  at::Tensor updated(const Inner& inner, const Pass& pass, const at::Tensor& steps,
+                     at::Tensor x) const;
 
   TttOptions options_;
   Inner initial_;

@@ -21,14 +21,27 @@ class Draw final : public Model {
     spec.input("ids", "int64 [N, T]: prompts from the transform `drawing`, padded on the left.");
     spec.input("null_ids", "The same without their text.").input("mask", "bool [N, T]");
     spec.output("codes", "int64 [N, rows, columns]").output("image", "[N, C, H, W]");
-    spec.option("language_model", &O::language_model, "A model with the method `extend`.").required().names(Kind::model);
-    spec.option("head", &O::head, "Models from `tokens` to `tokens`, which make logits of its hidden state.")
-        .required().names(Kind::model);
-    spec.option("embed", &O::embed, "An embedding, and then such models, which make its input of a code.")
-        .required().min_length(1).names(Kind::model);
-    spec.option("decoder", &O::decoder, "A model with the method `decode`.").required().names(Kind::model);
-    spec.option("grid", &O::grid, "A picture's codes: a side, or [rows, columns].").min_length(1).at_least(1).at_most(1024);
-    spec.option("guidance", &O::guidance, "How far the logits move away from the null prompt's; 1 for none.");
+    spec.option("language_model", &O::language_model, "A model with the method `extend`.")
+        .required()
+        .names(Kind::model);
+    spec.option("head", &O::head,
+                "Models from `tokens` to `tokens`, which make logits of its hidden state.")
+        .required()
+        .names(Kind::model);
+    spec.option("embed", &O::embed,
+                "An embedding, and then such models, which make its input of a code.")
+        .required()
+        .min_length(1)
+        .names(Kind::model);
+    spec.option("decoder", &O::decoder, "A model with the method `decode`.")
+        .required()
+        .names(Kind::model);
+    spec.option("grid", &O::grid, "A picture's codes: a side, or [rows, columns].")
+        .min_length(1)
+        .at_least(1)
+        .at_most(1024);
+    spec.option("guidance", &O::guidance,
+                "How far the logits move away from the null prompt's; 1 for none.");
     spec.option("temperature", &O::temperature, "0 takes the likeliest code.").at_least(0);
   }
 
@@ -39,16 +52,21 @@ class Draw final : public Model {
     if (mask.dim() != 2 || !mask.select(1, -1).all().item<bool>())
       throw Error("the prompts must end together; give their collator side = \"left\"");
     std::vector<Random> randoms = context_.sample_randoms();
-    Fields next{{"ids", at::cat({in.tensor("ids"), in.tensor("null_ids")})}, {"mask", mask.repeat({2, 1})}};
+    Fields next{{"ids", at::cat({in.tensor("ids"), in.tensor("null_ids")})},
+                {"mask", mask.repeat({2, 1})}};
     Tensors columns;
     while (std::ssize(columns) < options_.grid.front() * options_.grid.back()) {
       const Fields state = nodes().call(options_.language_model, "extend", next, "");
-      const Tensors logits = through(options_.head, {{"tokens", state.at("hidden")}}).to(at::kFloat).chunk(2);
+      const Tensors logits =
+          through(options_.head, {{"tokens", state.at("hidden")}}).to(at::kFloat).chunk(2);
       columns.push_back(pick(at::lerp(logits[1], logits[0], options_.guidance), randoms));
-      next = {{"embeddings", through(options_.embed, {{"ids", columns.back().repeat({2, 1})}})}, {"past", state.at("past")}};
+      next = {{"embeddings", through(options_.embed, {{"ids", columns.back().repeat({2, 1})}})},
+              {"past", state.at("past")}};
     }
     const at::Tensor codes = at::cat(columns, 1).unflatten(1, {options_.grid.front(), -1});
-    return {{"codes", codes}, {"image", nodes().call(options_.decoder, "decode", {{"codes", codes}}, "").at("image")}};
+    return {
+        {"codes", codes},
+        {"image", nodes().call(options_.decoder, "decode", {{"codes", codes}}, "").at("image")}};
   }
 
  private:
@@ -65,7 +83,9 @@ class Draw final : public Model {
     std::vector<double> draws;
     for (Random& random : randoms) draws.push_back(random.uniform());
     const at::Tensor ends = (logits.cpu() / options_.temperature).softmax(1, at::kDouble).cumsum(1);
-    return (ends <= at::tensor(draws, at::kDouble).unsqueeze(1) * ends.slice(1, -1)).sum(1, true).to(logits.device());
+    return (ends <= at::tensor(draws, at::kDouble).unsqueeze(1) * ends.slice(1, -1))
+        .sum(1, true)
+        .to(logits.device());
   }
 
   Options options_;

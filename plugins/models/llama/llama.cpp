@@ -90,7 +90,8 @@ class Llama final : public ModuleModel, public Publishable {
     if (method == "generate") return generate(in);
     const Field* given = in.find("past");
     const Past* before = given != nullptr ? given->object().as<Past>() : nullptr;
-    const auto past = before != nullptr ? std::make_shared<Past>(*before) : std::make_shared<Past>();
+    const auto past =
+        before != nullptr ? std::make_shared<Past>(*before) : std::make_shared<Past>();
     return {{"hidden", extend(in, *past)}, {"past", Field(past)}};
   }
 
@@ -121,7 +122,8 @@ class Llama final : public ModuleModel, public Publishable {
       if (x.size(1) == 0 || (past.real.defined() && past.real.dim() != 2))
         throw Error("it needs at least one token, and takes only a mask of [N, T]");
       positions = positions_in(in, x);
-      sequence = {.mask = past.real.defined() ? causal_mask(past.real) : at::Tensor(), .causal = true};
+      sequence = {.mask = past.real.defined() ? causal_mask(past.real) : at::Tensor(),
+                  .causal = true};
     } else {
       if (x.size(1) != 1) throw Error("after its first call, it takes one token at a time");
       positions = past.last_position + 1;

@@ -36,7 +36,8 @@ void describe(Spec<Options>& spec) {
   spec.optional_input("mask",
                       "[N, T], false on padding; or [N, T, T], true where a token sees another. By "
                       "default causal.");
-  spec.optional_input("lookup", "int64 [N, T], as the only input of a `same_as` node: ids to embed.");
+  spec.optional_input("lookup",
+                      "int64 [N, T], as the only input of a `same_as` node: ids to embed.");
   spec.output("embeddings", "[N, T, width], from `lookup`.");
   spec.output("hidden", "[N, T, width], after the last norm.");
   spec.output("head",

@@ -18,9 +18,11 @@ struct Level {
   Collectives* collectives = nullptr;
 };
 
-/// A batch norm; or a layer norm over all of [C, H, W], with a weight for each element. Then perhaps GELU.
+/// A batch norm; or a layer norm over all of [C, H, W], with a weight for each element. Then
+/// perhaps GELU.
 using SpatialNorm = std::function<at::Tensor(const at::Tensor&)>;
-SpatialNorm add_norm(Module& parent, const std::string& name, std::int64_t width, const Level& level, bool gelu = true);
+SpatialNorm add_norm(Module& parent, const std::string& name, std::int64_t width,
+                     const Level& level, bool gelu = true);
 
 /// With a side of 1, or of 3 and the edge pixels repeated; it starts as torch.nn.Conv2d does.
 class Conv : public Module {
@@ -33,14 +35,17 @@ class Conv : public Module {
 };
 
 /// A matrix that starts as torch.nn.Linear does.
-std::shared_ptr<layers::Linear> add_linear(Module& parent, const std::string& name, std::int64_t inputs, std::int64_t outputs, bool bias = true);
+std::shared_ptr<layers::Linear> add_linear(Module& parent, const std::string& name,
+                                           std::int64_t inputs, std::int64_t outputs,
+                                           bool bias = true);
 
 /// The sum of two inputs, each with a scale and a bias for every channel.
 class Mix : public Module {
  public:
   explicit Mix(std::int64_t width);
   /// The optional `gate`, [N, C], multiplies x.
-  at::Tensor forward(const at::Tensor& x, const at::Tensor& y, const at::Tensor& gate = {}, bool gelu = false) const;
+  at::Tensor forward(const at::Tensor& x, const at::Tensor& y, const at::Tensor& gate = {},
+                     bool gelu = false) const;
 
  private:
   at::Tensor x_scale_, x_bias_, y_scale_, y_bias_;

@@ -20,26 +20,38 @@ class PhileoCnn final : public ModuleModel {
 
   static void describe(Spec<Options>& spec) {
     using O = Options;
-    spec.doc("PhilEO's convolutional encoder and decoder, with four heads on the embedding between them.");
+    spec.doc(
+        "PhilEO's convolutional encoder and decoder, with four heads on the embedding between "
+        "them.");
     spec.input("image", "[N, channels, image_size, image_size], floating point.");
-    spec.output("embedding", "[N, embedding_width]").output("image", "The reconstruction, from 0 to 1.");
+    spec.output("embedding", "[N, embedding_width]")
+        .output("image", "The reconstruction, from 0 to 1.");
     spec.output("coordinates", "[N, 4], from 0 to 1.").output("clouds", "[N, 4] logits.");
     spec.output("buildings", "[N, 1], from 0 to 1.").output("land_cover", "[N, 11] logits.");
     spec.option("channels", &O::channels, "Of the pictures.").at_least(1);
     spec.option("image_size", &O::image_size, "Their side.").at_least(1);
-    spec.option("depths", &O::depths, "The blocks of each stage. Each after the first halves the side.").min_length(1).at_least(1);
+    spec.option("depths", &O::depths,
+                "The blocks of each stage. Each after the first halves the side.")
+        .min_length(1)
+        .at_least(1);
     spec.option("widths", &O::widths, "The channels of each stage.").min_length(1).at_least(1);
     spec.option("embedding_width", &O::embedding_width, "Between encoder and decoder.").at_least(1);
-    spec.option("norm", &O::norm, "Of the feature maps. A layer norm has a weight for each pixel.").one_of({"layer", "batch"});
-    spec.option("sync_batch_norm", &O::sync_batch_norm, "A batch norm takes its statistics over all ranks.");
+    spec.option("norm", &O::norm, "Of the feature maps. A layer norm has a weight for each pixel.")
+        .one_of({"layer", "batch"});
+    spec.option("sync_batch_norm", &O::sync_batch_norm,
+                "A batch norm takes its statistics over all ranks.");
     for (const char* norm : {"layer", "batch"}) {
-      spec.example(c10::str("options = { channels = 2, image_size = 4, depths = [2, 1], widths = [3, 5], embedding_width = 6, norm = '",
-                            norm, "' }\ninputs.image.normal = [3, 2, 4, 4]"));
+      spec.example(
+          c10::str("options = { channels = 2, image_size = 4, depths = [2, 1], widths = [3, 5], "
+                   "embedding_width = 6, norm = '",
+                   norm, "' }\ninputs.image.normal = [3, 2, 4, 4]"));
     }
     spec.check([](const O& o) {
-      if (o.depths.size() != o.widths.size()) throw OptionError("depths", "give ", o.widths.size(), ", one for each of the `widths`");
+      if (o.depths.size() != o.widths.size())
+        throw OptionError("depths", "give ", o.widths.size(), ", one for each of the `widths`");
       if (o.widths.size() > 16 || o.image_size % (1 << (o.widths.size() - 1)) != 0)
-        throw OptionError("image_size", "it cannot be halved ", o.widths.size() - 1, " times; change it, or use fewer stages");
+        throw OptionError("image_size", "it cannot be halved ", o.widths.size() - 1,
+                          " times; change it, or use fewer stages");
     });
   }
 
@@ -48,13 +60,17 @@ class PhileoCnn final : public ModuleModel {
     const std::int64_t values = o.widths[last] * level(last).side * level(last).side;
     stem_ = add<ConvBlock>(*this, "stem", o.channels, o.widths[0], level(0));
     for (std::size_t i = 0; i <= last; ++i) {
-      if (i > 0) downs_.push_back(add<Conv>(*this, c10::str("encoder.downs.", i - 1), o.widths[i - 1], o.widths[i], 1, true));
+      if (i > 0)
+        downs_.push_back(add<Conv>(*this, c10::str("encoder.downs.", i - 1), o.widths[i - 1],
+                                   o.widths[i], 1, true));
       encoder_.push_back(add_stage("encoder", i));
     }
     encoded_norm_ = add_norm(*this, "encoder.norm", o.widths[last], level(last));
     embed_ = add_linear(*this, "encoder.linear", values, o.embedding_width);
-    embedding_norm_ = add<layers::Norm>(*this, "encoder.embedding_norm", o.embedding_width, layers::NormOptions{.eps = 1e-5});
-    for (const auto& [name, outputs] : {std::pair("coordinates", 4), {"clouds", 4}, {"buildings", 1}, {"land_cover", 11}})
+    embedding_norm_ = add<layers::Norm>(*this, "encoder.embedding_norm", o.embedding_width,
+                                        layers::NormOptions{.eps = 1e-5});
+    for (const auto& [name, outputs] :
+         {std::pair("coordinates", 4), {"clouds", 4}, {"buildings", 1}, {"land_cover", 11}})
       heads_.push_back(add_linear(*this, c10::str("heads.", name), o.embedding_width, outputs));
 
     expand_ = add_linear(*this, "decoder.linear", o.embedding_width, values);
@@ -63,46 +79,58 @@ class PhileoCnn final : public ModuleModel {
       skips_.push_back(add<Mix>(*this, c10::str("decoder.skips.", i), o.widths[i]));
       decoder_.push_back(add_stage("decoder", i));
       if (i == last) break;
-      ups_.emplace_back(add<Conv>(*this, c10::str("decoder.ups.", i), o.widths[i + 1], o.widths[i], 3, false),
-                        add_norm(*this, c10::str("decoder.up_norms.", i), o.widths[i], level(i)));
+      ups_.emplace_back(
+          add<Conv>(*this, c10::str("decoder.ups.", i), o.widths[i + 1], o.widths[i], 3, false),
+          add_norm(*this, c10::str("decoder.up_norms.", i), o.widths[i], level(i)));
     }
     decoded_norm_ = add_norm(*this, "decoder.norm", o.widths[0], level(0), false);
     head_ = add<ConvBlock>(*this, "head", o.widths[0], o.channels, level(0));
   }
 
   Fields forward(const Fields& in) override {
-    at::Tensor x = stem_->forward(as_maps(pictures_of(in, {options_.channels, options_.image_size, options_.image_size})).contiguous());
+    at::Tensor x = stem_->forward(
+        as_maps(pictures_of(in, {options_.channels, options_.image_size, options_.image_size}))
+            .contiguous());
     Tensors skipped;
     for (std::size_t i = 0; i < encoder_.size(); ++i) {
       if (i > 0) x = as_maps(at::max_pool2d(as_pictures(downs_[i - 1]->forward(x)), 2));
       x = skipped.emplace_back(encoder_[i](x));
     }
-    const at::Tensor z = embedding_norm_->forward(embed_->forward(as_pictures(encoded_norm_(x)).flatten(1)));
+    const at::Tensor z =
+        embedding_norm_->forward(embed_->forward(as_pictures(encoded_norm_(x)).flatten(1)));
 
     x = expanded_norm_(as_maps(expand_->forward(z).view_as(as_pictures(x))));
     for (std::size_t i = decoder_.size(); i-- > 0;) {
       if (i < ups_.size()) {
-        const at::Tensor doubled = as_maps(at::upsample_bilinear2d(as_pictures(x), skipped[i].sizes().slice(1, 2), /*align_corners=*/true));
+        const at::Tensor doubled = as_maps(at::upsample_bilinear2d(
+            as_pictures(x), skipped[i].sizes().slice(1, 2), /*align_corners=*/true));
         x = ups_[i].second(ups_[i].first->forward(doubled));
       }
       x = decoder_[i](skips_[i]->forward(x, skipped[i]));
     }
-    return {{"embedding", z}, {"image", as_pictures(head_->forward(decoded_norm_(x), false).sigmoid())},
-            {"coordinates", heads_[0]->forward(z).sigmoid()}, {"clouds", heads_[1]->forward(z)},
-            {"buildings", heads_[2]->forward(z).sigmoid()}, {"land_cover", heads_[3]->forward(z)}};
+    return {{"embedding", z},
+            {"image", as_pictures(head_->forward(decoded_norm_(x), false).sigmoid())},
+            {"coordinates", heads_[0]->forward(z).sigmoid()},
+            {"clouds", heads_[1]->forward(z)},
+            {"buildings", heads_[2]->forward(z).sigmoid()},
+            {"land_cover", heads_[3]->forward(z)}};
   }
 
  private:
   using Step = std::function<at::Tensor(const at::Tensor&)>;
 
   Level level(std::size_t number) const {
-    return {options_.image_size >> number, options_.norm == "batch", options_.sync_batch_norm ? context_.as<Collectives>() : nullptr};
+    return {options_.image_size >> number, options_.norm == "batch",
+            options_.sync_batch_norm ? context_.as<Collectives>() : nullptr};
   }
 
   Step add_stage(const char* half, std::size_t i) {
-    const auto stage = add<ConvStage>(*this, c10::str(half, ".stages.", i), options_.depths[i], options_.widths[i], level(i));
+    const auto stage = add<ConvStage>(*this, c10::str(half, ".stages.", i), options_.depths[i],
+                                      options_.widths[i], level(i));
     return [this, stage, block = context_.declare_block(stage->parameters())](const at::Tensor& x) {
-      return context_.block(block, {x}, [stage](const Tensors& inputs) { return Tensors{stage->forward(inputs[0])}; })[0];
+      return context_.block(block, {x}, [stage](const Tensors& inputs) {
+        return Tensors{stage->forward(inputs[0])};
+      })[0];
     };
   }
 

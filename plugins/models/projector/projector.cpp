@@ -17,14 +17,20 @@ class Projector final : public ModuleModel {
   static void describe(Spec<Options>& spec) {
     spec.doc("One matrix, or several with an activation in between, applied to each token.");
     spec.input("tokens", "[..., the first width]").output("tokens", "[..., the last width]");
-    spec.option("widths", &Options::widths, "Of the input, and of each layer's output.").required().min_length(2).at_least(1);
-    spec.option("activation", &Options::activation, "Between layers.").one_of(layers::activations());
+    spec.option("widths", &Options::widths, "Of the input, and of each layer's output.")
+        .required()
+        .min_length(2)
+        .at_least(1);
+    spec.option("activation", &Options::activation, "Between layers.")
+        .one_of(layers::activations());
     spec.option("bias", &Options::bias, "Whether the layers have one.");
-    spec.option("names", &Options::names, "Of the layers. By default layers.0, layers.2, ...; and none for a single one.");
+    spec.option("names", &Options::names,
+                "Of the layers. By default layers.0, layers.2, ...; and none for a single one.");
     spec.example("options.widths = [5, 7, 3]\ninputs.tokens.normal = [2, 4, 5]");
     spec.check([](const Options& o) {
       if (o.names && std::set(o.names->begin(), o.names->end()).size() != o.widths.size() - 1)
-        throw OptionError("names", "give ", o.widths.size() - 1, " different ones, one for each layer");
+        throw OptionError("names", "give ", o.widths.size() - 1,
+                          " different ones, one for each layer");
     });
   }
 
@@ -33,8 +39,8 @@ class Projector final : public ModuleModel {
     for (std::size_t i = 0; i + 1 < widths.size(); ++i) {
       const std::string name = options_.names ? (*options_.names)[i] : c10::str("layers.", 2 * i);
       // With the deviation that PyTorch's own initial weights have.
-      layers_.push_back(layers::add<layers::Linear>(*this, name, widths[i], widths[i + 1], options_.bias,
-                                                    1 / std::sqrt(3 * widths[i])));
+      layers_.push_back(layers::add<layers::Linear>(*this, name, widths[i], widths[i + 1],
+                                                    options_.bias, 1 / std::sqrt(3 * widths[i])));
     }
   }
 
@@ -46,10 +52,12 @@ class Projector final : public ModuleModel {
   Fields forward(const Fields& in) override {
     at::Tensor x = in.tensor("tokens");
     if (x.dim() == 0 || x.size(-1) != options_.widths.front() || !x.is_floating_point())
-      throw Error("expected floating-point tokens of [..., ", options_.widths.front(), "]; set `widths`");
+      throw Error("expected floating-point tokens of [..., ", options_.widths.front(),
+                  "]; set `widths`");
     if (layers_.size() == 1) return {{"tokens", layers_[0]->forward(x)}};
     x = layers_[1]->after(options_.activation, *layers_[0], x);
-    for (const auto& layer : std::span(layers_).subspan(2)) x = layer->forward(layers::activate({options_.activation, x}));
+    for (const auto& layer : std::span(layers_).subspan(2))
+      x = layer->forward(layers::activate({options_.activation, x}));
     return {{"tokens", x}};
   }
 
@@ -83,7 +91,8 @@ class Embedding final : public ModuleModel {
     try {
       return {{"tokens", at::embedding(table_, ids.to(table_.device(), at::kLong))}};
     } catch (const c10::IndexError&) {
-      throw Error("the ids reach from ", ids.min().item(), " to ", ids.max().item(), ", but it has ", table_.size(0), " rows; raise `rows`");
+      throw Error("the ids reach from ", ids.min().item(), " to ", ids.max().item(),
+                  ", but it has ", table_.size(0), " rows; raise `rows`");
     }
   }
 

@@ -19,7 +19,9 @@ struct Splice final : Model {
     spec.input("embeddings", "[N, T, width]").input("slots", "bool [N, T]");
     spec.input("tokens", "[..., width]: as many as there are slots, which may be none.");
     spec.output("embeddings", "[N, T, width]");
-    spec.example("inputs = { embeddings.normal = [2, 3, 4], slots = [[0, 1, 1], [1, 1, 0]], tokens.normal = [2, 2, 4] }");
+    spec.example(
+        "inputs = { embeddings.normal = [2, 3, 4], slots = [[0, 1, 1], [1, 1, 0]], tokens.normal = "
+        "[2, 2, 4] }");
   }
 
   Fields forward(const Fields& in) override {
@@ -28,16 +30,18 @@ struct Splice final : Model {
     const at::Tensor tokens = in.tensor("tokens");
     const std::int64_t width = embeddings.size(2);
     if (tokens.dim() == 0 || tokens.size(-1) != width)
-      throw Error("the tokens must have the embeddings' width, ", width, "; put a `projector` before it");
+      throw Error("the tokens must have the embeddings' width, ", width,
+                  "; put a `projector` before it");
     if (tokens.numel() != places.numel() * width) {
       throw Error("there are ", places.numel(), " slots for ", tokens.numel() / width,
                   " tokens; the transform's `slots` must be the number of tokens of a picture");
     }
     // What made no token then gets no gradient, and is not stepped.
     if (places.numel() == 0) return {{"embeddings", embeddings}};
-    return {{"embeddings", embeddings.flatten(0, 1)
-                               .index_copy(0, places, tokens.reshape({-1, width}).to(embeddings.scalar_type()))
-                               .view(embeddings.sizes())}};
+    return {{"embeddings",
+             embeddings.flatten(0, 1)
+                 .index_copy(0, places, tokens.reshape({-1, width}).to(embeddings.scalar_type()))
+                 .view(embeddings.sizes())}};
   }
 };
 
@@ -46,7 +50,8 @@ struct BeforeSlots final : Model {
 
   static void describe(Spec<Options>& spec) {
     spec.doc("Picks the token before each slot: the one that has to predict it.");
-    spec.input("hidden", "[N, T, width]").input("slots", "bool [N, T], false on each row's first token.");
+    spec.input("hidden", "[N, T, width]")
+        .input("slots", "bool [N, T], false on each row's first token.");
     spec.output("tokens", "[slots, width]");
     spec.example("inputs = { hidden.normal = [2, 3, 4], slots = [[0, 1, 1], [0, 0, 1]] }");
   }
@@ -54,7 +59,8 @@ struct BeforeSlots final : Model {
   Fields forward(const Fields& in) override {
     const at::Tensor hidden = in.tensor("hidden");
     const at::Tensor places = places_of(in.tensor("slots"), hidden);
-    if (in.tensor("slots").slice(1, 0, 1).any().item<bool>()) throw Error("a row starts with a slot, so nothing can predict it");
+    if (in.tensor("slots").slice(1, 0, 1).any().item<bool>())
+      throw Error("a row starts with a slot, so nothing can predict it");
     return {{"tokens", hidden.flatten(0, 1).index_select(0, places - 1)}};
   }
 };
@@ -63,11 +69,16 @@ struct BranchMask final : Model {
   struct Options {};
 
   static void describe(Spec<Options>& spec) {
-    spec.doc("The mask of rows that end in branches. A branch sees itself, and the main tokens before its root.");
-    spec.input("roots", "int64 [N, T]: 0 for a main token, else the position that its branch starts from.");
+    spec.doc(
+        "The mask of rows that end in branches. A branch sees itself, and the main tokens before "
+        "its root.");
+    spec.input("roots",
+               "int64 [N, T]: 0 for a main token, else the position that its branch starts from.");
     spec.input("positions", "int64 [N, T]").input("mask", "bool [N, T]: false on padding.");
     spec.output("mask", "bool [N, T, T]; on a CPU, the padding mask if there is no branch.");
-    spec.example("inputs = { roots = [[0, 0, 0, 1]], positions = [[0, 1, 2, 1]], mask = [[true, true, true, true]] }");
+    spec.example(
+        "inputs = { roots = [[0, 0, 0, 1]], positions = [[0, 1, 2, 1]], mask = [[true, true, true, "
+        "true]] }");
   }
 
   Fields forward(const Fields& in) override {
@@ -79,7 +90,9 @@ struct BranchMask final : Model {
     if (roots.is_cpu() && !roots.any().item<bool>()) return {{"mask", real}};
     const at::Tensor own = roots.unsqueeze(2);
     const at::Tensor other = roots.unsqueeze(1);
-    return {{"mask", (((own == other) | ((other == 0) & (positions.unsqueeze(1) < own))) & real.unsqueeze(1)).tril()}};
+    return {{"mask", (((own == other) | ((other == 0) & (positions.unsqueeze(1) < own))) &
+                      real.unsqueeze(1))
+                         .tril()}};
   }
 };
 

@@ -37,7 +37,8 @@ void describe_backbone(Spec<Options>& spec) {
       .one_of({"ViTForImageClassification", "ViTModel", "Blip2VisionModel", "timm"});
   spec.check([](const O& o) {
     if (!o.class_token && o.classes > 0 && o.pool == "token")
-      throw OptionError("pool", R"(there is no class token for the head to read; set it to "mean")");
+      throw OptionError("pool",
+                        R"(there is no class token for the head to read; set it to "mean")");
     if (o.image_size.size() > 2 || o.image_size.front() % o.patch_size != 0 ||
         o.image_size.back() % o.patch_size != 0) {
       throw OptionError("image_size",

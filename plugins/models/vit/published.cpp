@@ -26,8 +26,14 @@ Value from_transformers(const Value& config) {
 
 // Its files leave out what has the default value.
 Value from_blip2(const Value& config) {
-  Value options = Value::table({{"names", "Blip2VisionModel"}, {"classes", 0}, {"patch_size", 14},
-      {"width", 1408}, {"depth", 39}, {"heads", 16}, {"mlp_width", 6144}, {"norm_eps", 1e-6}});
+  Value options = Value::table({{"names", "Blip2VisionModel"},
+                                {"classes", 0},
+                                {"patch_size", 14},
+                                {"width", 1408},
+                                {"depth", 39},
+                                {"heads", 16},
+                                {"mlp_width", 6144},
+                                {"norm_eps", 1e-6}});
   const Value given = from_transformers(config);
   for (const auto& [name, value] : given.entries()) options.set(name, value);
   return options;
@@ -85,10 +91,14 @@ Value options_for(const Value& config) {
 layers::Renaming renaming(const std::string& names) {
   if (names == "timm") return {{"attn.o_proj", "attn.proj"}};
   if (names == "Blip2VisionModel") {
-    return {{"^cls_token", "embeddings.class_embedding"}, {"^pos_embed", "embeddings.position_embedding"},
-            {"^patch_embed.proj", "embeddings.patch_embedding"}, {"^blocks", "encoder.layers"},
-            {"^norm", "post_layernorm"}, {".norm", ".layer_norm"},
-            {".attn.o_proj", ".attn.projection"}, {".attn.", ".self_attn."}};
+    return {{"^cls_token", "embeddings.class_embedding"},
+            {"^pos_embed", "embeddings.position_embedding"},
+            {"^patch_embed.proj", "embeddings.patch_embedding"},
+            {"^blocks", "encoder.layers"},
+            {"^norm", "post_layernorm"},
+            {".norm", ".layer_norm"},
+            {".attn.o_proj", ".attn.projection"},
+            {".attn.", ".self_attn."}};
   }
   const std::string base = names == "ViTModel" ? "" : "vit.";
   return {{"^cls_token", base + "embeddings.cls_token"},

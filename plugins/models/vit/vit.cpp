@@ -62,8 +62,8 @@ class Vit final : public ModuleModel {
     x = norm_->forward(x);
     Fields out{{"tokens", x}};
     if (head_)
-      out.set("logits",
-              head_->forward(options_.pool == "token" ? x.select(1, 0) : x.slice(1, extra()).mean(1)));
+      out.set("logits", head_->forward(options_.pool == "token" ? x.select(1, 0)
+                                                                : x.slice(1, extra()).mean(1)));
     if (loads.empty()) return out;
     out.set("balance", at::stack(balances).mean(0));
     out.set("load", at::stack(loads));
@@ -74,28 +74,34 @@ class Vit final : public ModuleModel {
   std::int64_t rows() const { return options_.image_size.front() / options_.patch_size; }
   std::int64_t columns() const { return options_.image_size.back() / options_.patch_size; }
   std::int64_t extra() const { return options_.class_token ? 1 : 0; }
-  at::Tensor positions() const { return at::arange(extra() + rows() * columns(), context_.device()); }
+  at::Tensor positions() const {
+    return at::arange(extra() + rows() * columns(), context_.device());
+  }
 
   void build_embedding() {
     const auto random = [&](at::IntArrayRef shape) {
       return at::empty(shape).normal_(0, options_.init_std);
     };
-    if (options_.class_token) class_token_ = register_parameter("cls_token", random({1, 1, options_.width}));
+    if (options_.class_token)
+      class_token_ = register_parameter("cls_token", random({1, 1, options_.width}));
     if (options_.positions == "learned")
-      table_ = register_parameter("pos_embed", random({1, extra() + rows() * columns(), options_.width}));
-    patches_ = layers::add<layers::PatchEmbedding>(*this, "patch_embed", options_.channels,
-        options_.patch_size, options_.width, options_.init_std);
+      table_ = register_parameter("pos_embed",
+                                  random({1, extra() + rows() * columns(), options_.width}));
+    patches_ =
+        layers::add<layers::PatchEmbedding>(*this, "patch_embed", options_.channels,
+                                            options_.patch_size, options_.width, options_.init_std);
   }
 
   std::shared_ptr<layers::TransformerLayer> build_layer(std::int64_t number) const {
     const Options& o = options_;
-    const layers::AttentionOptions attention{.width = o.width,
-                                             .heads = o.heads,
-                                             .bias = o.attention_bias,
-                                             .joined = o.names == "timm" || o.names == "Blip2VisionModel",
-                                             .rotary_values = o.rotary_values,
-                                             .dropout = o.attention_dropout,
-                                             .spread = o.init_std};
+    const layers::AttentionOptions attention{
+        .width = o.width,
+        .heads = o.heads,
+        .bias = o.attention_bias,
+        .joined = o.names == "timm" || o.names == "Blip2VisionModel",
+        .rotary_values = o.rotary_values,
+        .dropout = o.attention_dropout,
+        .spread = o.init_std};
     layers::TransformerLayerOptions layer{
         .norm = {.eps = o.norm_eps},
         .mlp = {.width = o.width,

@@ -24,7 +24,8 @@ class Coder : public torch::nn::Module {
 
  private:
   /// With attention after it, if that has a name.
-  void add_residual(const std::string& name, std::int64_t outputs, const std::string& attention = "");
+  void add_residual(const std::string& name, std::int64_t outputs,
+                    const std::string& attention = "");
   void add_middle();
   void add_conv(const std::string& name, std::int64_t outputs);
 

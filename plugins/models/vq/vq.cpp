@@ -28,23 +28,34 @@ class Vq final : public ModuleModel {
     spec.input("image", "[N, channels, H, W], floating point. N may be 0.");
     spec.output("codes", "int64 [N * rows * columns]: each picture's, row by row.");
     spec.output("image", "With `reconstruct`: what the decoder makes of them.");
-    spec.output("quantization", "With `reconstruct`: the codebook's and the commitment term, for the loss `mean`.");
+    spec.output("quantization",
+                "With `reconstruct`: the codebook's and the commitment term, for the loss `mean`.");
     spec.method("decode", "From `codes` of [N, rows, columns] to `image`.");
     spec.option("channels", &O::channels, "Of the pictures.").at_least(1);
-    spec.option("widths", &O::widths, "Of each level. Each after the first halves the sides.").min_length(1).at_least(1);
-    spec.option("blocks", &O::blocks, "Residual blocks in a level; the decoder has one more.").at_least(1);
+    spec.option("widths", &O::widths, "Of each level. Each after the first halves the sides.")
+        .min_length(1)
+        .at_least(1);
+    spec.option("blocks", &O::blocks, "Residual blocks in a level; the decoder has one more.")
+        .at_least(1);
     spec.option("groups", &O::groups, "Of the group norms.").at_least(1);
     spec.option("latent_width", &O::latent_width, "Of the encoder's output.").at_least(1);
     spec.option("codes", &O::codes, "The codebook's size.").at_least(1);
-    spec.option("code_width", &O::code_width, "Of its vectors, which count only by their direction.").at_least(1);
+    spec.option("code_width", &O::code_width,
+                "Of its vectors, which count only by their direction.")
+        .at_least(1);
     spec.option("reconstruct", &O::reconstruct, "Also decode, to train the model itself.");
-    spec.option("commitment", &O::commitment, "How strongly the encoder is drawn to its codes.").at_least(0);
-    spec.example("options = { channels = 1, widths = [4, 4], blocks = 1, groups = 2, latent_width = 4, codes = 9 }\n"
-                 "inputs.image.normal = [2, 1, 4, 4]");
+    spec.option("commitment", &O::commitment, "How strongly the encoder is drawn to its codes.")
+        .at_least(0);
+    spec.example(
+        "options = { channels = 1, widths = [4, 4], blocks = 1, groups = 2, latent_width = 4, "
+        "codes = 9 }\n"
+        "inputs.image.normal = [2, 1, 4, 4]");
     spec.check([](const O& o) {
       if (o.widths.size() > 12) throw OptionError("widths", "there can be at most 12 levels");
       for (const std::int64_t width : o.widths) {
-        if (width % o.groups != 0) throw OptionError("widths", "the width ", width, " is no multiple of `groups` (", o.groups, "); change one");
+        if (width % o.groups != 0)
+          throw OptionError("widths", "the width ", width, " is no multiple of `groups` (",
+                            o.groups, "); change one");
       }
     });
   }
@@ -55,29 +66,39 @@ class Vq final : public ModuleModel {
         decoder_(layers::add<Coder>(*this, "decoder", o, Coder::Direction::decodes)),
         codebook_(layers::add<Module>(*this, "quantize.embedding")
                       ->register_parameter("weight", unit(at::randn({o.codes, o.code_width})))),
-        narrow_(layers::add<torch::nn::Conv2dImpl>(*this, "quant_conv", o.latent_width, o.code_width, 1)),
-        widen_(layers::add<torch::nn::Conv2dImpl>(*this, "post_quant_conv", o.code_width, o.latent_width, 1)) {}
+        narrow_(layers::add<torch::nn::Conv2dImpl>(*this, "quant_conv", o.latent_width,
+                                                   o.code_width, 1)),
+        widen_(layers::add<torch::nn::Conv2dImpl>(*this, "post_quant_conv", o.code_width,
+                                                  o.latent_width, 1)) {}
 
   Fields forward(const Fields& in) override {
     const at::Tensor image = floating_pictures(in);
-    if (image.numel() == 0 && !options_.reconstruct) return {{"codes", image.new_empty({0}, at::kLong)}};
+    if (image.numel() == 0 && !options_.reconstruct)
+      return {{"codes", image.new_empty({0}, at::kLong)}};
     const std::int64_t stride = std::int64_t{1} << (options_.widths.size() - 1);
-    if (image.dim() != 4 || image.size(1) != options_.channels || image.size(2) % stride != 0 || image.size(3) % stride != 0)
-      throw Error("expected pictures of ", options_.channels, " channels, with sides that are multiples of ", stride);
-    const at::Tensor wanted = unit(narrow_->forward(encoder_->forward(image)).permute({0, 2, 3, 1}));
+    if (image.dim() != 4 || image.size(1) != options_.channels || image.size(2) % stride != 0 ||
+        image.size(3) % stride != 0)
+      throw Error("expected pictures of ", options_.channels,
+                  " channels, with sides that are multiples of ", stride);
+    const at::Tensor wanted =
+        unit(narrow_->forward(encoder_->forward(image)).permute({0, 2, 3, 1}));
     const at::Tensor book = unit(codebook_);
     const at::Tensor codes = nearest(wanted.detach().flatten(0, 2), book.detach());
     if (!options_.reconstruct) return {{"codes", codes}};
 
     const at::Tensor found = at::embedding(book, codes).view(wanted.sizes());
-    const at::Tensor terms = (found - wanted.detach()).square() + options_.commitment * (found.detach() - wanted).square();
+    const at::Tensor terms = (found - wanted.detach()).square() +
+                             options_.commitment * (found.detach() - wanted).square();
     // The gradient passes straight through the choice.
-    return {{"codes", codes}, {"image", decode(wanted + (found - wanted).detach())}, {"quantization", terms}};
+    return {{"codes", codes},
+            {"image", decode(wanted + (found - wanted).detach())},
+            {"quantization", terms}};
   }
 
   Fields call(const std::string& /*method*/, const Fields& in) override {
     const at::Tensor codes = in.tensor("codes").to(codebook_.device());
-    if (codes.dim() != 3 || codes.is_floating_point() || ((codes < 0) | (codes >= options_.codes)).any().item<bool>())
+    if (codes.dim() != 3 || codes.is_floating_point() ||
+        ((codes < 0) | (codes >= options_.codes)).any().item<bool>())
       throw Error("expected codes of [N, rows, columns], from 0 to ", options_.codes - 1);
     return {{"image", decode(at::embedding(unit(codebook_), codes))}};
   }

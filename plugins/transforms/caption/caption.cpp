@@ -13,8 +13,11 @@ class Caption final : public Transform {
   static void describe(Spec<Options>& spec) {
     spec.doc("Makes a text of a label.").input("label", "int64").output("text", "Text.");
     spec.option("names", &Options::names, "Of the classes, in order.").required().min_length(1);
-    spec.option("formats", &Options::formats, "Texts around {name}, of which one is drawn.").min_length(1);
-    spec.example("options = { names = ['cat', 'dog'], formats = ['A {name}.', '{name}'] }\ninputs.label = 1");
+    spec.option("formats", &Options::formats, "Texts around {name}, of which one is drawn.")
+        .min_length(1);
+    spec.example(
+        "options = { names = ['cat', 'dog'], formats = ['A {name}.', '{name}'] }\ninputs.label = "
+        "1");
   }
 
   explicit Caption(Options options) : options_(std::move(options)) {}
@@ -22,10 +25,12 @@ class Caption final : public Transform {
   Fields apply(const Fields& in, Random& random) const override {
     constexpr std::string_view kName = "{name}";
     const at::Tensor label = in.tensor("label");
-    if (label.numel() != 1 || label.is_floating_point()) throw Error("expected a class's number, got ", Field(label).summary());
+    if (label.numel() != 1 || label.is_floating_point())
+      throw Error("expected a class's number, got ", Field(label).summary());
     const auto number = label.item<std::int64_t>();
     if (number < 0 || number >= std::ssize(options_.names))
-      throw Error("the label ", number, " has no name; there are ", options_.names.size(), " `names`");
+      throw Error("the label ", number, " has no name; there are ", options_.names.size(),
+                  " `names`");
     const std::string& name = options_.names[number];
     std::string text = options_.formats[random.below(std::ssize(options_.formats))];
     for (std::size_t at = 0; (at = text.find(kName, at)) != std::string::npos; at += name.size())

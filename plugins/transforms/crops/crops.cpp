@@ -133,8 +133,10 @@ class Letterbox final : public Transform {
     const Image::Size frame = options_.sides();
     const Image::Size size{std::clamp<std::int64_t>(height * frame.width / width, 1, frame.height),
                            std::clamp<std::int64_t>(width * frame.height / height, 1, frame.width)};
-    const at::Tensor scaled = resample(source.crop({0, 0, height, width}, source.size()), size, options_.bicubic());
-    const Image::Region around{(size.height - frame.height) / 2, (size.width - frame.width) / 2, frame.height, frame.width};
+    const at::Tensor scaled =
+        resample(source.crop({0, 0, height, width}, source.size()), size, options_.bicubic());
+    const Image::Region around{(size.height - frame.height) / 2, (size.width - frame.width) / 2,
+                               frame.height, frame.width};
     return {{"image", Source({{"image", scaled}}).crop_padded(around, options_.fill)}};
   }
 

@@ -13,14 +13,17 @@ class Each final : public Transform {
     spec.doc("Applies transforms to each of a sample's pictures, and stacks them.");
     spec.input("pictures", "A list of any length, or one picture.");
     spec.output("pictures", "[count, C, H, W], or float32 [0] if there is none.");
-    spec.option("transforms", &Options::transforms, "Each from `image` to `image`. Without any, it only stacks.").stage(Kind::transform);
+    spec.option("transforms", &Options::transforms,
+                "Each from `image` to `image`. Without any, it only stacks.")
+        .stage(Kind::transform);
     spec.example("options.transforms = ['flip', 'normalize']\ninputs.pictures.bytes = [3, 4, 4]");
   }
 
   Each(const Options& options, Context& context) {
     for (const Value& table : options.transforms) {
       if (table.find("in") != nullptr || table.find("out") != nullptr)
-        throw OptionError("transforms", "these see only `image`; remove `in` and `out` from ", table["use"].as_text());
+        throw OptionError("transforms", "these see only `image`; remove `in` and `out` from ",
+                          table["use"].as_text());
       steps_.push_back(context.create<Transform>(table));
     }
   }
@@ -35,7 +38,8 @@ class Each final : public Transform {
       }
       all.push_back(picture.tensor());
       if (all.back().sizes() != all.front().sizes())
-        throw Error("its pictures are ", all.front().sizes(), " and ", all.back().sizes(), "; add a transform that makes them alike");
+        throw Error("its pictures are ", all.front().sizes(), " and ", all.back().sizes(),
+                    "; add a transform that makes them alike");
     }
     return {{"pictures", all.empty() ? at::empty({0}) : at::stack(all)}};
   }

@@ -17,20 +17,33 @@ class Drawing final : public Transform {
 
   static void describe(Spec<Options>& spec) {
     using O = Options;
-    spec.doc("Turns a caption into a request, answered by the slots of a picture's codes. It has no system message.");
+    spec.doc(
+        "Turns a caption into a request, answered by the slots of a picture's codes. It has no "
+        "system message.");
     spec.input("text", "The caption.").output("ids", "int64 [T]").output("slots", "bool [T]");
     spec.output("null_ids", "int64 [T]: the ids with a null prompt, for guidance.");
     spec.output("targets", "int64: the number of slots, for a loss's `count`.");
     tokens::TokenizerOptions::describe(spec);
     ChatOptions::describe_template(spec, &O::format);
-    spec.option("slots", &O::slots, "Codes for each picture. 0 ends the row where they would start, for the model `draw`.")
-        .required().at_least(0).at_most(1 << 20);
+    spec.option(
+            "slots", &O::slots,
+            "Codes for each picture. 0 ends the row where they would start, for the model `draw`.")
+        .required()
+        .at_least(0)
+        .at_most(1 << 20);
     spec.option("slot", &O::slot, "The special token that fills a slot.").required();
-    spec.option("around", &O::around, "Special tokens before and after the slots.").required().length(2);
-    spec.option("null_token", &O::null_token, "A null prompt has this in place of all between its first token and the picture.").required();
-    spec.option("null_prompt", &O::null_prompt, "The chance that `ids` has a null prompt.").at_least(0).at_most(1);
+    spec.option("around", &O::around, "Special tokens before and after the slots.")
+        .required()
+        .length(2);
+    spec.option("null_token", &O::null_token,
+                "A null prompt has this in place of all between its first token and the picture.")
+        .required();
+    spec.option("null_prompt", &O::null_prompt, "The chance that `ids` has a null prompt.")
+        .at_least(0)
+        .at_most(1);
     spec.option("max_length", &O::max_length, "A longer row is a bad sample.").at_least(2);
-    spec.example(R"(options = { tokenizer = "builtin:bytes", added_tokens = ["<i>", "<b>", "<e>", "<p>"], slots = 2, slot = "<i>", around = ["<b>", "<e>"], null_token = "<p>", null_prompt = 0.5, template = { user = "{content}:", assistant = "{content}" } }
+    spec.example(
+        R"(options = { tokenizer = "builtin:bytes", added_tokens = ["<i>", "<b>", "<e>", "<p>"], slots = 2, slot = "<i>", around = ["<b>", "<e>"], null_token = "<p>", null_prompt = 0.5, template = { user = "{content}:", assistant = "{content}" } }
 inputs.text = "A cat.")");
   }
 
@@ -44,21 +57,27 @@ inputs.text = "A cat.")");
         null_(special_id(tokenizer_, "null_token", options_.null_token)) {}
 
   Fields apply(const Fields& in, Random& random) const override {
-    std::vector<std::int64_t> ids = tokenizer_.encode(chat_.render_prompt({{tokens::Message::Role::user, in.at("text").text()}})).ids;
+    std::vector<std::int64_t> ids =
+        tokenizer_
+            .encode(chat_.render_prompt({{tokens::Message::Role::user, in.at("text").text()}}))
+            .ids;
     const std::int64_t prompt = std::ssize(ids);
     ids.push_back(begin_);
     ids.insert(ids.end(), options_.slots, slot_);
     if (options_.slots > 0) ids.push_back(end_);
     if (std::ssize(ids) > options_.max_length.value_or(INT64_MAX)) {
       throw Error("its ", prompt, " tokens of text leave no room for the ", options_.slots,
-                  " slots of its picture in max_length (", *options_.max_length, "); raise it, or shorten the caption");
+                  " slots of its picture in max_length (", *options_.max_length,
+                  "); raise it, or shorten the caption");
     }
     const at::Tensor row = at::tensor(ids, at::kLong);
     const at::Tensor null = row.clone();
     null.slice(0, 1, prompt).fill_(null_);
     const at::Tensor slots = at::zeros_like(row, at::kBool);
     slots.narrow(0, prompt + 1, options_.slots).fill_(true);
-    return {{"ids", random.chance(options_.null_prompt) ? null : row}, {"slots", slots}, {"null_ids", null},
+    return {{"ids", random.chance(options_.null_prompt) ? null : row},
+            {"slots", slots},
+            {"null_ids", null},
             {"targets", at::scalar_tensor(options_.slots, at::kLong)}};
   }
 

@@ -30,14 +30,16 @@ struct Picture {
 
 std::size_t count_of(const std::string& text, const std::string& part) {
   std::size_t count = 0;
-  for (std::size_t at = 0; (at = text.find(part, at)) != std::string::npos; at += part.size()) ++count;
+  for (std::size_t at = 0; (at = text.find(part, at)) != std::string::npos; at += part.size())
+    ++count;
   return count;
 }
 
 std::vector<std::string> texts_in(const Fields& turn, const char* key) {
   std::vector<std::string> texts;
   if (const Field* list = turn.find(key)) {
-    if (!list->is_list()) throw Error("its ", key, " should be a list of texts, but is ", list->summary());
+    if (!list->is_list())
+      throw Error("its ", key, " should be a list of texts, but is ", list->summary());
     for (const Field& item : list->list()) texts.push_back(item.text());
   }
   return texts;
@@ -70,27 +72,37 @@ class Interleave final : public Transform {
     using O = Options;
     spec.doc("Turns a conversation with pictures into tokens, with slots where the pictures go.");
     ChatOptions::describe(spec);
-    spec.optional_input("image", "A picture or a list of them, unless the messages have an image_list.");
+    spec.optional_input("image",
+                        "A picture or a list of them, unless the messages have an image_list.");
     spec.optional_input("image_dir", "Text: the folder of their image_list, within `root`.");
     spec.output("slots", "bool [T]").output("pictures", "A list, for the transform `each`.");
-    spec.output("positions", "int64 [T]").output("roots", "int64 [T], for the model `branch_mask`.");
-    spec.option("slots", &O::slots, "Tokens for each picture.").required().at_least(1).at_most(1 << 20);
+    spec.output("positions", "int64 [T]")
+        .output("roots", "int64 [T], for the model `branch_mask`.");
+    spec.option("slots", &O::slots, "Tokens for each picture.")
+        .required()
+        .at_least(1)
+        .at_most(1 << 20);
     spec.option("tag", &O::tag, "What stands for a picture in a message.");
     spec.option("slot", &O::slot, "The special token that fills a slot. By default the tag.");
     spec.option("around", &O::around, "Special tokens before and after the slots.").length(2);
-    spec.option("captions", &O::captions,
-                "Special tokens around a caption. With them, a picture in an answer is learnt as its "
-                "entry in caption_list, on a branch after the conversation.").length(2);
-    spec.option("position", &O::position,
-                "Where `image` goes in the first user's message. With tag, first if there is no tag.")
+    spec.option(
+            "captions", &O::captions,
+            "Special tokens around a caption. With them, a picture in an answer is learnt as its "
+            "entry in caption_list, on a branch after the conversation.")
+        .length(2);
+    spec.option(
+            "position", &O::position,
+            "Where `image` goes in the first user's message. With tag, first if there is no tag.")
         .one_of({"tag", "first", "last", "either"});
     spec.option("separator", &O::separator, "Between a picture that is placed so and the text.");
     spec.option("prompts", &O::prompts, "One is drawn for a sample that has only a `completion`.");
     spec.option("root", &O::root, "Where the paths of an image_list start.");
     spec.option("cut_pictures", &O::cut_pictures,
-                "Let max_length take whole pictures off a row's end. Otherwise such a row is a bad sample.");
+                "Let max_length take whole pictures off a row's end. Otherwise such a row is a bad "
+                "sample.");
     pictures::Decoding::describe_options(spec);
-    spec.example(R"(options = { tokenizer = "builtin:bytes", added_tokens = "<image>", slots = 2, position = "either", prompts = ["What?", "Look."], template = { user = "{content}:", assistant = "{content}{eos}" } }
+    spec.example(
+        R"(options = { tokenizer = "builtin:bytes", added_tokens = "<image>", slots = 2, position = "either", prompts = ["What?", "Look."], template = { user = "{content}:", assistant = "{content}{eos}" } }
 inputs = { completion = "A cat.", image.bytes = [3, 4, 4] })");
     spec.check([](const O& o) {
       if (o.tag.empty()) throw OptionError("tag", "it must not be empty");
@@ -102,7 +114,8 @@ inputs = { completion = "A cat.", image.bytes = [3, 4, 4] })");
         tokenizer_(options_, context),
         chat_(options_.format, tokenizer_),
         targets_(options_, context),
-        slot_(special_id(tokenizer_, options_.slot ? "slot" : "tag", options_.slot.value_or(options_.tag))),
+        slot_(special_id(tokenizer_, options_.slot ? "slot" : "tag",
+                         options_.slot.value_or(options_.tag))),
         spelling_(options_.slot.value_or(options_.tag)) {
     if (const auto& around = options_.around) {
       for (const std::string& token : *around) special_id(tokenizer_, "around", token);
@@ -117,8 +130,9 @@ inputs = { completion = "A cat.", image.bytes = [3, 4, 4] })");
     if (in.find("prompt") == nullptr && !options_.prompts.empty())
       in.set("prompt", options_.prompts[random.below(std::ssize(options_.prompts))]);
     std::vector<Message> messages = messages_in(in);
-    const std::vector<Picture> pictures = in.find("image") != nullptr ? place_pictures(in.at("image"), messages, random)
-                                                                      : listed_pictures(in, messages);
+    const std::vector<Picture> pictures = in.find("image") != nullptr
+                                              ? place_pictures(in.at("image"), messages, random)
+                                              : listed_pictures(in, messages);
     const tokens::Encoding encoded = tokenizer_.encode(with_slots(chat_.render(messages)));
     if (std::ranges::count(encoded.ids, slot_) != std::ssize(pictures))
       throw Error("the template spells a slot or a tag of its own; remove it");
@@ -126,52 +140,65 @@ inputs = { completion = "A cat.", image.bytes = [3, 4, 4] })");
     const std::int64_t limit = options_.max_length.value_or(INT64_MAX);
     const Row row = whole.length <= limit ? whole : lay_out(encoded, pictures, limit);
     if (row.pictures.size() < pictures.size() && (!options_.cut_pictures || row.ids.empty())) {
-      throw Error("it has ", whole.length, " tokens, and max_length (", limit, ") leaves no room for the ",
-                  options_.slots, " slots of its picture ", row.pictures.size() + 1, "; raise it, or shorten the text");
+      throw Error("it has ", whole.length, " tokens, and max_length (", limit,
+                  ") leaves no room for the ", options_.slots, " slots of its picture ",
+                  row.pictures.size() + 1, "; raise it, or shorten the text");
     }
     return fields_of(row, whole.length, in);
   }
 
  private:
-  std::vector<Picture> place_pictures(const Field& image, std::vector<Message>& messages, Random& random) const {
+  std::vector<Picture> place_pictures(const Field& image, std::vector<Message>& messages,
+                                      Random& random) const {
     std::vector<Picture> pictures;
-    for (const Field& each : image.is_list() ? image.list() : std::vector{image}) pictures.push_back({each});
+    for (const Field& each : image.is_list() ? image.list() : std::vector{image})
+      pictures.push_back({each});
     std::size_t tags = 0;
     for (const Message& message : messages) tags += count_of(message.content, options_.tag);
     if (options_.position == "tag" && tags > 0) {
       if (tags == pictures.size()) return pictures;
-      throw Error("it has ", tags, " ", options_.tag, " tags for ", pictures.size(), " pictures; give each picture one");
+      throw Error("it has ", tags, " ", options_.tag, " tags for ", pictures.size(),
+                  " pictures; give each picture one");
     }
     for (Message& message : messages) {
       std::string& text = message.content;
       if (text.find(options_.tag) == std::string::npos) continue;
-      for (std::size_t at = 0; (at = text.find(options_.tag)) != std::string::npos;) text.erase(at, options_.tag.size());
+      for (std::size_t at = 0; (at = text.find(options_.tag)) != std::string::npos;)
+        text.erase(at, options_.tag.size());
       text = tokens::trimmed(text);
     }
     const auto user = std::ranges::find(messages, Message::Role::user, &Message::role);
     if (user == messages.end()) throw Error("it has no user's message for its picture");
     if (options_.format.trim) user->content = tokens::trimmed(user->content);
-    const bool last = options_.position == "last" || (options_.position == "either" && random.chance(0.5));
+    const bool last =
+        options_.position == "last" || (options_.position == "either" && random.chance(0.5));
     for (std::size_t i = 0; i < pictures.size(); ++i)
-      user->content = last ? user->content + options_.separator + options_.tag : options_.tag + options_.separator + user->content;
+      user->content = last ? user->content + options_.separator + options_.tag
+                           : options_.tag + options_.separator + user->content;
     return pictures;
   }
 
-  std::vector<Picture> listed_pictures(const Fields& in, const std::vector<Message>& messages) const {
-    const std::vector<Field> turns = in.find("messages") != nullptr ? in.at("messages").list() : std::vector<Field>();
-    const std::filesystem::path folder = options_.root / (in.find("image_dir") != nullptr ? in.at("image_dir").text() : "");
+  std::vector<Picture> listed_pictures(const Fields& in,
+                                       const std::vector<Message>& messages) const {
+    const std::vector<Field> turns =
+        in.find("messages") != nullptr ? in.at("messages").list() : std::vector<Field>();
+    const std::filesystem::path folder =
+        options_.root / (in.find("image_dir") != nullptr ? in.at("image_dir").text() : "");
     const std::size_t first = messages.size() - turns.size();
     std::vector<Picture> pictures;
     for (std::size_t i = 0; i < messages.size(); ++i) {
       const Fields turn = i < first ? Fields() : turns[i - first].object().as<Record>()->fields;
       try {
         const std::vector<std::string> paths = texts_in(turn, "image_list");
-        if (const std::size_t tags = count_of(messages[i].content, options_.tag); tags != paths.size())
-          throw Error("it has ", tags, " ", options_.tag, " tags, but ", paths.size(), " pictures in its image_list; give each picture one");
+        if (const std::size_t tags = count_of(messages[i].content, options_.tag);
+            tags != paths.size())
+          throw Error("it has ", tags, " ", options_.tag, " tags, but ", paths.size(),
+                      " pictures in its image_list; give each picture one");
         const bool branches = messages[i].role == Message::Role::assistant && options_.captions;
         const std::vector<std::string> captions = branches ? texts_in(turn, "caption_list") : paths;
         if (captions.size() != paths.size())
-          throw Error("it has ", paths.size(), " pictures, but ", captions.size(), " texts in its caption_list; give each picture one");
+          throw Error("it has ", paths.size(), " pictures, but ", captions.size(),
+                      " texts in its caption_list; give each picture one");
         for (std::size_t p = 0; p < paths.size(); ++p) {
           pictures.push_back({pictures::read_sample(folder / paths[p], options_).at("image"),
                               branches ? std::optional(captions[p]) : std::nullopt});
@@ -187,13 +214,16 @@ inputs = { completion = "A cat.", image.bytes = [3, 4, 4] })");
   tokens::Text with_slots(const tokens::Text& text) const {
     tokens::Text result;
     std::size_t done = 0;
-    for (std::size_t at = 0; (at = text.bytes.find(options_.tag, done)) != std::string::npos; done = at + options_.tag.size())
-      result.add(text.view().part(done, at)).add(spelling_, static_cast<char>(text.marks[at] | tokens::kTrusted));
+    for (std::size_t at = 0; (at = text.bytes.find(options_.tag, done)) != std::string::npos;
+         done = at + options_.tag.size())
+      result.add(text.view().part(done, at))
+          .add(spelling_, static_cast<char>(text.marks[at] | tokens::kTrusted));
     return result.add(text.view().part(done, text.bytes.size()));
   }
 
   // As much as fits. A picture is in it with all its slots and its caption, or not at all.
-  Row lay_out(const tokens::Encoding& encoded, const std::vector<Picture>& pictures, std::int64_t limit) const {
+  Row lay_out(const tokens::Encoding& encoded, const std::vector<Picture>& pictures,
+              std::int64_t limit) const {
     Row row;
     for (std::size_t i = 0; i < encoded.ids.size() && row.length < limit; ++i) {
       if (encoded.ids[i] != slot_) {
@@ -204,9 +234,14 @@ inputs = { completion = "A cat.", image.bytes = [3, 4, 4] })");
       const Picture& picture = pictures[row.pictures.size()];
       Ids branch;
       if (picture.caption) {
-        branch = tokenizer_.encode(tokens::Text().add(options_.captions->front(), tokens::kTrusted).add(*picture.caption, 0)).ids;
+        branch = tokenizer_
+                     .encode(tokens::Text()
+                                 .add(options_.captions->front(), tokens::kTrusted)
+                                 .add(*picture.caption, 0))
+                     .ids;
         branch.push_back(caption_marks_.back());
-        if (row.ids.empty()) throw Error("it starts with an answer's picture, which nothing can predict");
+        if (row.ids.empty())
+          throw Error("it starts with an answer's picture, which nothing can predict");
       }
       if (options_.slots + std::ssize(branch) > limit - row.length) break;
       row.length += options_.slots + std::ssize(branch);

@@ -50,7 +50,8 @@ class Targets {
   }
 
   /// From a row that is already cut.
-  Fields fields_of(at::IntArrayRef ids, at::IntArrayRef labels, std::int64_t whole_length, const Fields& in) const {
+  Fields fields_of(at::IntArrayRef ids, at::IntArrayRef labels, std::int64_t whole_length,
+                   const Fields& in) const {
     const std::int64_t count = std::ssize(labels) - std::ranges::count(labels, -100);
     if (std::ssize(ids) < whole_length) note(cut_, ids, whole_length, in);
     if (count == 0) note(idle_, ids, whole_length, in);

@@ -42,7 +42,8 @@ class Conversation final : public Transform {
   static void describe(Spec<Options>& spec) {
     spec.doc("Turns a conversation into tokens, of which only the answers are to be learnt.");
     Options::describe(spec);
-    spec.example(R"(options = { tokenizer = "builtin:bytes", template = { user = "{content}:", assistant = "{content}{eos}" } }
+    spec.example(
+        R"(options = { tokenizer = "builtin:bytes", template = { user = "{content}:", assistant = "{content}{eos}" } }
 inputs = { prompt = "Hi", completion = "Hello" })");
   }
 

@@ -10,6 +10,7 @@ namespace trainyard {
 
 /// Runs `trainyard test-plugin`, in another process since a faulty plugin may crash. Empty if the
 /// plugin passes, and else the report.
-TRAINYARD_API std::string plugin_faults(const std::filesystem::path& plugin, const std::filesystem::path& examples = {});
+TRAINYARD_API std::string plugin_faults(const std::filesystem::path& plugin,
+                                        const std::filesystem::path& examples = {});
 
 }  // namespace trainyard

@@ -6,8 +6,8 @@ namespace trainyard::layers {
 namespace {
 
 // From [N, T, heads, head width] to [N, T, heads * value width].
-at::Tensor attend_within(at::Tensor queries, at::Tensor keys, at::Tensor values, const Sequence& sequence,
-                  double dropout) {
+at::Tensor attend_within(at::Tensor queries, at::Tensor keys, at::Tensor values,
+                         const Sequence& sequence, double dropout) {
   for (at::Tensor* part : {&queries, &keys, &values}) {
     if (sequence.packing) *part = sequence.packing->unpack(*part);
   }
@@ -15,7 +15,8 @@ at::Tensor attend_within(at::Tensor queries, at::Tensor keys, at::Tensor values,
     keys = cache->keys = cache->keys.defined() ? at::cat({cache->keys, keys}, 1) : keys;
     values = cache->values = cache->values.defined() ? at::cat({cache->values, values}, 1) : values;
   }
-  const at::Tensor joined = attend(queries, keys, values, {sequence.mask, sequence.causal, dropout});
+  const at::Tensor joined =
+      attend(queries, keys, values, {sequence.mask, sequence.causal, dropout});
   return sequence.packing ? sequence.packing->pack(joined) : joined;
 }
 
@@ -62,13 +63,13 @@ at::Tensor Attention::forward(const at::Tensor& x, const Sequence& sequence) con
     parts.push_back(input->forward(x).unflatten(2, {-1, options_.head_width}));
   const double dropout = is_training() ? options_.dropout : 0;
   if (options_.joined && !sequence.rotary && !sequence.packing && sequence.cache == nullptr)
-    return output_->forward(attend_joined(parts[0], options_.heads, {sequence.mask, sequence.causal, dropout}));
+    return output_->forward(
+        attend_joined(parts[0], options_.heads, {sequence.mask, sequence.causal, dropout}));
   if (options_.joined)
     parts = parts[0].split_with_sizes({options_.heads, options_.key_heads, options_.key_heads}, 2);
   for (int i = 0; sequence.rotary && i < (options_.rotary_values ? 3 : 2); ++i)
     parts[i] = sequence.rotary->apply(parts[i]);
-  return output_->forward(
-      attend_within(parts[0], parts[1], parts[2], sequence, dropout));
+  return output_->forward(attend_within(parts[0], parts[1], parts[2], sequence, dropout));
 }
 
 LatentAttention::LatentAttention(const AttentionOptions& options, const LatentOptions& latent)
@@ -113,8 +114,8 @@ at::Tensor LatentAttention::forward(const at::Tensor& x, const Sequence& sequenc
   const at::Tensor placed =
       sequence.rotary->apply(latent[1].unsqueeze(2)).expand({-1, -1, options_.heads, -1});
   return output_->forward(attend_within(at::cat({query[0], sequence.rotary->apply(query[1])}, 3),
-                                 at::cat({key_value[0], placed}, 3), key_value[1], sequence,
-                                 is_training() ? options_.dropout : 0));
+                                        at::cat({key_value[0], placed}, 3), key_value[1], sequence,
+                                        is_training() ? options_.dropout : 0));
 }
 
 }  // namespace trainyard::layers

@@ -36,7 +36,8 @@ class Blocks {
 
   void Forward(Tokens out) {
     while (Next())
-      Multiply({weights_.data, weights_.stride, 1, h_.values, From(out), seen_}, rows_, h_.value_width);
+      Multiply({weights_.data, weights_.stride, 1, h_.values, From(out), seen_}, rows_,
+               h_.value_width);
   }
 
   void Backward(Tokens dout, Tokens dqueries, Tokens dkeys, Tokens dvalues, bool adds) {
@@ -47,10 +48,13 @@ class Blocks {
     }
     while (Next()) {
       const std::int64_t stride = slopes_.stride;
-      Multiply({dout[first_], dout.stride, 1, values_, slopes_, h_.value_width}, rows_, Padded(seen_));
+      Multiply({dout[first_], dout.stride, 1, values_, slopes_, h_.value_width}, rows_,
+               Padded(seen_));
       for (std::int64_t i = 0; i < rows_; ++i) SoftmaxBackward(weights_[i], slopes_[i]);
-      Multiply({weights_.data, 1, stride, From(dout), dvalues, rows_, dvalues}, seen_, h_.value_width);
-      Multiply({slopes_.data, 1, stride, From(h_.queries), dkeys, rows_, dkeys}, seen_, h_.key_width);
+      Multiply({weights_.data, 1, stride, From(dout), dvalues, rows_, dvalues}, seen_,
+               h_.value_width);
+      Multiply({slopes_.data, 1, stride, From(h_.queries), dkeys, rows_, dkeys}, seen_,
+               h_.key_width);
       Multiply({slopes_.data, stride, 1, h_.keys, From(dqueries), seen_}, rows_, h_.key_width);
     }
   }
@@ -65,7 +69,8 @@ class Blocks {
     if (rows_ == 0) return false;
     seen_ = h_.causal ? std::min(h_.key_count, first_ + rows_) : h_.key_count;
     const std::int64_t width = Padded(seen_);
-    Multiply({h_.queries[first_], h_.queries.stride, 1, keys_, weights_, h_.key_width}, rows_, width);
+    Multiply({h_.queries[first_], h_.queries.stride, 1, keys_, weights_, h_.key_width}, rows_,
+             width);
     // Pass by pass, so that the processor can overlap the rows.
     float tops[kBlock];
     for (std::int64_t i = 0; i < rows_; ++i) tops[i] = Hide(first_ + i, weights_[i], width);
@@ -110,7 +115,8 @@ class Blocks {
 
   HWY_INLINE void SoftmaxBackward(const float* weights, float* slopes) const {
     Vector sum = All(0);
-    Along(Padded(seen_), [&](auto p) HWY_ATTR { sum = hn::MulAdd(p.Load(weights), p.Load(slopes), sum); });
+    Along(Padded(seen_),
+          [&](auto p) HWY_ATTR { sum = hn::MulAdd(p.Load(weights), p.Load(slopes), sum); });
     const Vector mean = All(Sum(sum));
     const Vector scale = All(scale_);
     Along(Padded(seen_), [&](auto p) HWY_ATTR {

@@ -19,9 +19,10 @@ at::Tensor Linear::forward(const at::Tensor& x) const {
 at::Tensor Linear::after(const std::string& activation, const Linear& before, const at::Tensor& x,
                          const at::Tensor& factor) const {
   // On a GPU the product adds its bias for nothing.
-  const Activated in = before.down_.defined() || !x.is_cpu()
-                           ? Activated{activation, before.forward(x), {}, factor}
-                           : Activated{activation, layers::linear(x, before.weight), before.bias, factor};
+  const Activated in =
+      before.down_.defined() || !x.is_cpu()
+          ? Activated{activation, before.forward(x), {}, factor}
+          : Activated{activation, layers::linear(x, before.weight), before.bias, factor};
   return down_.defined() ? forward(activate(in)) : activate_linear(in, weight, bias);
 }
 
@@ -46,9 +47,7 @@ Norm::Norm(std::int64_t width, NormOptions options)
   if (!options.rms) bias_ = register_parameter("bias", at::zeros({width}));
 }
 
-at::Tensor Norm::forward(const at::Tensor& x) const {
-  return norm(x, weight_, bias_, options_);
-}
+at::Tensor Norm::forward(const at::Tensor& x) const { return norm(x, weight_, bias_, options_); }
 
 Mlp::Mlp(const MlpOptions& options) : activation_(options.activation) {
   const auto add = [&](const char* name, std::int64_t inputs, std::int64_t outputs) {

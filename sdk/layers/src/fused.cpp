@@ -29,7 +29,8 @@ struct NormFunction : torch::autograd::Function<NormFunction> {
     parts.run([&](I part, I at, I rows) {
       const I own = weight.dim() == 2 ? part * parts.width : 0;
       kernels::norm({data(x, at), rows, parts.width, data(weight, own), data(shift, own),
-                     static_cast<float>(eps), rms}, data(y, at));
+                     static_cast<float>(eps), rms},
+                    data(y, at));
     });
     return y;
   }
@@ -44,9 +45,10 @@ struct NormFunction : torch::autograd::Function<NormFunction> {
     at::Tensor sums = at::zeros({2, parts.count(), parts.width});
     parts.run([&](I part, I at, I rows) {
       const I own = part * parts.width;
-      kernels::norm_backward({data(saved[0], at), rows, parts.width, data(weight, weight.dim() == 2 ? own : 0),
-                              nullptr, static_cast<float>(std::get<0>(options)), std::get<1>(options)},
-                             data(dy, at), data(dx, at), data(sums, own), data(sums, sums.stride(0) + own));
+      kernels::norm_backward(
+          {data(saved[0], at), rows, parts.width, data(weight, weight.dim() == 2 ? own : 0),
+           nullptr, static_cast<float>(std::get<0>(options)), std::get<1>(options)},
+          data(dy, at), data(dx, at), data(sums, own), data(sums, sums.stride(0) + own));
     });
     if (weight.dim() == 1) sums = sums.sum(1);
     return {dx, sums[0], std::get<2>(options) ? sums[1] : at::Tensor(), {}, {}};
@@ -72,25 +74,32 @@ const std::map<std::string, ActivationEntry>& activation_table() {
 
 const ActivationEntry& entry_of(const Activated& in) {
   const auto found = activation_table().find(in.activation);
-  if (found == activation_table().end()) throw Error("there is no activation '", in.activation, "'");
+  if (found == activation_table().end())
+    throw Error("there is no activation '", in.activation, "'");
   return found->second;
 }
 
 struct ActivateLinear : torch::autograd::Function<ActivateLinear> {
   // saved: x, its bias, the factor, the weight.
   static kernels::ActivationRows rows_of(I kind, const Tensors& saved, I at, I rows) {
-    return {static_cast<kernels::Activation>(kind), data(saved[0], at), rows, saved[0].size(-1),
-            data(saved[1]), data(saved[2], at)};
+    return {static_cast<kernels::Activation>(kind),
+            data(saved[0], at),
+            rows,
+            saved[0].size(-1),
+            data(saved[1]),
+            data(saved[2], at)};
   }
 
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const Optional& shift,
-                            const Optional& factor, const at::Tensor& weight, const Optional& bias, I kind) {
+                            const Optional& factor, const at::Tensor& weight, const Optional& bias,
+                            I kind) {
     const Tensors saved{x, shift.value_or(at::Tensor()), factor.value_or(at::Tensor()), weight};
     context->save_for_backward(saved);
     context->saved_data["kind"] = kind;
     context->saved_data["biased"] = bias && bias->requires_grad();
     const at::Tensor y = at::empty_like(x);
-    Parts::of(x).run([&](I, I at, I rows) { kernels::activate(rows_of(kind, saved, at, rows), data(y, at)); });
+    Parts::of(x).run(
+        [&](I, I at, I rows) { kernels::activate(rows_of(kind, saved, at, rows), data(y, at)); });
     return layers::linear(y, weight, bias.value_or(at::Tensor())).variable_data();
   }
 
@@ -107,9 +116,12 @@ struct ActivateLinear : torch::autograd::Function<ActivateLinear> {
       kernels::activate_backward(rows_of(kind, saved, at, rows), data(d, at), data(y, at),
                                  data(dfactor, at), data(sums, part * parts.width));
     });
-    return {d.view_as(saved[0]), saved[1].defined() ? sums.sum(0) : at::Tensor(), dfactor,
+    return {d.view_as(saved[0]),
+            saved[1].defined() ? sums.sum(0) : at::Tensor(),
+            dfactor,
             y.defined() ? product(dout.t(), y) : at::Tensor(),
-            context->saved_data["biased"].toBool() ? dout.sum(0) : at::Tensor(), {}};
+            context->saved_data["biased"].toBool() ? dout.sum(0) : at::Tensor(),
+            {}};
   }
 };
 
@@ -134,7 +146,8 @@ struct AddGated : torch::autograd::Function<AddGated> {
 };
 
 struct Rotate : torch::autograd::Function<Rotate> {
-  static at::Tensor turned(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin, float sign) {
+  static at::Tensor turned(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin,
+                           float sign) {
     at::Tensor y = at::empty_like(x);
     const I width = x.size(3);
     const I angles = cos.numel();
@@ -162,17 +175,21 @@ struct Rotate : torch::autograd::Function<Rotate> {
 at::Tensor norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                 NormOptions options) {
   const bool by_sample = weight.dim() == 2;
-  if (x.dim() == 0 || x.size(-1) != weight.size(-1) || (bias.defined() && bias.sizes() != weight.sizes()) ||
+  if (x.dim() == 0 || x.size(-1) != weight.size(-1) ||
+      (bias.defined() && bias.sizes() != weight.sizes()) ||
       (by_sample && (x.dim() != 3 || x.size(0) != weight.size(0))))
     throw Error("a norm of ", weight.sizes(), " was given ", x.sizes());
   if (has_kernel({x, weight, bias}))
-    return NormFunction::apply(x.contiguous(), weight.contiguous(), dense(bias), options.eps, options.rms);
+    return NormFunction::apply(x.contiguous(), weight.contiguous(), dense(bias), options.eps,
+                               options.rms);
   const I width = x.size(-1);
-  if (!by_sample && !options.rms) return at::layer_norm(x.to(weight.scalar_type()), width, weight, bias, options.eps);
+  if (!by_sample && !options.rms)
+    return at::layer_norm(x.to(weight.scalar_type()), width, weight, bias, options.eps);
   const auto spread = [&](const at::Tensor& row) { return by_sample ? row.unsqueeze(1) : row; };
   const at::Tensor y = !options.rms ? at::layer_norm(x, width, {}, {}, options.eps) * spread(weight)
-                       : by_sample  ? at::rms_norm(x, width, {}, options.eps) * spread(weight)
-                                    : at::rms_norm(x.to(weight.scalar_type()), width, weight, options.eps);
+                       : by_sample
+                           ? at::rms_norm(x, width, {}, options.eps) * spread(weight)
+                           : at::rms_norm(x.to(weight.scalar_type()), width, weight, options.eps);
   return bias.defined() ? y + spread(bias) : y;
 }
 
@@ -186,7 +203,8 @@ const std::vector<std::string>& activations() {
 }
 
 at::Tensor activate(const Activated& in) {
-  const at::Tensor y = entry_of(in).plain(in.bias.defined() ? in.x + in.bias.to(in.x.dtype()) : in.x);
+  const at::Tensor y =
+      entry_of(in).plain(in.bias.defined() ? in.x + in.bias.to(in.x.dtype()) : in.x);
   return in.factor.defined() ? y * in.factor : y;
 }
 
@@ -213,7 +231,9 @@ at::Tensor rotate_halves(const at::Tensor& x, const at::Tensor& cos, const at::T
     return Rotate::apply(x.contiguous(), cos.contiguous(), sin.contiguous());
   const Tensors halves = x.chunk(2, -1);
   return at::cat({at::addcmul(halves[0] * cos, halves[1], sin, -1),
-                  at::addcmul(halves[1] * cos, halves[0], sin)}, -1).to(x.scalar_type());
+                  at::addcmul(halves[1] * cos, halves[0], sin)},
+                 -1)
+      .to(x.scalar_type());
 }
 
 }  // namespace trainyard::layers

@@ -28,12 +28,13 @@ void for_each_head(const Tensors& parts, const at::Tensor& mask, bool causal, co
   at::parallel_for(0, queries.size(0) * key_heads, 1, [&](I begin, I end) {
     for (I head = begin * group; head < end * group; ++head) {
       const I n = head / queries.size(2), h = head % queries.size(2);
-      visit(kernels::Head{tokens_of(queries, n, h), tokens_of(keys, n, h / group),
-                          tokens_of(values, n, h / group), queries.size(1), keys.size(1), keys.size(3),
-                          values.size(3), causal,
-                          mask.defined() ? mask.const_data_ptr<bool>() + n * mask.stride(0) : nullptr,
-                          mask.defined() ? mask.stride(2) : 0},
-            n, h, h / group);
+      visit(
+          kernels::Head{tokens_of(queries, n, h), tokens_of(keys, n, h / group),
+                        tokens_of(values, n, h / group), queries.size(1), keys.size(1),
+                        keys.size(3), values.size(3), causal,
+                        mask.defined() ? mask.const_data_ptr<bool>() + n * mask.stride(0) : nullptr,
+                        mask.defined() ? mask.stride(2) : 0},
+          n, h, h / group);
     }
   });
 }
@@ -68,8 +69,8 @@ struct Attend : torch::autograd::Function<Attend> {
     for_each_head(parts_of(saved, dout.size(2)), saved[3], context->saved_data["causal"].toBool(),
                   [&](const kernels::Head& head, I n, I h, I key_head) {
                     kernels::attend_backward(head, tokens_of(dout, n, h), tokens_of(d[0], n, h),
-                                             tokens_of(d[1], n, key_head), tokens_of(d[2], n, key_head),
-                                             h % group != 0);
+                                             tokens_of(d[1], n, key_head),
+                                             tokens_of(d[2], n, key_head), h % group != 0);
                   });
     return result;
   }
@@ -78,15 +79,18 @@ struct Attend : torch::autograd::Function<Attend> {
 bool suits_kernel(const Tensors& parts, const Visibility& visibility) {
   const at::Tensor &queries = parts[0], &keys = parts[1], &values = parts[2];
   return has_kernel({queries, keys, values}) && visibility.dropout == 0 && queries.size(1) > 1 &&
-         keys.size(1) <= kMostKeys && queries.size(0) == keys.size(0) && queries.size(3) == keys.size(3) &&
-         queries.size(2) % keys.size(2) == 0 && keys.sizes().slice(0, 3) == values.sizes().slice(0, 3) &&
+         keys.size(1) <= kMostKeys && queries.size(0) == keys.size(0) &&
+         queries.size(3) == keys.size(3) && queries.size(2) % keys.size(2) == 0 &&
+         keys.sizes().slice(0, 3) == values.sizes().slice(0, 3) &&
          std::ranges::all_of(parts, [](const at::Tensor& part) { return part.stride(3) == 1; });
 }
 
 Optional whole_mask(const Tensors& parts, const at::Tensor& mask) {
   if (!mask.defined()) return std::nullopt;
   const I keys = parts[1].size(1);
-  return mask.expand({-1, -1, -1, keys}).contiguous().expand({parts[0].size(0), 1, parts[0].size(1), keys});
+  return mask.expand({-1, -1, -1, keys})
+      .contiguous()
+      .expand({parts[0].size(0), 1, parts[0].size(1), keys});
 }
 
 }  // namespace
@@ -95,20 +99,25 @@ at::Tensor attend(const at::Tensor& queries, const at::Tensor& keys, const at::T
                   const Visibility& visibility) {
   const bool causal = visibility.causal && !visibility.mask.defined();
   if (const Tensors parts{queries, keys, values}; suits_kernel(parts, visibility)) {
-    return Attend::apply(queries, Optional(keys), Optional(values), whole_mask(parts, visibility.mask),
-                         queries.size(2), causal).flatten(2);
+    return Attend::apply(queries, Optional(keys), Optional(values),
+                         whole_mask(parts, visibility.mask), queries.size(2), causal)
+        .flatten(2);
   }
-  return at::scaled_dot_product_attention(queries.transpose(1, 2), keys.transpose(1, 2), values.transpose(1, 2),
-                                          dense(visibility.mask), visibility.dropout, causal, std::nullopt,
+  return at::scaled_dot_product_attention(queries.transpose(1, 2), keys.transpose(1, 2),
+                                          values.transpose(1, 2), dense(visibility.mask),
+                                          visibility.dropout, causal, std::nullopt,
                                           /*enable_gqa=*/keys.size(2) != queries.size(2))
-      .transpose(1, 2).flatten(2);
+      .transpose(1, 2)
+      .flatten(2);
 }
 
-at::Tensor attend_joined(const at::Tensor& joined, std::int64_t heads, const Visibility& visibility) {
+at::Tensor attend_joined(const at::Tensor& joined, std::int64_t heads,
+                         const Visibility& visibility) {
   const Tensors parts = split_heads(joined, heads);
   if (!suits_kernel(parts, visibility)) return attend(parts[0], parts[1], parts[2], visibility);
   return Attend::apply(joined, Optional(), Optional(), whole_mask(parts, visibility.mask), heads,
-                       visibility.causal && !visibility.mask.defined()).flatten(2);
+                       visibility.causal && !visibility.mask.defined())
+      .flatten(2);
 }
 
 }  // namespace trainyard::layers

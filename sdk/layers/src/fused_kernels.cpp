@@ -32,10 +32,12 @@ HWY_INLINE Moments MomentsOf(const NormRows& in, const float* x) {
 
 void Norm(const NormRows& given, float* y) {
   const NormRows in = given;
-  for (const float *x = in.x, *end = x + in.rows * in.width; x < end; x += in.width, y += in.width) {
+  for (const float *x = in.x, *end = x + in.rows * in.width; x < end;
+       x += in.width, y += in.width) {
     const Moments m = MomentsOf(in, x);
     Along(in.width, [&](auto p) HWY_ATTR {
-      p.Store(hn::MulAdd((p.Load(x) - m.mean) * m.scale, p.Load(in.weight), p.LoadOr(in.bias, 0)), y);
+      p.Store(hn::MulAdd((p.Load(x) - m.mean) * m.scale, p.Load(in.weight), p.LoadOr(in.bias, 0)),
+              y);
     });
   }
 }
@@ -145,7 +147,9 @@ void Blend(const BlendRows& given, float* out) {
   const BlendRows in = given;
   for (std::int64_t at = 0; at < in.rows * in.width; at += in.width) {
     Along(in.width, [&](auto p) HWY_ATTR {
-      p.Store(hn::MulAdd(p.Load(in.x + at), p.Load(in.x_scale), hn::MulAdd(p.Load(in.y + at), p.Load(in.y_scale), p.Load(in.bias))), out + at);
+      p.Store(hn::MulAdd(p.Load(in.x + at), p.Load(in.x_scale),
+                         hn::MulAdd(p.Load(in.y + at), p.Load(in.y_scale), p.Load(in.bias))),
+              out + at);
     });
   }
 }

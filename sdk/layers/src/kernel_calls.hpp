@@ -41,10 +41,11 @@ struct Parts {
   template <class Visit>
   void run(const Visit& visit) const {
     constexpr std::int64_t kGrain = 1 << 14;
-    at::parallel_for(0, count(), 1 + kGrain / (size * width), [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t part = begin; part < end; ++part)
-        visit(part, part * size * width, std::min(size, rows - part * size));
-    });
+    at::parallel_for(0, count(), 1 + kGrain / (size * width),
+                     [&](std::int64_t begin, std::int64_t end) {
+                       for (std::int64_t part = begin; part < end; ++part)
+                         visit(part, part * size * width, std::min(size, rows - part * size));
+                     });
   }
 };
 

@@ -24,9 +24,12 @@ at::Tensor scratch(at::IntArrayRef shape) {
   return at::empty(sizes);
 }
 
-kernels::ActivationRows gelu_of(const float* x, I rows, I width) { return {kernels::Activation::gelu, x, rows, width, nullptr, nullptr}; }
+kernels::ActivationRows gelu_of(const float* x, I rows, I width) {
+  return {kernels::Activation::gelu, x, rows, width, nullptr, nullptr};
+}
 
-// Calls `visit(an offset in the padded picture, one in the picture, a length)` for all of the former.
+// Calls `visit(an offset in the padded picture, one in the picture, a length)` for all of the
+// former.
 template <class Visit>
 void for_padded(kernels::Picture shape, const Visit& visit) {
   const auto [h, w, c] = shape;
@@ -43,7 +46,8 @@ void pad_replicated(kernels::Picture shape, const float* x, float* padded) {
 }
 
 struct ConvReplicated : torch::autograd::Function<ConvReplicated> {
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight) {
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& x,
+                            const at::Tensor& weight) {
     context->save_for_backward({x, weight});
     const kernels::Picture in{x.size(1), x.size(2), x.size(3)};
     const at::Tensor packed = weight.permute({2, 3, 1, 0}).contiguous();
@@ -70,11 +74,17 @@ struct ConvReplicated : torch::autograd::Function<ConvReplicated> {
       float* const around = sample(padded, part);
       float* const own = sample(dx, i);
       pad_replicated({h, w, inputs}, sample(x, i), around);
-      kernels::add_weight_gradient({h, w, inputs}, around, sample(dy, i), outputs, sample(sums, part));
-      for (I row = 0; row < h; ++row) std::copy_n(sample(dy, i) + row * w * outputs, w * outputs, sample(ringed, part) + ((row + 2) * (w + 4) + 2) * outputs);
-      kernels::convolve({h + 2, w + 2, outputs}, sample(ringed, part), data(mirrored), inputs, around);
+      kernels::add_weight_gradient({h, w, inputs}, around, sample(dy, i), outputs,
+                                   sample(sums, part));
+      for (I row = 0; row < h; ++row)
+        std::copy_n(sample(dy, i) + row * w * outputs, w * outputs,
+                    sample(ringed, part) + ((row + 2) * (w + 4) + 2) * outputs);
+      kernels::convolve({h + 2, w + 2, outputs}, sample(ringed, part), data(mirrored), inputs,
+                        around);
       std::fill_n(own, h * w * inputs, 0);
-      for_padded({h, w, inputs}, [&](I from, I to, I length) { std::transform(own + to, own + to + length, around + from, own + to, std::plus()); });
+      for_padded({h, w, inputs}, [&](I from, I to, I length) {
+        std::transform(own + to, own + to + length, around + from, own + to, std::plus());
+      });
     });
     return {dx, sums.sum(0).permute({3, 2, 0, 1})};
   }
@@ -85,7 +95,8 @@ struct MapNorm : torch::autograd::Function<MapNorm> {
     return {sample(saved[0], i), 1, saved[1].numel(), data(saved[1]), data(saved[2]), kEps, false};
   }
 
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, bool gelu) {
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
+                            const at::Tensor& bias, bool gelu) {
     const Tensors saved{x, weight, bias};
     context->save_for_backward(saved);
     context->saved_data["gelu"] = gelu;
@@ -113,7 +124,8 @@ struct MapNorm : torch::autograd::Function<MapNorm> {
         d = std::copy_n(d, size, normed + size) - size;
         kernels::activate_backward(gelu_of(normed, 1, size), d, nullptr, nullptr, normed);
       }
-      kernels::norm_backward(rows_of(saved, i), d, sample(dx, i), sample(sums, part), sample(sums, part) + size);
+      kernels::norm_backward(rows_of(saved, i), d, sample(dx, i), sample(sums, part),
+                             sample(sums, part) + size);
     });
     const at::Tensor both = sums.sum(0);
     return {dx, both[0].view_as(saved[1]), both[1].view_as(saved[1]), {}};
@@ -123,10 +135,17 @@ struct MapNorm : torch::autograd::Function<MapNorm> {
 struct BlendFunction : torch::autograd::Function<BlendFunction> {
   static kernels::BlendRows rows_of(const Tensors& saved, I i) {
     const I width = saved[0].size(3);
-    return {sample(saved[0], i), data(saved[1], i * width), sample(saved[2], i), data(saved[3]), data(saved[4]), saved[0].size(1) * saved[0].size(2), width};
+    return {sample(saved[0], i),
+            data(saved[1], i * width),
+            sample(saved[2], i),
+            data(saved[3]),
+            data(saved[4]),
+            saved[0].size(1) * saved[0].size(2),
+            width};
   }
 
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& x_scale, const at::Tensor& y,
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& x,
+                            const at::Tensor& x_scale, const at::Tensor& y,
                             const at::Tensor& y_scale, const at::Tensor& bias, bool gelu) {
     const Tensors saved{x, x_scale, y, y_scale, bias};
     context->save_for_backward(saved);
@@ -145,7 +164,8 @@ struct BlendFunction : torch::autograd::Function<BlendFunction> {
     const bool gelu = context->saved_data["gelu"].toBool();
     const at::Tensor dout = gradients[0].contiguous();
     const at::Tensor dx = at::empty_like(dout), dy = at::empty_like(dout);
-    const at::Tensor sums = at::zeros({3, dout.size(0), dout.size(3)});  // For x_scale, y_scale and bias.
+    const at::Tensor sums =
+        at::zeros({3, dout.size(0), dout.size(3)});  // For x_scale, y_scale and bias.
     for_each_picture(dout.size(0), [&](I i, I /*part*/) {
       const kernels::BlendRows in = rows_of(saved, i);
       const auto sum = [&](I which) { return sample(sums, which) + i * in.width; };
@@ -153,7 +173,8 @@ struct BlendFunction : torch::autograd::Function<BlendFunction> {
       if (gelu) {  // dx and dy hold what is in between, until their turn.
         kernels::blend(in, sample(dx, i));
         std::copy_n(d, in.rows * in.width, sample(dy, i));
-        kernels::activate_backward(gelu_of(sample(dx, i), in.rows, in.width), sample(dy, i), nullptr, nullptr, sum(2));
+        kernels::activate_backward(gelu_of(sample(dx, i), in.rows, in.width), sample(dy, i),
+                                   nullptr, nullptr, sum(2));
         d = sample(dy, i);
       }
       kernels::gate_backward(in.x, in.x_scale, d, in.rows, in.width, sample(dx, i), sum(0));
@@ -167,28 +188,38 @@ struct BlendFunction : torch::autograd::Function<BlendFunction> {
 
 at::Tensor conv_replicated(const at::Tensor& x, const at::Tensor& weight) {
   constexpr I kMostChannels = 128;  // Beyond, the weights leave the cache.
-  if (!has_kernel({x, weight}) || at::autocast::is_autocast_enabled(at::kCPU) || x.dim() != 4 || weight.dim() != 4 ||
-      weight.sizes().slice(1) != at::IntArrayRef{x.size(3), 3, 3} || std::max(x.size(3), weight.size(0)) > kMostChannels)
-    return at::conv2d(at::pad(x.permute({0, 3, 1, 2}), {1, 1, 1, 1}, "replicate"), weight).permute({0, 2, 3, 1});
+  if (!has_kernel({x, weight}) || at::autocast::is_autocast_enabled(at::kCPU) || x.dim() != 4 ||
+      weight.dim() != 4 || weight.sizes().slice(1) != at::IntArrayRef{x.size(3), 3, 3} ||
+      std::max(x.size(3), weight.size(0)) > kMostChannels)
+    return at::conv2d(at::pad(x.permute({0, 3, 1, 2}), {1, 1, 1, 1}, "replicate"), weight)
+        .permute({0, 2, 3, 1});
   const auto lacking = [](I channels) { return -channels & (kernels::kOutputMultiple - 1); };
   const I inputs = lacking(x.size(3)), outputs = lacking(weight.size(0));
   if (inputs + outputs == 0) return ConvReplicated::apply(x.contiguous(), weight);
-  return conv_replicated(at::pad(x, {0, inputs}), at::pad(weight, {0, 0, 0, 0, 0, inputs, 0, outputs})).slice(3, 0, weight.size(0));
+  return conv_replicated(at::pad(x, {0, inputs}),
+                         at::pad(weight, {0, 0, 0, 0, 0, inputs, 0, outputs}))
+      .slice(3, 0, weight.size(0));
 }
 
-at::Tensor map_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, bool gelu) {
-  if (has_kernel({x, weight, bias}) && x.sizes().slice(1) == weight.sizes() && bias.sizes() == weight.sizes())
+at::Tensor map_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                    bool gelu) {
+  if (has_kernel({x, weight, bias}) && x.sizes().slice(1) == weight.sizes() &&
+      bias.sizes() == weight.sizes())
     return MapNorm::apply(x.contiguous(), weight.contiguous(), bias.contiguous(), gelu);
-  const at::Tensor y = at::layer_norm(x.to(weight.scalar_type()), weight.sizes(), weight, bias, kEps);
+  const at::Tensor y =
+      at::layer_norm(x.to(weight.scalar_type()), weight.sizes(), weight, bias, kEps);
   return gelu ? at::gelu(y) : y;
 }
 
 at::Tensor blend(const Blend& in) {
   const auto& [x, x_scale, y, y_scale, bias, gelu] = in;
-  if (has_kernel({x, x_scale, y, y_scale, bias}) && x.dim() == 4 && x.sizes() == y.sizes() && x_scale.sizes() == at::IntArrayRef{x.size(0), x.size(3)} &&
+  if (has_kernel({x, x_scale, y, y_scale, bias}) && x.dim() == 4 && x.sizes() == y.sizes() &&
+      x_scale.sizes() == at::IntArrayRef{x.size(0), x.size(3)} &&
       y_scale.sizes() == x.sizes().slice(3) && bias.sizes() == y_scale.sizes())
-    return BlendFunction::apply(x.contiguous(), x_scale.contiguous(), y.contiguous(), y_scale.contiguous(), bias.contiguous(), gelu);
-  const at::Tensor sum = at::addcmul(at::addcmul(bias, y, y_scale), x, x_scale.unsqueeze(1).unsqueeze(1));
+    return BlendFunction::apply(x.contiguous(), x_scale.contiguous(), y.contiguous(),
+                                y_scale.contiguous(), bias.contiguous(), gelu);
+  const at::Tensor sum =
+      at::addcmul(at::addcmul(bias, y, y_scale), x, x_scale.unsqueeze(1).unsqueeze(1));
   return gelu ? at::gelu(sum) : sum;
 }
 

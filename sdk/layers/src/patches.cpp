@@ -4,9 +4,11 @@
 
 namespace trainyard::layers {
 
-PatchEmbedding::PatchEmbedding(std::int64_t channels, std::int64_t side, std::int64_t width, double spread) {
+PatchEmbedding::PatchEmbedding(std::int64_t channels, std::int64_t side, std::int64_t width,
+                               double spread) {
   const auto inner = register_module("proj", std::make_shared<Module>());
-  weight = inner->register_parameter("weight", at::empty({width, channels, side, side}).normal_(0, spread));
+  weight = inner->register_parameter("weight",
+                                     at::empty({width, channels, side, side}).normal_(0, spread));
   bias = inner->register_parameter("bias", at::zeros({width}));
 }
 
@@ -19,8 +21,11 @@ at::Tensor PatchEmbedding::forward(const at::Tensor& image) const {
 }
 
 at::Tensor unpatchify(const at::Tensor& tokens, std::int64_t rows, std::int64_t side) {
-  return tokens.unflatten(2, {side, side, -1}).unflatten(1, {rows, -1})
-      .permute({0, 5, 1, 3, 2, 4}).flatten(4).flatten(2, 3);
+  return tokens.unflatten(2, {side, side, -1})
+      .unflatten(1, {rows, -1})
+      .permute({0, 5, 1, 3, 2, 4})
+      .flatten(4)
+      .flatten(2, 3);
 }
 
 }  // namespace trainyard::layers

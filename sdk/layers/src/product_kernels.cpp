@@ -46,8 +46,18 @@ void MultiplyBlocks(const Multiplication& m) {
       for (std::int64_t row = 0; row < m.rows; row += kRowsAtOnce) {
         for (std::int64_t at = 0; at < columns; at += kPanel) {
           const Tokens c{m.c.from(row, column + at).data, m.c.row_step};
-          const Tokens start = k > 0 || m.adds ? c : Tokens{m.bias != nullptr ? const_cast<float*>(m.bias) + column + at : nullptr, 0};
-          Multiply({m.a.from(row, k).data, m.a.row_step, m.a.column_step, {panels.get() + at * inner, kPanel}, c, inner, start},
+          const Tokens start =
+              k > 0 || m.adds
+                  ? c
+                  : Tokens{m.bias != nullptr ? const_cast<float*>(m.bias) + column + at : nullptr,
+                           0};
+          Multiply({m.a.from(row, k).data,
+                    m.a.row_step,
+                    m.a.column_step,
+                    {panels.get() + at * inner, kPanel},
+                    c,
+                    inner,
+                    start},
                    std::min(kRowsAtOnce, m.rows - row), std::min(kPanel, columns - at));
         }
       }

@@ -1,4 +1,5 @@
-// Products and transposes of what lies in the cache. Highway includes it once for each instruction set.
+// Products and transposes of what lies in the cache. Highway includes it once for each instruction
+// set.
 #if defined(TRAINYARD_PRODUCTS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef TRAINYARD_PRODUCTS_INL
 #undef TRAINYARD_PRODUCTS_INL
@@ -15,7 +16,8 @@ namespace trainyard::layers::kernels::HWY_NAMESPACE {
 /// The vectors of a tile's row. Its 6 rows then fill the registers.
 constexpr int kWidest = kLanes == 16 ? 4 : 2;
 
-/// c = start + a b. Element (i, k) of a is at a[i * row_step + k * inner_step]. `start` is optional.
+/// c = start + a b. Element (i, k) of a is at a[i * row_step + k * inner_step]. `start` is
+/// optional.
 struct Product {
   const float* a;
   std::int64_t row_step, inner_step;
@@ -27,12 +29,14 @@ struct Product {
 template <int kRows, int kVectors, class Last>
 HWY_INLINE void Tile(const Product& m, std::int64_t row, Last last) {
   const auto load = [&](int j, const float* from) HWY_ATTR {
-    return j + 1 == kVectors ? last.Load(from) : hn::LoadU(kTag, from + last.at - (kVectors - 1 - j) * kLanes);
+    return j + 1 == kVectors ? last.Load(from)
+                             : hn::LoadU(kTag, from + last.at - (kVectors - 1 - j) * kLanes);
   };
   Vector sums[kRows][kVectors];
   HWY_UNROLL(24)
   for (int at = 0; at < kRows * kVectors; ++at)
-    sums[at / kVectors][at % kVectors] = m.start.data != nullptr ? load(at % kVectors, m.start[row + at / kVectors]) : All(0);
+    sums[at / kVectors][at % kVectors] =
+        m.start.data != nullptr ? load(at % kVectors, m.start[row + at / kVectors]) : All(0);
   const float* a = m.a + row * m.row_step;
   const float* b = m.b.data;
   for (std::int64_t k = m.inner; k > 0; --k, a += m.inner_step, b += m.b.stride) {
@@ -48,7 +52,8 @@ HWY_INLINE void Tile(const Product& m, std::int64_t row, Last last) {
   HWY_UNROLL(24)
   for (int at = 0; at < kRows * kVectors; ++at) {
     const int i = at / kVectors, after = kVectors - 1 - at % kVectors;
-    after == 0 ? last.Store(sums[i][at % kVectors], m.c[row + i]) : hn::StoreU(sums[i][at % kVectors], kTag, m.c[row + i] + last.at - after * kLanes);
+    after == 0 ? last.Store(sums[i][at % kVectors], m.c[row + i])
+               : hn::StoreU(sums[i][at % kVectors], kTag, m.c[row + i] + last.at - after * kLanes);
   }
 }
 
@@ -69,7 +74,8 @@ HWY_NOINLINE void Columns(const Product m, std::int64_t rows, Last last) {
 HWY_INLINE void Multiply(const Product& m, std::int64_t rows, std::int64_t columns) {
   std::int64_t at = 0;
   const auto take = [&]<int kVectors>() HWY_ATTR {
-    for (; at + kVectors * kLanes <= columns; at += kVectors * kLanes) Columns<kVectors>(m, rows, Place<true>{at + (kVectors - 1) * kLanes, kLanes});
+    for (; at + kVectors * kLanes <= columns; at += kVectors * kLanes)
+      Columns<kVectors>(m, rows, Place<true>{at + (kVectors - 1) * kLanes, kLanes});
   };
   if constexpr (kWidest == 4) take.template operator()<4>(), take.template operator()<3>();
   take.template operator()<2>(), take.template operator()<1>();
@@ -77,7 +83,8 @@ HWY_INLINE void Multiply(const Product& m, std::int64_t rows, std::int64_t colum
 }
 
 /// `from` has [rows, columns]. The rows of `to` are filled with zeros to whole vectors.
-HWY_NOINLINE inline void Transpose(Tokens from, std::int64_t rows, std::int64_t columns, Tokens to) {
+HWY_NOINLINE inline void Transpose(Tokens from, std::int64_t rows, std::int64_t columns,
+                                   Tokens to) {
   for (std::int64_t row = 0; row < rows; row += kLanes) {
     Along(columns, [&](auto p) HWY_ATTR {
       Vector square[kLanes];

@@ -147,7 +147,9 @@ class Note final : public Callback {
     spec.option("text", &Options::text, "That text.");
   }
   explicit Note(Options options) : options_(std::move(options)) {}
-  void after_record(Run& run, const Value& /*record*/) override { run.add_to_record("text/note", options_.text); }
+  void after_record(Run& run, const Value& /*record*/) override {
+    run.add_to_record("text/note", options_.text);
+  }
 
  private:
   Options options_;

@@ -81,10 +81,12 @@ class Mlp : public torch::nn::Module {
 
 /// Registers a new `Part` under a dotted name, such as "encoder.layers.0", and returns it.
 template <class Part, class... Arguments>
-std::shared_ptr<Part> add(torch::nn::Module& parent, const std::string& name, Arguments&&... arguments) {
+std::shared_ptr<Part> add(torch::nn::Module& parent, const std::string& name,
+                          Arguments&&... arguments) {
   const std::size_t dot = name.find('.');
   if (dot == std::string::npos)
-    return parent.register_module(name, std::make_shared<Part>(std::forward<Arguments>(arguments)...));
+    return parent.register_module(name,
+                                  std::make_shared<Part>(std::forward<Arguments>(arguments)...));
   const std::string first = name.substr(0, dot);
   if (!parent.named_children().contains(first))
     parent.register_module(first, std::make_shared<torch::nn::Module>());

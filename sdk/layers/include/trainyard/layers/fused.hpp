@@ -36,7 +36,8 @@ at::Tensor activate_linear(const Activated& in, const at::Tensor& weight, const 
 /// x + gate * branch, for x and branch of [N, T, width] and a gate of [N, width].
 at::Tensor add_gated(const at::Tensor& x, const at::Tensor& gate, const at::Tensor& branch);
 
-/// Turns channels i and i + width / 2 of x, [N, T, heads, width], by angles of [..., T, 1, width / 2].
+/// Turns channels i and i + width / 2 of x, [N, T, heads, width], by angles of [..., T, 1, width /
+/// 2].
 at::Tensor rotate_halves(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin);
 
 struct Visibility {
@@ -52,6 +53,7 @@ struct Visibility {
 at::Tensor attend(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
                   const Visibility& visibility);
 /// The same from all three in one: [N, T, heads + 2 * key heads, width].
-at::Tensor attend_joined(const at::Tensor& joined, std::int64_t heads, const Visibility& visibility);
+at::Tensor attend_joined(const at::Tensor& joined, std::int64_t heads,
+                         const Visibility& visibility);
 
 }  // namespace trainyard::layers

@@ -9,7 +9,8 @@ namespace trainyard::layers {
 at::Tensor conv_replicated(const at::Tensor& x, const at::Tensor& weight);
 
 /// A layer norm over all of a map, with a weight and a bias of [H, W, C], and then perhaps GELU.
-at::Tensor map_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, bool gelu);
+at::Tensor map_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                    bool gelu);
 
 struct Blend {
   at::Tensor x;
