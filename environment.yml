@@ -33,5 +33,6 @@ dependencies:
   - libparquet
   - libcrc32c
   - libtiff
+  - libdeflate
   - python=3.11
   - plotly

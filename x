@@ -15,7 +15,10 @@ usage: ./x COMMAND [ARGS...]
   test [PYTEST ARGS]     run every test, or the ones that the arguments pick
   lint [--fix]           clang-format, clang-tidy, shellcheck, ruff and mypy
   bench [CASE...]        measure against PyTorch
-  install PREFIX         install the binary, the plugins and the SDK
+  fuzz [TARGET...]       fuzz the parsers, under ASan and UBSan
+  sanitize               run the threads of a training under ASan, UBSan and TSan
+  install PREFIX         install the binary, the plugins, the SDK and what they need
+  package                write the same as an archive, and print its path
   exec CMD...            run a command inside the environment
 
 Start with: ./x run pipelines/quickstart.toml
@@ -24,23 +27,15 @@ EOF
 
 # shellcheck source=scripts/environment.sh
 source "$root/scripts/environment.sh"
-
-# Builds the given targets. Only work and failures are shown, and never on stdout.
-compile() {
-  if [[ ! -f $build/build.ninja || $prefix/.stamps -nt $build/build.ninja ]]; then
-    cmake -S "$root" --preset "${TRAINYARD_PRESET:-default}" --log-level=NOTICE >&2
-    touch "$build/build.ninja"
-  fi
-  ninja -C "$build" -j "${TRAINYARD_JOBS:-$(nproc)}" "$@" |
-    sed -uE '/^ninja: (Entering|no work)|Re-checking globbed/d' >&2
-}
+# shellcheck source=scripts/build.sh
+source "$root/scripts/build.sh"
 
 command=${1:-help}
 shift || true
 case $command in
   run)
     enter_environment environment.yml
-    compile all
+    compile_for_run "$@"
     exec "$build/bin/trainyard" run "$@"
     ;;
   build)
@@ -68,11 +63,34 @@ case $command in
     cd "$root"
     exec python -m tests.bench "$@"
     ;;
+  fuzz)
+    enter_environment environment.yml tests/environment.yml
+    compile_sanitized address fuzz
+    cd "$root"
+    exec python -m tests.fuzz "$@"
+    ;;
+  sanitize)
+    enter_environment environment.yml tests/environment.yml
+    cd "$root"
+    for preset in address thread; do
+      compile_sanitized $preset trainyard probes stack constant console csv safetensors adamw \
+        idx flip normalize mlp cross_entropy accuracy cosine ema
+      TRAINYARD_BUILD=$build-$preset python -m pytest tests/long/test_threads.py "$@"
+    done
+    ;;
   install)
     (($# == 1)) || fail "install takes one folder: ./x install PREFIX"
     enter_environment environment.yml
     compile all
-    exec cmake --install "$build" --prefix "$1"
+    stage_package
+    exec "$staged/install" "$1"
+    ;;
+  package)
+    enter_environment environment.yml
+    compile all
+    stage_package
+    tar -C "$(dirname "$staged")" --owner=0 --group=0 -czf "$staged.tar.gz" "$(basename "$staged")"
+    echo "$staged.tar.gz"
     ;;
   exec)
     (($# > 0)) || fail "exec takes a command: ./x exec CMD..."

@@ -15,7 +15,7 @@ function(trainyard_use_highway target)
   endif()
   target_include_directories(${target} SYSTEM PRIVATE "${HWY_INCLUDE}")
   if(HWY_LIBRARY)
-    target_link_libraries(${target} PRIVATE "${HWY_LIBRARY}")
+    target_link_libraries(${target} PRIVATE "$<BUILD_INTERFACE:${HWY_LIBRARY}>")
     # AVX-512, AVX2 and the baseline. Each further target costs build time and gains nothing here.
     set(targets "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
   else()

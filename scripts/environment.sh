@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# Creates and enters the conda environment. Sourced by ./x, which sets these:
-: "${root:?}" "${prefix:?}" "${build:?}"
+# Creates and enters the conda environment. Sourced by ./x and by install.sh, which set these:
+: "${root:?}" "${prefix:?}"
 
 micromamba_release=https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0
 micromamba_sha256=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
@@ -67,7 +67,7 @@ install_packages() {
     tool=$root/.tools/micromamba
     [[ -x $tool ]] || fetch_micromamba "$tool"
   fi
-  echo "x: installing the packages of $1 ($flavour) into $prefix" >&2
+  echo "x: installing the packages of $1 into $prefix" >&2
   if [[ ! -d $prefix/conda-meta ]]; then
     "$tool" env create -q -y -p "$prefix" -f "$file"
   elif [[ $tool == *micromamba ]]; then
@@ -86,12 +86,12 @@ enter_environment() {
     if ! grep -qsxF "$stamp" "$prefix/.stamps"; then
       mkdir -p "$root/.tools"
       tailored "$root/$file" >"$root/.tools/environment.yml"
-      install_packages "$file" "$root/.tools/environment.yml"
+      install_packages "$file ($flavour)" "$root/.tools/environment.yml"
       echo "$flavour" >"$prefix/.torch"
       echo "$stamp" >>"$prefix/.stamps"
     fi
   done
   export CONDA_PREFIX=$prefix PATH=$prefix/bin:$PATH
-  export CMAKE_PREFIX_PATH=$build:$prefix${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
+  export CMAKE_PREFIX_PATH=$root/build:$prefix${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
   export CXX=$prefix/bin/clang++
 }

@@ -45,7 +45,7 @@ else
   check '^x$|^\.ci/run$|\.(sh|sbatch)$' shellcheck --external-sources
   check '\.py$' ruff check --quiet
   check '\.py$' ruff format --quiet --check
-  check '^tests/bench/.*\.py$' mypy --no-error-summary
+  check '^(plugins|tests/bench)/.*\.py$' mypy --no-error-summary
   check '\.cpp$' clang_tidy
 fi
 

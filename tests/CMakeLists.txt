@@ -23,6 +23,30 @@ set_target_properties(faulty PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINA
 trainyard_use_pch(faulty)
 add_dependencies(tests faulty)
 
+# libFuzzer drives it where there is one; otherwise it reads the files that it is given.
+if(TARGET tokens AND TARGET tables AND TARGET pictures AND TARGET webdataset AND TARGET tfrecord)
+  set(parsers datasets/idx/idx_file datasets/tfrecord/example datasets/webdataset/tar)
+  list(TRANSFORM parsers REPLACE ".+" "${PROJECT_SOURCE_DIR}/plugins/\\0.cpp")
+  add_executable(fuzz fuzz/targets.cpp ${parsers})
+  target_include_directories(fuzz PRIVATE "${PROJECT_SOURCE_DIR}/plugins")
+  target_link_libraries(fuzz PRIVATE
+    trainyard_host arrays pictures records shards tables tokens found::archive ZLIB::ZLIB)
+  if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
+    target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
+  else()
+    target_sources(fuzz PRIVATE fuzz/replay.cpp)
+  endif()
+  trainyard_use_pch(fuzz)
+  add_dependencies(fuzz safetensors pytorch)
+  add_dependencies(tests fuzz)
+endif()
+
+# Never built: it tells clang-tidy how to read the templates, which tests/install builds as users do.
+file(GLOB sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/sdk/template/*.cpp" install/*/*.cpp)
+add_library(outside OBJECT ${sources})
+target_link_libraries(outside PRIVATE Trainyard::layers)
+trainyard_use_pch(outside)
+
 find_package(GTest CONFIG QUIET)
 if(NOT GTest_FOUND)
   return()

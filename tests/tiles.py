@@ -1,4 +1,4 @@
-"""Generated tiles in Major TOM's layouts, written by GDAL. Run alone, it writes the embedded ones."""
+"""Generated tiles in Major TOM's layouts, written by GDAL. Run alone, it writes the embedded."""
 
 from pathlib import Path
 from typing import Any
@@ -56,7 +56,7 @@ def tile_of(
     for name, band in zip(FINE + COARSE, bands.clip(1).transpose(2, 0, 1), strict=True):
         step = 1 if name in FINE else 2
         pixels = band.reshape(side // step, step, -1, step).mean((1, 3)).astype("uint16")
-        tile[name] = geotiff(pixels, crs, place * Affine.scale(step), **options)
+        tile[name] = geotiff(pixels, crs, place @ Affine.scale(step), **options)
     return tile
 
 
@@ -87,7 +87,7 @@ def read_window(folder: Path, top: int, left: int, side: int) -> dict[str, torch
             window = Window(left // step, top // step, side // step, side // step)
             parts[name] = torch.from_numpy(raster.read(1, window=window).astype("float32"))
             if name == "B02":
-                x, y = raster.transform * (left + side / 2, top + side / 2)
+                x, y = raster.transform @ (left + side / 2, top + side / 2)
                 (longitude,), (latitude,) = warp.transform(raster.crs, "EPSG:4326", [x], [y])
     coarse = torch.stack([parts[name] for name in COARSE])[None]
     doubled = functional.interpolate(coarse, scale_factor=2, mode="bilinear")[0]

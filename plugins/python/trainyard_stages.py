@@ -207,7 +207,7 @@ class Loss(Node):
         )
         if any(parameter.requires_grad for parameter in self.module.parameters()):
             raise Misuse(
-                "a loss cannot train parameters; make it a model, and follow it with the loss `mean`"
+                "a loss cannot train parameters; make it a model, and follow it with the loss mean"
             )
         if arguments.get("reduction") == "sum":
             raise Misuse('a sum would be taken for a mean; set reduction = "none"')
@@ -232,7 +232,7 @@ class Dataset:
             self.samples = built(options)
         if not hasattr(self.samples, "__len__") or not hasattr(self.samples, "__getitem__"):
             raise Misuse(
-                f"what {options['target']} gave needs __len__ and __getitem__, so that a run can resume"
+                f"what {options['target']} gave needs __len__ and __getitem__, for exact resumes"
             )
         self.names = options["names"]
 

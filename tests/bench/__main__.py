@@ -8,15 +8,24 @@ from pathlib import Path
 
 import torch
 
-# Each is a module and its function. They are imported late, since a GPU host may lack their peers.
+from tests.bench.workloads import WORKLOADS
+
+# Each is a module, its function, and any first arguments. They are imported late, since a GPU host
+# may lack their peers.
 CASES = {
     "convnet": ("convnet", "one_process"),
+    **{name: ("models", "training", name) for name in WORKLOADS},
+    "smollm": ("llama", "training"),
+    "start": ("convnet", "start"),
+    "loggers": ("overheads", "loggers"),
+    "flat": ("overheads", "growth"),
     "checkpoint": ("checkpoint", "stall"),
     "ranks": ("convnet", "two_ranks"),
     "sharding": ("sharding", "memory"),
     "images": ("images", "loading"),
     "index": ("images", "large_folder"),
-    "llama": ("llama", "training"),
+    "webdataset": ("readers", "shards"),
+    "windows": ("readers", "windows"),
 }
 
 
@@ -35,10 +44,10 @@ def main() -> None:
     cores = len(os.sched_getaffinity(0))
     print(f"{processor}, {cores} cores, {capability}; PyTorch {torch.__version__}")
     for name in options.cases or CASES:
-        module, function = CASES[name]
+        module, function, *first = CASES[name]
         case = getattr(importlib.import_module(f"tests.bench.{module}"), function)
         with tempfile.TemporaryDirectory() as scratch:
-            case(Path(scratch), options.rounds)
+            case(*first, Path(scratch), options.rounds)
 
 
 main()

@@ -5,13 +5,15 @@ import itertools
 import os
 import time
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import torch
 from torch import distributed, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader
 
-from tests.bench.convnet import BATCH, DATA, DEVICE, STEPS, WARM_UP
+from tests.bench.convnet import BATCH, DATA, STEPS, WARM_UP
+from tests.bench.measure import DEVICE
 from tests.parity.twin import MEAN, STD, Convnet, normalized, read_set
 
 Batch = tuple[torch.Tensor, torch.Tensor]
@@ -40,9 +42,35 @@ def batches_in_memory(rank: int, ranks: int) -> Iterator[Batch]:
             yield x.to(memory_format=torch.channels_last), labels[mine]
 
 
+def with_lightning(loader: Iterable[Batch]) -> float:
+    import lightning
+
+    times = []
+
+    class Module(lightning.LightningModule):
+        def __init__(self) -> None:
+            super().__init__()
+            self.net = Convnet()
+
+        def training_step(self, batch: Batch) -> torch.Tensor:
+            times.append(time.perf_counter())
+            return functional.cross_entropy(self.net(batch[0]), batch[1])
+
+        def configure_optimizers(self) -> Any:
+            optimizer = torch.optim.AdamW(self.parameters(), 3e-3, fused=True)
+            schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
+            return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+
+    trainer = lightning.Trainer(accelerator=DEVICE, devices=1, max_steps=STEPS, barebones=True)
+    trainer.fit(Module(), loader)
+    return BATCH * (STEPS - WARM_UP) / (times[-1] - times[WARM_UP - 1])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("style", choices=["loader", "tuned"])
+    parser.add_argument("style", choices=["loader", "tuned", "lightning"])
+    parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--one-step", action="store_true")
     parser.add_argument("--root")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--store", help="a file for two ranks to meet at")
@@ -50,6 +78,8 @@ def main() -> None:
     options = parser.parse_args()
 
     torch.manual_seed(0)
+    if options.style == "lightning":
+        return print(with_lightning(ordinary_batches(options.root, options.workers)))
     tuned = options.style == "tuned"
     net: nn.Module = Convnet().to(DEVICE)
     if tuned:
@@ -63,6 +93,8 @@ def main() -> None:
         net = nn.parallel.DistributedDataParallel(
             net, gradient_as_bucket_view=True, forward_sync_buffers=False
         )
+    if options.compile:
+        net.compile()
     optimizer = torch.optim.AdamW(net.parameters(), 3e-3, fused=tuned or None)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
     if tuned:
@@ -78,6 +110,8 @@ def main() -> None:
         torch.autograd.backward(loss)
         optimizer.step()
         schedule.step()
+        if options.one_step:
+            os._exit(0)  # The interpreter's slow exit is no part of a start.
         if step % WARM_UP == 0 and not loss.isfinite():
             raise SystemExit("the loss is not finite")
         if step == WARM_UP:

@@ -1,5 +1,6 @@
 """From JPEG files to normalised batches; and what a large folder costs."""
 
+import importlib.metadata
 import os
 import random
 import re
@@ -10,12 +11,12 @@ from pathlib import Path
 
 from PIL import Image
 
-from tests.bench.measure import BINARY, ROOT, in_turns, output_of, peak_bytes, show
+from tests.bench.measure import BINARY, CORES, PROBES, ROOT, in_turns, output_of, peak_bytes, show
 from tests.pictures import photographs
 
 PIPELINE = ROOT / "pipelines" / "vit_moe" / "imagenet.toml"
 FILES, BATCH = 600, 64
-CORES = len(os.sched_getaffinity(0))
+OPTIONAL_PEERS = {"DALI": "nvidia-dali-cuda120", "SPDL": "spdl"}
 
 
 def cut_jpegs(folder: Path) -> None:
@@ -36,7 +37,7 @@ def command(scratch: Path, steps: int, *settings: str) -> list[str]:
     """Trains next to nothing on each picture, so that the loader sets the pace."""
     words = [str(BINARY), "run", str(PIPELINE)]
     for setting in (
-        f"plugins.paths='{BINARY.parents[1] / 'tests'}'",
+        f"plugins.paths='{PROBES}'",
         f"vars.data={scratch}",
         f"run={{steps={steps},log_every=10,validate=[],device='cpu',precision='fp32',threads=1,dir='{scratch}/run{time.time_ns()}'}}",
         "dataset.train.epoch_size=1000000000",
@@ -56,8 +57,8 @@ def trainyard(scratch: Path, full: bool) -> float:
     return len(rates) / sum(1 / rate for rate in rates)
 
 
-def timm_loader(scratch: Path, full: bool, workers: int) -> float:
-    words = [str(scratch / "train"), "--workers", str(workers), *["--full"] * full]
+def peer(loader: str, scratch: Path, full: bool, workers: int) -> float:
+    words = [loader, str(scratch / "train"), "--workers", str(workers), *["--full"] * full]
     return float(output_of([sys.executable, "-m", "tests.bench.images_peer", *words]))
 
 
@@ -66,9 +67,12 @@ def loading(scratch: Path, rounds: int) -> None:
     for full, title in ((False, "crop and flip"), (True, "with RandAugment and erasing")):
         contenders = {"Trainyard": partial(trainyard, scratch, full)}
         for workers in (CORES, 2 * CORES):
-            contenders[f"timm's DataLoader, {workers} workers"] = partial(
-                timm_loader, scratch, full, workers
-            )
+            contenders[f"timm's DataLoader, {workers} workers"] = partial(peer, "timm", scratch, full, workers)
+        for loader, package in {} if full else OPTIONAL_PEERS.items():
+            if any(importlib.metadata.distributions(name=package)):
+                contenders[f"{loader}, {CORES} threads"] = partial(peer, loader, scratch, full, CORES)
+            else:
+                print(f"{loader} is left out; to add it: ./x exec pip install {package}")
         show(
             f"500 x 375 JPEGs to batches of 224 x 224, {title}",
             "images/s",

@@ -1,6 +1,7 @@
 """Running contenders in turns, and showing the result."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -16,29 +17,56 @@ Result = TypeVar("Result")
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("TRAINYARD_BUILD", ROOT / "build")) / "bin" / "trainyard"
+PROBES = BINARY.parents[1] / "tests"
 QUICKSTART = ROOT / "pipelines" / "quickstart.toml"
+DEVICE = os.environ.get("TRAINYARD_DEVICE", "cpu")
+CORES = len(os.sched_getaffinity(0))
+Records = list[dict[str, float]]
 
 
-def output_of(command: list[str]) -> str:
-    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+def output_of(command: list[str], cwd: Path = ROOT) -> str:
+    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
     if result.returncode != 0:
         raise SystemExit(f"{' '.join(command)} failed:\n{result.stderr}")
     return result.stdout
 
 
-def run_command(folder: Path, settings: list[str], ranks: int = 1) -> list[str]:
-    """The quickstart, changed by `settings`, without validation."""
-    command = [str(BINARY), "run", str(QUICKSTART), "--ranks", str(ranks)]
-    command += ["--unset", "checkpointer.main.best"]
+def run_command(folder: Path, settings: list[str], ranks: int = 1, pipeline: Path = QUICKSTART) -> list[str]:
+    """The pipeline, changed by `settings`, without validation."""
+    command = [str(BINARY), "run", str(pipeline), "--ranks", str(ranks)]
     for setting in [f"run.dir={folder}", "run.validate=[]", *settings]:
         command += ["--set", setting]
+    if "\nbest" in pipeline.read_text():
+        command += ["--unset", "checkpointer.main.best"]
     return command
 
 
-def records_of(scratch: Path, settings: list[str], ranks: int = 1) -> list[dict[str, float]]:
+def records_in(folder: Path) -> Records:
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def records_of(scratch: Path, settings: list[str], ranks: int = 1, pipeline: Path = QUICKSTART) -> Records:
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        output_of(run_command(Path(folder), settings, ranks))
-        return [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+        output_of(run_command(Path(folder), settings, ranks, pipeline))
+        return records_in(Path(folder))
+
+
+def seconds_in(records: Records) -> float:
+    """Of loading, computing and logging, from the first record to the last."""
+    return sum(
+        (now["step"] - before["step"]) * (now["time/data"] + now["time/step"]) + now["time/log"]
+        for before, now in itertools.pairwise(records)
+    )
+
+
+def seconds_of(command: list[str]) -> float:
+    start = time.perf_counter()
+    output_of(command)
+    return time.perf_counter() - start
+
+
+def own_peak_bytes() -> int:
+    return 1024 * int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def descendants(pid: int) -> list[int]:
@@ -75,9 +103,10 @@ def in_turns(contenders: dict[str, Callable[[], Result]], rounds: int) -> dict[s
 
 def show(title: str, unit: str, results: dict[str, list[float]]) -> None:
     """The first row is Trainyard's; each ratio is its median over that row's."""
-    print(f"\n{title}\n{'':44}{unit:>10}{'range':>20}{'Trainyard / this':>19}")
+    print(f"\n{title}\n" * bool(title) + f"{'':44}{unit:>10}{'range':>20}{'Trainyard / this':>19}")
     ours = statistics.median(next(iter(results.values())))
+    digits = 2 * (ours < 100)
     for name, values in results.items():
         median = statistics.median(values)
-        spread = f"{min(values):,.0f} to {max(values):,.0f}"
-        print(f"  {name:42}{median:10,.0f}{spread:>20}{ours / median:19.2f}", flush=True)
+        spread = f"{min(values):,.{digits}f} to {max(values):,.{digits}f}"
+        print(f"  {name:42}{median:10,.{digits}f}{spread:>20}{ours / median:19.2f}", flush=True)

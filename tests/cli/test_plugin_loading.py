@@ -1,4 +1,4 @@
-"""Plugins from elsewhere: built outside, built for another ABI, or broken."""
+"""Plugins from elsewhere: built for another ABI or broken."""
 
 import shutil
 import subprocess
@@ -9,35 +9,6 @@ from tests.harness import BRIEF, BUILD, QUICKSTART, ROOT
 
 ABI = BUILD / "tests" / "abi"
 TAGGED = "callback.extra.use=tagged"
-
-
-def test_a_loss_built_outside_the_tree_against_an_installation_trains(yard):
-    prefix = yard.folder / "prefix"
-    project = shutil.copytree(ROOT / "tests/outside", yard.folder / "project")
-    for command in (
-        ["cmake", "--install", BUILD, "--prefix", prefix],
-        [
-            "cmake",
-            "-S",
-            project,
-            "-B",
-            project / "out",
-            "-G",
-            "Ninja",
-            f"-DCMAKE_PREFIX_PATH={prefix}",
-        ],
-        ["cmake", "--build", project / "out"],
-    ):
-        subprocess.run(command, check=True)
-    focal = [QUICKSTART, *BRIEF, "plugins.paths=project/out", "loss.ce.use=focal"]
-    plain = yard.train(QUICKSTART, *BRIEF).result["train/loss"]
-    assert yard.train(*focal, "loss.ce.gamma=0").result["train/loss"] == pytest.approx(
-        plain, rel=1e-4
-    )
-    assert yard.train(*focal).result["train/loss"] < 0.95 * plain
-
-    installed = [prefix / "bin/trainyard", "plugins", "convnet"]
-    assert str(prefix) in subprocess.run(installed, env={}, capture_output=True, text=True).stdout
 
 
 def test_a_matching_plugin_is_loaded_only_if_the_pipeline_names_it(yard):

@@ -72,7 +72,15 @@ def test_a_terminal_gets_a_progress_bar(yard):
     assert re.search(bar, shown.decode())
 
 
-@pytest.mark.parametrize("fragment", sorted(ROOT.glob("configs/*/*.toml")), ids=lambda p: p.stem)
+# The tests of DiT, of Janus and of W&B use the others.
+FRAGMENTS = [
+    path
+    for path in sorted(ROOT.glob("configs/*/*.toml"))
+    if path.parent.name not in ("dit", "freezing") and path.stem != "wandb"
+]
+
+
+@pytest.mark.parametrize("fragment", FRAGMENTS, ids=lambda p: p.stem)
 def test_each_shipped_fragment_fits_the_quickstart(yard, fragment):
     assert yard.train(QUICKSTART, fragment, *BRIEF).result["step"] == 4
 

@@ -11,7 +11,9 @@ from tests.pictures import photo
 VIT = ROOT / "pipelines/vit_moe"
 OVERLAYS = {
     VIT / "experts.toml",
-    ROOT / "pipelines/llama/common.toml",
+    *ROOT.glob("pipelines/*/common.toml"),
+    ROOT / "pipelines/janus/t2i_parquet.toml",
+    ROOT / "pipelines/data/fashion-mnist/names.toml",
     ROOT / "pipelines/llama/lora.toml",
 }
 
@@ -19,7 +21,7 @@ OVERLAYS = {
 @pytest.mark.parametrize(
     "file",
     sorted(set(ROOT.glob("pipelines/**/*.toml")) - OVERLAYS),
-    ids=lambda p: p.stem,
+    ids=lambda p: f"{p.parent.name}/{p.stem}",
 )
 def test_every_pipeline_passes_check_without_its_data_or_weights(yard, file):
     assert "no faults" in yard("check", file, env={"HF_HUB_OFFLINE": "1"}).stdout

@@ -26,7 +26,9 @@ FAULTS = {
     "model half_gradient": "gradients: along one direction of 'x'",
     "model hidden_counter": "state: a new instance with its saved tensors",
     "loss averaged": "split batches: the sum of a batch",
-    "metric counts_batches": "split batches: the count of a batch is 1, but those of its parts add up to 2",
+    "metric counts_batches": (
+        "split batches: the count of a batch is 1, but those of its parts add up to 2"
+    ),
     "optimizer own_clock": "state: a new instance with the same slots",
     "optimizer not_elementwise": "sharding: a part of a parameter takes another step",
     "callback forgetful": "state: a new instance with its saved tensors",

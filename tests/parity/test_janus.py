@@ -30,8 +30,8 @@ ADDED = [
     "<image_placeholder>",
     "<begin_of_image>",
     "<end_of_image>",
-    "<｜▁pad▁｜>",
-]  # noqa: RUF001
+    "<｜▁pad▁｜>",  # noqa: RUF001
+]
 BOS, EOS, USER, ASSISTANT, _, BOI, EOI, PAD = range(256, 264)
 RENAMES = [
     (r"^model\.", ""),

@@ -81,6 +81,7 @@ def lopsided(yard):
             "clip_grad_norm": 1,
             "log_every": 1,
         },
+        "collator.rows.keep": "source",
         "dataset.again": {"use": "mix", "sources": "text"},
         "dataset.train.sources": ["vqa", "text", "t2i", "again"],
         "optimizer.main": {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.1},
@@ -182,8 +183,8 @@ def test_the_vq_model_trains_and_its_run_is_a_codebook(yard):
 
 def test_the_full_size_has_the_published_counts(yard):
     text = yard("check", FOLDER / "stage1.toml", "--parameters", env={"HF_HUB_OFFLINE": "1"}).stdout
-    lines = re.findall(r"model\.(\w+)\D*([\d,]+) trainable(?:, ([\d,]+) frozen)?", text)
-    counts = {node: sum(int(n.replace(",", "") or 0) for n in both) / 1e6 for node, *both in lines}
+    lines = re.findall(r"model\.(\w+)\D*([\d,]+) trainable and ([\d,]+) frozen", text)
+    counts = {node: sum(int(n.replace(",", "")) for n in both) / 1e6 for node, *both in lines}
     published = {
         "vision_model": 304,
         "aligner": 6.3,

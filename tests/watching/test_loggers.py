@@ -70,6 +70,7 @@ def test_a_stuck_loggers_queue_is_bounded(yard):
         SYNTHETIC,
         "logger.a={use='flaky',hangs=true,linger=0.1}",
         "run={steps=4200,batch_size=1,validate=[]}",
+        "optimizer.main.lr=0",
     )
     assert run.log.count("misses records") == 1 and len(run.records()) == 4200
 
@@ -99,7 +100,7 @@ def test_watch_counts_as_numpy_does(yard, ranks, shard):
 
 
 def test_a_profile_names_nodes_workers_and_collectives(yard):
-    words = ["run={steps=12,workers=1}", "callback.profile={use='profile',after=2,steps=3}"]
+    words = ["run={steps=12,workers=1,eval_every=12}", "callback.profile={use='profile',after=2,steps=3}"]
     run = yard.train(QUICKSTART, *BRIEF, *words, "--ranks", 2)
     (entry,) = run.column("profile")
     events = json.loads((run.folder / entry["file"]).read_text())["traceEvents"]
@@ -114,7 +115,8 @@ def test_a_profile_names_nodes_workers_and_collectives(yard):
 
 def test_the_summary_says_when_the_loader_is_the_limit(yard):
     assert "% computing" in (log := yard.train(QUICKSTART, *BRIEF).log) and "the limit" not in log
-    slow = "[{use='resize',name='up',size=[1400,1400]},{use='resize',size=[28,28]},{use='normalize',mean=0.3,std=0.3}]"
+    slow = "[{use='resize',name='up',size=[1400,1400]},"
+    slow += "{use='resize',size=[28,28]},{use='normalize',mean=0.3,std=0.3}]"
     run = yard.train(
         QUICKSTART,
         ROOT / "configs/loggers/files.toml",

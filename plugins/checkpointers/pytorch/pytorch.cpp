@@ -101,10 +101,14 @@ class Reader final : public TensorReader {
 
   at::Tensor read(const std::string& name) override {
     const View& view = tensors_.at(name);
-    if (!loaded_.defined() || loaded_key_ != view.storage.key) load(view.storage);
-    return loaded_.view(view.info.dtype)
-        .as_strided(view.info.shape, view.strides, view.offset)
-        .clone(at::MemoryFormat::Contiguous);
+    try {
+      if (!loaded_.defined() || loaded_key_ != view.storage.key || std::cmp_not_equal(loaded_.nbytes(), view.storage.bytes)) load(view.storage);
+      return loaded_.view(view.info.dtype)
+          .as_strided(view.info.shape, view.strides, view.offset)
+          .clone(at::MemoryFormat::Contiguous);
+    } catch (const c10::Error&) {
+      throw Error("its tensor ", name, " is damaged; fetch it again");
+    }
   }
 
  private:
@@ -116,16 +120,16 @@ class Reader final : public TensorReader {
   };
 
   const Object& open_zip(const std::filesystem::path& path, pickle::Reader& pickles) {
+    std::istringstream in;
     try {
       zip_ = std::make_unique<caffe2::serialize::PyTorchStreamReader>(path.string());
       if (zip_->getRecordSize("data.pkl") > kMaxPickleBytes)
         throw Error("its pickle is larger than ", kMaxPickleBytes >> 20, " MiB");
+      const auto [data, size] = zip_->getRecord("data.pkl");
+      in.str(std::string(static_cast<const char*>(data.get()), size));
     } catch (const c10::Error&) {
-      throw Error(
-          "it is truncated, or a zip archive that torch.save did not write; fetch it again");
+      throw Error("it is truncated, or a zip archive that torch.save did not write; fetch it again");
     }
-    const auto [data, size] = zip_->getRecord("data.pkl");
-    std::istringstream in(std::string(static_cast<const char*>(data.get()), size));
     return pickles.read(in);
   }
 

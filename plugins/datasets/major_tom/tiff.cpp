@@ -1,8 +1,10 @@
 #include "tiff.hpp"
 
+#include <libdeflate.h>
 #include <tiffio.h>
 
 #include <cstdarg>
+#include <numeric>
 
 namespace trainyard::major_tom {
 namespace {
@@ -13,6 +15,15 @@ constexpr I kLargestPiece = 256 << 20;  // Pixels of one tile or strip.
 constexpr std::uint32_t kPixelScale = 33550, kTiePoints = 33922, kGeoKeys = 34735, kNoData = 42113;
 constexpr std::uint16_t kRasterType = 1025, kGeographic = 2048, kProjected = 3072,
                         kPixelIsPoint = 2;
+
+// TIFF's predictor 2 keeps each pixel's difference from the one before it.
+template <class T>
+void add_up(const at::Tensor& piece, const Image::Region& part) {
+  for (I row = part.top; row < part.top + part.height; ++row) {
+    T* pixels = static_cast<T*>(piece.data_ptr()) + row * piece.size(1);
+    std::inclusive_scan(pixels, pixels + part.left + part.width, pixels, std::plus<T>());
+  }
+}
 
 }  // namespace
 
@@ -135,34 +146,55 @@ std::optional<float> Tiff::no_data() const {
   return std::strtof(std::string(text.begin(), text.end()).c_str(), nullptr);
 }
 
+// libtiff takes a Deflate stream that fills the piece without looking at its checksum, so damage
+// would pass. Hence those are inflated here.
+bool Tiff::decode(std::uint32_t number, const at::Tensor& piece, I bytes, const Image::Region& part) {
+  TIFF* file = file_.get();
+  const bool tiled = TIFFIsTiled(file) != 0;
+  std::uint16_t compression = 0, predictor = PREDICTOR_NONE;
+  TIFFGetField(file, TIFFTAG_COMPRESSION, &compression);
+  if (compression == COMPRESSION_ADOBE_DEFLATE || compression == COMPRESSION_DEFLATE) {
+    thread_local const std::unique_ptr<libdeflate_decompressor, void (*)(libdeflate_decompressor*)> inflater(libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
+    const auto length = static_cast<I>(std::min<std::uint64_t>(TIFFGetStrileByteCount(file, number), 2 * piece.nbytes() + 4096));
+    const at::Tensor raw = at::empty({length}, at::kByte);
+    std::size_t inflated = 0;
+    if ((tiled ? TIFFReadRawTile : TIFFReadRawStrip)(file, number, raw.data_ptr(), length) != length ||
+        libdeflate_zlib_decompress(inflater.get(), raw.data_ptr(), length, piece.data_ptr(), piece.nbytes(), &inflated) != LIBDEFLATE_SUCCESS ||
+        std::cmp_less(inflated, bytes))
+      return false;
+    TIFFGetField(file, TIFFTAG_PREDICTOR, &predictor);
+    if (TIFFIsByteSwapped(file) == 0 && predictor == PREDICTOR_NONE) return true;
+    if (TIFFIsByteSwapped(file) == 0 && predictor == PREDICTOR_HORIZONTAL && piece.element_size() <= 2) {
+      (piece.element_size() == 1 ? add_up<std::uint8_t> : add_up<std::uint16_t>)(piece, part);
+      return true;
+    }
+  }
+  return (tiled ? TIFFReadEncodedTile : TIFFReadEncodedStrip)(file, number, piece.data_ptr(), bytes) == bytes;
+}
+
 at::Tensor Tiff::read(const Image::Region& region) {
   const at::Tensor window = at::empty({region.height, region.width}, dtype_);
   const at::Tensor piece = at::empty({piece_.height, piece_.width}, dtype_);
+  const bool tiled = TIFFIsTiled(file_.get()) != 0;
   const I size = window.element_size();
   const I bottom = region.top + region.height;
   const I right = region.left + region.width;
   for (I top = region.top / piece_.height * piece_.height; top < bottom; top += piece_.height) {
     for (I left = region.left / piece_.width * piece_.width; left < right; left += piece_.width) {
-      const bool tiled = TIFFIsTiled(file_.get()) != 0;
-      const std::uint32_t number = tiled ? TIFFComputeTile(file_.get(), left, top, 0, 0)
-                                         : TIFFComputeStrip(file_.get(), top, 0);
-      // Whole, so that its checksum is verified.
-      const I bytes = (tiled ? piece_.height : std::min(piece_.height, size_.height - top)) *
-                      piece_.width * size;
+      const std::uint32_t number = tiled ? TIFFComputeTile(file_.get(), left, top, 0, 0) : TIFFComputeStrip(file_.get(), top, 0);
+      const I rows = tiled ? piece_.height : std::min(piece_.height, size_.height - top);
+      Image::Region part{std::max<I>(0, region.top - top), std::max<I>(0, region.left - left)};
+      part.height = std::min(piece_.height, bottom - top) - part.top;
+      part.width = std::min(piece_.width, right - left) - part.left;
       int failed = 0;
       if (TIFFGetStrileByteCountWithErr(file_.get(), number, &failed) == 0 && failed == 0) {
         piece.copy_(at::scalar_tensor(no_data().value_or(0)));  // A sparse file leaves it out.
-      } else if ((tiled ? TIFFReadEncodedTile : TIFFReadEncodedStrip)(
-                     file_.get(), number, piece.data_ptr(), bytes) != bytes) {
+      } else if (!decode(number, piece, rows * piece_.width * size, part)) {
         fail(c10::str("is damaged in its ", tiled ? "tile " : "strip ", number));
       }
-      const I first = std::max(left, region.left);
-      for (I row = std::max(top, region.top); row < std::min(top + piece_.height, bottom); ++row) {
-        std::memcpy(static_cast<char*>(window.data_ptr()) +
-                        ((row - region.top) * region.width + first - region.left) * size,
-                    static_cast<char*>(piece.data_ptr()) +
-                        ((row - top) * piece_.width + first - left) * size,
-                    (std::min(left + piece_.width, right) - first) * size);
+      for (I row = part.top; row < part.top + part.height; ++row) {
+        std::memcpy(static_cast<char*>(window.data_ptr()) + ((top + row - region.top) * region.width + left + part.left - region.left) * size,
+                    static_cast<char*>(piece.data_ptr()) + (row * piece_.width + part.left) * size, part.width * size);
       }
     }
   }
