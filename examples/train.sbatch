@@ -14,7 +14,8 @@
 set -u
 
 # Five minutes before the limit, Slurm sends SIGUSR1 to the ranks. They save, and exit with 138.
-srun --mpi=pmix --kill-on-bad-exit=1 "${TRAINYARD:-build/bin/trainyard}" run "$@"
+srun --mpi=pmix --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+  "${TRAINYARD:-build/bin/trainyard}" run "$@"
 status=$?
 
 # The same command finds the run folder again, and resumes from that checkpoint.

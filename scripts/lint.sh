@@ -13,7 +13,8 @@ failed=()
 
 # The chosen files whose names match an extended regular expression.
 files() {
-  git ls-files --cached --others --exclude-standard --deduplicate -- "${chosen[@]}" | grep -E "$1" |
+  git ls-files --cached --others --exclude-standard --deduplicate -- "${chosen[@]}" |
+    grep -vE '^tests/releases/[0-9]' | grep -E "$1" |
     while read -r file; do [[ ! -f $file ]] || echo "$file"; done
 }
 

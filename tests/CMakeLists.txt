@@ -23,6 +23,23 @@ set_target_properties(faulty PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINA
 trainyard_use_pch(faulty)
 add_dependencies(tests faulty)
 
+# Each release's templates, against that release's headers.
+file(GLOB releases CONFIGURE_DEPENDS releases/*/sdk)
+foreach(sdk IN LISTS releases)
+  string(REGEX REPLACE ".*/([^/]+)/sdk" "\\1" version "${sdk}")
+  file(GLOB sources "${sdk}/template/*.cpp")
+  foreach(source IN LISTS sources)
+    get_filename_component(kind "${source}" NAME_WE)
+    set_property(SOURCE "${source}" PROPERTY COMPILE_DEFINITIONS MyStage=Released_${kind})
+  endforeach()
+  trainyard_add_plugin(released_${version} ${sources})
+  target_include_directories(released_${version} BEFORE PRIVATE "${sdk}/include")
+  set_target_properties(released_${version} PROPERTIES
+    OUTPUT_NAME released LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/releases/${version}")
+  trainyard_use_pch(released_${version})
+  add_dependencies(tests released_${version})
+endforeach()
+
 # libFuzzer drives it where there is one; otherwise it reads the files that it is given.
 if(TARGET tokens AND TARGET tables AND TARGET pictures AND TARGET webdataset AND TARGET tfrecord)
   set(parsers datasets/idx/idx_file datasets/tfrecord/example datasets/webdataset/tar)

@@ -93,6 +93,11 @@ def wait_for(condition, process):
         time.sleep(0.0002)
 
 
+def is_overlay(file):
+    """Of the files in pipelines/, those that do not run alone."""
+    return file.stem in ("common", "experts", "lora", "names", "t2i_parquet")
+
+
 def recorder(path, on="train"):
     wires = 'id="batch.id",draw="batch.draw",team="batch.team"'
     return f'model.seen={{use="recorder",path="{path}",on="{on}",in={{{wires}}}}}'

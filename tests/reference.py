@@ -6,7 +6,9 @@ import subprocess
 from tests.harness import BINARY, ROOT
 
 FOLDER = ROOT / "docs/reference"
-NOTICE = "<!-- Written by `./x exec python -m tests.reference`, from what each component declares. -->"
+NOTICE = (
+    "<!-- Written by `./x exec python -m tests.reference`, from what each component declares. -->"
+)
 
 
 def plugins(*words):
@@ -15,11 +17,19 @@ def plugins(*words):
 
 def as_markdown(text):
     text = text.replace("<", "&lt;").replace("*", r"\*").replace("_", r"\_")
-    code = lambda words: "`" + words.replace("&lt;", "<").replace(r"\_", "_").replace(r"\*", "*").replace("`", "") + "`"  # noqa: E731
+    code = lambda words: (
+        "`"
+        + words.replace("&lt;", "<").replace(r"\_", "_").replace(r"\*", "*").replace("`", "")
+        + "`"
+    )  # noqa: E731
     text = re.sub(r"`([^`\n]*)`", lambda m: code(m[1]), text)
-    text = re.sub(r"^  (\S+) \(required\)\n {6}", lambda m: f"- {code(m[1])} (required): ", text, flags=re.M)
+    text = re.sub(
+        r"^  (\S+) \(required\)\n {6}", lambda m: f"- {code(m[1])} (required): ", text, flags=re.M
+    )
     text = re.sub(r"^  (\S.*)\n {6}", lambda m: f"- {code(m[1])}: ", text, flags=re.M)
-    text = re.sub(r"^  (\S+) *(.*)", lambda m: f"- {code(m[1])}: {m[2]}".rstrip(": "), text, flags=re.M)
+    text = re.sub(
+        r"^  (\S+) *(.*)", lambda m: f"- {code(m[1])}: {m[2]}".rstrip(": "), text, flags=re.M
+    )
     return re.sub(r"^(\w.*:)\n-", r"\1\n\n-", text, flags=re.M).strip()
 
 
@@ -39,7 +49,9 @@ def pages():
     bodies = {"run": as_markdown(plugins("run"))} | {kind: page(kind) for kind in kinds}
     index = "\n".join(f"- [{name}]({name}.md)" for name in bodies)
     files = {f"{name}.md": f"# {name}\n\n{body}" for name, body in bodies.items()}
-    files["README.md"] = f"# Reference\n\nThe keys of `[run]`, and every bundled component by kind.\n\n{index}"
+    files["README.md"] = (
+        f"# Reference\n\nThe keys of `[run]`, and every bundled component by kind.\n\n{index}"
+    )
     return {name: f"{NOTICE}\n{text}\n" for name, text in files.items()}
 
 

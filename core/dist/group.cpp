@@ -12,11 +12,12 @@ namespace trainyard::host {
 
 Group::~Group() { std::ignore = communicator_.release(); }
 
-void Group::join(Staged<Communicator> communicator, at::Device device,
+void Group::join(const std::function<Staged<Communicator>()>& create, at::Device device,
                  std::chrono::milliseconds timeout) {
-  communicator_ = std::make_unique<Staged<Communicator>>(std::move(communicator));
   device_ = device;
   timeout_ = timeout;
+  watchdog_.emplace(device, timeout, [this] { return give_up(); });
+  communicator_ = std::make_unique<Staged<Communicator>>(watchdog_->during(create));
   rank_ = communicator_->call(&Communicator::rank);
   size_ = communicator_->call(&Communicator::size);
 }
@@ -24,32 +25,40 @@ void Group::join(Staged<Communicator> communicator, at::Device device,
 void Group::close() {
   if (!communicator_) return;
   sum({0});
+  watchdog_.emplace(device_, timeout_,
+                    [this] { return give_up(); });  // Without the old collectives.
+  watchdog_->during([&] { communicator_->call(&Communicator::close); });
   watchdog_.reset();
-  communicator_->call(&Communicator::close);
   communicator_.reset();
+}
+
+std::unique_ptr<Work> Group::start(
+    std::unique_ptr<Work> (Communicator::*collective)(const at::Tensor&),
+    const at::Tensor& tensor) {
+  return watchdog_->during([&] { return communicator_->call(collective, tensor); });
 }
 
 std::unique_ptr<Work> Group::start_all_reduce(const at::Tensor& tensor) {
   if (!communicator_) return nullptr;
   RECORD_USER_SCOPE("collective: start all_reduce");
-  return communicator_->call(&Communicator::all_reduce, tensor);
+  return start(&Communicator::all_reduce, tensor);
 }
 
 std::unique_ptr<Work> Group::start_reduce_scatter(const at::Tensor& rows) {
   RECORD_USER_SCOPE("collective: start reduce_scatter");
-  return communicator_ ? communicator_->call(&Communicator::reduce_scatter, rows) : nullptr;
+  return communicator_ ? start(&Communicator::reduce_scatter, rows) : nullptr;
 }
 
 void Group::all_gather(const at::Tensor& rows) {
   RECORD_USER_SCOPE("collective: all_gather");
-  if (communicator_) wait(communicator_->call(&Communicator::all_gather, rows));
+  if (communicator_) wait(start(&Communicator::all_gather, rows));
 }
 
 void Group::broadcast(const at::Tensor& tensor) {
   if (!communicator_) return;
   RECORD_USER_SCOPE("collective: broadcast");
   const at::Tensor dense = tensor.detach().contiguous();
-  wait(communicator_->call(&Communicator::broadcast, dense));
+  wait(start(&Communicator::broadcast, dense));
   if (!tensor.is_contiguous()) tensor.detach().copy_(dense);
 }
 
@@ -59,8 +68,7 @@ void Group::wait(std::unique_ptr<Work> work) {
   const std::string& key = communicator_->key();
   if (!guarded(key, [&] { return work->wait(timeout_); })) throw Error(give_up());
   if (guarded(key, [&] { return work->finished(); })) return;
-  if (!watchdog_) watchdog_.emplace(key, timeout_, [this] { return give_up(); });
-  watchdog_->watch(std::move(work));
+  watchdog_->watch(key, std::move(work));
 }
 
 std::string Group::give_up() const {

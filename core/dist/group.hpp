@@ -17,7 +17,7 @@ class Group {
   /// Abandons a communicator that was not closed: tearing it down could wait for a dead rank.
   ~Group();
 
-  void join(Staged<Communicator> communicator, at::Device device,
+  void join(const std::function<Staged<Communicator>()>& create, at::Device device,
             std::chrono::milliseconds timeout);
   /// Waits for every rank, and leaves the job in good order.
   void close();
@@ -44,6 +44,8 @@ class Group {
   Names gather(const std::string& text);
 
  private:
+  std::unique_ptr<Work> start(std::unique_ptr<Work> (Communicator::*collective)(const at::Tensor&),
+                              const at::Tensor& tensor);
   std::string give_up() const;
   std::string call_the_roll() const;
 

@@ -78,6 +78,8 @@ pid_t start(Names command, const sigset_t& original_mask) {
   setsid();  // Out of the way of Ctrl-C.
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   sigprocmask(SIG_SETMASK, &original_mask, nullptr);
+  // Left over from a job of one, they would make each rank think that it is alone.
+  for (const char* variable : {"RANK", "WORLD_SIZE", "LOCAL_RANK"}) unsetenv(variable);
   keep_mpirun_on_loopback();
   execvp(argv[0], argv.data());
   report_error(fmt::format("--ranks needs Open MPI, but {} cannot be run: {}", argv[0],
@@ -103,6 +105,11 @@ Placement find_placement() {
             [](const char* variable) { return std::getenv(variable) == nullptr; })) {
       continue;
     }
+    // In the shell of `srun --pty`, the step's other tasks run nothing. A step that is started from
+    // there inherits the variable, but not the terminal.
+    if (launcher.name == std::string_view("srun") && std::getenv("SLURM_PTY_PORT") != nullptr &&
+        isatty(STDIN_FILENO) != 0)
+      continue;
     return {launcher.name, number_in(launcher.rank), number_in(launcher.size),
             number_in(launcher.local_rank)};
   }

@@ -1,5 +1,7 @@
 #include "dist/watchdog.hpp"
 
+#include <ATen/DeviceAccelerator.h>
+
 #include <trainyard/error.hpp>
 
 #include "registry/stages.hpp"
@@ -7,15 +9,16 @@
 
 namespace trainyard::host {
 
-Watchdog::Watchdog(std::string key, std::chrono::milliseconds timeout,
+Watchdog::Watchdog(at::Device device, std::chrono::milliseconds timeout,
                    std::function<std::string()> explain_silence)
-    : key_(std::move(key)),
+    : device_(device),
       timeout_(timeout),
       explain_silence_(std::move(explain_silence)),
       thread_(std::bind_front(&Watchdog::patrol, this)) {}
 
-void Watchdog::watch(std::unique_ptr<Work> work) {
+void Watchdog::watch(const std::string& key, std::unique_ptr<Work> work) {
   const std::scoped_lock lock(mutex_);
+  key_ = key;
   queue_.push_back(std::move(work));
 }
 
@@ -27,11 +30,15 @@ bool Watchdog::is_stuck() {
 }
 
 void Watchdog::patrol(const std::stop_token& stop) try {
+  // Or destroying an event here would open a context on the first GPU.
+  if (!device_.is_cpu()) at::accelerator::setDeviceIndex(device_.index());
   Stopwatch silence;
+  std::uint64_t crossings = 0;
   std::unique_lock lock(mutex_);
   while (!nap_.wait_for(lock, stop, std::chrono::milliseconds(100),
                         [&] { return stop.stop_requested(); })) {
-    if (!is_stuck()) silence.lap();
+    const std::uint64_t before = std::exchange(crossings, crossings_);
+    if (!is_stuck() && (crossings % 2 == 0 || crossings != before)) silence.lap();
     if (std::chrono::duration<double>(silence.seconds()) > timeout_)
       throw Error(explain_silence_());
   }

@@ -15,31 +15,45 @@ namespace {
 
 constexpr std::size_t kHeader = 64;  // Holds the block's size, and keeps the data aligned.
 constexpr std::size_t kLarge = 128 << 10;
+constexpr std::size_t kHugePage = 2 << 20;
 constexpr std::size_t kLeastSlack = 64 << 20;
 
 // Large blocks, mapped one by one. Free ones are kept while all blocks together stay within a
-// little slack of the most that were ever in use.
+// little slack of the most that were ever in use. Beyond that, the one that is nearest in size is
+// resized, which keeps its pages: shapes that change with each step would else fault them in anew.
 class Cache {
  public:
   void* take(std::size_t size) {
     const std::scoped_lock lock(mutex_);
     in_use_ += size;
     peak_ = std::max(peak_, in_use_);
-    if (const auto found = std::ranges::find(free_, size, &Free::size); found != free_.end()) {
-      void* block = found->block;
-      free_.erase(found);
-      return block;
+    const auto is_full = [&] { return mapped_ + size > peak_ + std::max(kLeastSlack, peak_ / 16); };
+    auto found = std::ranges::find(free_, size, &Free::size);
+    if (found == free_.end() && is_full()) {
+      found = std::ranges::min_element(free_, {}, [&](const Free& block) {
+        return std::max(block.size, size) - std::min(block.size, size);
+      });
     }
-    while (!free_.empty() && mapped_ + size > peak_ + std::max(kLeastSlack, peak_ / 16)) {
+    Free old{};
+    if (found != free_.end()) {
+      old = *found;
+      free_.erase(found);
+    }
+    if (old.size == size) return old.block;
+    mapped_ -= old.size;
+    for (; !free_.empty() && is_full(); free_.pop_back()) {
       munmap(free_.back().block, free_.back().size);
       mapped_ -= free_.back().size;
-      free_.pop_back();
     }
-    void* block = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void* block = old.block != nullptr ? mremap(old.block, old.size, size, MREMAP_MAYMOVE)
+                                       : mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                                              MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (block == MAP_FAILED) {
+      if (old.block != nullptr) munmap(old.block, old.size);
       in_use_ -= size;
       return nullptr;
     }
+    if (size >= kHugePage) madvise(block, size, MADV_HUGEPAGE);
     mapped_ += size;
     return block;
   }

@@ -69,7 +69,8 @@ Machine Experiment::start() {
       std::chrono::milliseconds(std::llround(std::min(pipeline.run.timeout_seconds(), 2e6) * 1000));
   services.interfaces[Placement::kInterface] = &placement;
   if (placement.size > 1 || !pipeline.stages(Kind::communicator).empty()) {
-    group.join(create_communicator(pipeline, stages), services.device, placement.timeout);
+    group.join([&] { return create_communicator(pipeline, stages); }, services.device,
+               placement.timeout);
     check_same_pipeline(pipeline, group);
   }
   return set_up_machine(pipeline.run, services.device, group);

@@ -13,8 +13,11 @@ class Loggers::Channel {
   Channel(Staged<Logger> logger, const Value& run, double linger)
       : logger_(std::move(logger)), linger_(linger), thread_([this, run] { serve(run); }) {}
 
-  void ask_to_close() {
-    change([&] { closing_ = true; });
+  void ask_to_close(const Value& end) {
+    change([&] {
+      closing_ = true;
+      end_ = end;
+    });
   }
 
   /// False if it is stuck in a call, and so must never be destroyed.
@@ -82,7 +85,7 @@ class Loggers::Channel {
     if (insist([&] { logger_.call(&Logger::start, run); })) {
       while (serve_one()) {
       }
-      attempt([&] { logger_.call(&Logger::finish); });
+      attempt([&] { logger_.call(&Logger::finish, end_); });
     }
     change([&] { ended_ = true; });
   }
@@ -106,6 +109,7 @@ class Loggers::Channel {
   std::condition_variable changed_;
   std::deque<Value> records_;
   Value status_;
+  Value end_;
   bool closing_ = false;
   bool ended_ = false;
   std::atomic<bool> warned_ = false;
@@ -125,7 +129,8 @@ Loggers::Loggers(const Pipeline& pipeline, Stages& stages, const Value& run) {
 }
 
 Loggers::~Loggers() {
-  for (const auto& channel : channels_) channel->ask_to_close();
+  for (const auto& channel : channels_)
+    channel->ask_to_close(Value::table({{"outcome", outcome_}}));
   for (auto& channel : channels_) {
     if (!channel->wait()) std::ignore = channel.release();
   }

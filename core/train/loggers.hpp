@@ -15,10 +15,13 @@ class Loggers {
   /// These never wait: a logger that falls too far behind loses its oldest records.
   void log(const Value& record);
   void progress(const Value& status);
+  /// What they are told at the end. Without this call, that the run failed.
+  void set_outcome(std::string outcome) { outcome_ = std::move(outcome); }
 
  private:
   class Channel;
   std::vector<std::unique_ptr<Channel>> channels_;
+  std::string outcome_ = "failed";
 };
 
 }  // namespace trainyard::host

@@ -102,6 +102,7 @@ std::string Reporter::store_file(const std::string& key, const std::string& suff
 }
 
 void Reporter::close() {
+  loggers_->set_outcome(progress_.is_finished(steps_) ? "finished" : "stopped");
   loggers_.reset();
   spent_["saving"] += times_.checkpoint;
   double total = 0;

@@ -61,7 +61,7 @@ bool Work::finished() { return true; }
 
 void Logger::start(const Value& /*run*/) {}
 void Logger::progress(const Value& /*status*/) {}
-void Logger::finish() {}
+void Logger::finish(const Value& /*end*/) {}
 
 void Callback::start(Run& /*run*/) {}
 void Callback::after_update(Run& /*run*/) {}

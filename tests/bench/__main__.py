@@ -38,6 +38,7 @@ def main() -> None:
         if name not in CASES:
             parser.error(f"unknown case '{name}'; choose from: {', '.join(CASES)}")
 
+    os.environ.pop("CXX", None)  # torch.compile takes its own default, g++.
     cpuinfo = Path("/proc/cpuinfo").read_text().splitlines()
     processor = next(line for line in cpuinfo if line.startswith("model name")).split(": ")[1]
     capability = torch.backends.cpu.get_cpu_capability()

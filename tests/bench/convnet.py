@@ -9,7 +9,18 @@ import time
 from functools import partial
 from pathlib import Path
 
-from tests.bench.measure import DEVICE, ROOT, in_turns, output_of, peak_bytes, records_of, run_command, seconds_in, seconds_of, show
+from tests.bench.measure import (
+    DEVICE,
+    ROOT,
+    in_turns,
+    output_of,
+    peak_bytes,
+    records_of,
+    run_command,
+    seconds_in,
+    seconds_of,
+    show,
+)
 
 DATA = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 BATCH, WARM_UP, STEPS = 128, 50, 300
@@ -88,7 +99,9 @@ def start(scratch: Path, rounds: int) -> None:
     settings = [*SETTINGS, f"dataset.train={{{files}}}", "run.steps=1"]
     script = [*PEER, "loader", "--root", str(scratch), "--workers", "0", "--one-step"]
     contenders = {
-        "Trainyard": lambda: 1000 * seconds_of(run_command(scratch / str(time.time_ns()), settings)),
+        "Trainyard": lambda: (
+            1000 * seconds_of(run_command(scratch / str(time.time_ns()), settings))
+        ),
         "PyTorch, DataLoader with no workers": lambda: 1000 * seconds_of(script),
     }
     show("A whole process that makes one update", "ms", in_turns(contenders, rounds))

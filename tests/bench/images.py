@@ -67,10 +67,14 @@ def loading(scratch: Path, rounds: int) -> None:
     for full, title in ((False, "crop and flip"), (True, "with RandAugment and erasing")):
         contenders = {"Trainyard": partial(trainyard, scratch, full)}
         for workers in (CORES, 2 * CORES):
-            contenders[f"timm's DataLoader, {workers} workers"] = partial(peer, "timm", scratch, full, workers)
+            contenders[f"timm's DataLoader, {workers} workers"] = partial(
+                peer, "timm", scratch, full, workers
+            )
         for loader, package in {} if full else OPTIONAL_PEERS.items():
             if any(importlib.metadata.distributions(name=package)):
-                contenders[f"{loader}, {CORES} threads"] = partial(peer, loader, scratch, full, CORES)
+                contenders[f"{loader}, {CORES} threads"] = partial(
+                    peer, loader, scratch, full, CORES
+                )
             else:
                 print(f"{loader} is left out; to add it: ./x exec pip install {package}")
         show(

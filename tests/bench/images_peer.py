@@ -45,7 +45,9 @@ def dali_batches(root: str, workers: int) -> Iterator[object]:
         crops = fn.decoders.image_random_crop(files, device="cpu")
         crops = fn.resize(crops, size=(224, 224), interp_type=types.INTERP_CUBIC)
         flip = fn.random.coin_flip()
-        pipeline.set_outputs(fn.crop_mirror_normalize(crops, mean=MEAN, std=STD, mirror=flip), labels)
+        pipeline.set_outputs(
+            fn.crop_mirror_normalize(crops, mean=MEAN, std=STD, mirror=flip), labels
+        )
     while True:
         yield pipeline.run()
 
@@ -62,7 +64,12 @@ def spdl_batches(root: str, workers: int) -> Iterator[object]:
         area, ratio = random.uniform(0.08, 1), (4 / 3) ** random.uniform(-1, 1)
         width, height = (f"sqrt(iw*ih*{area * math.pow(ratio, sign)})" for sign in (1, -1))
         crop = f"crop='min(iw,{width})':'min(ih,{height})':(iw-ow)*{random.random()}:(ih-oh)*{random.random()}"
-        steps = [crop, "scale=224:224:flags=bicubic", *["hflip"] * random.randrange(2), "format=rgb24"]
+        steps = [
+            crop,
+            "scale=224:224:flags=bicubic",
+            *["hflip"] * random.randrange(2),
+            "format=rgb24",
+        ]
         return spdl.io.decode_packets(spdl.io.demux_image(str(path)), filter_desc=",".join(steps))
 
     def load(paths: list[Path]) -> torch.Tensor:
@@ -70,7 +77,9 @@ def spdl_batches(root: str, workers: int) -> Iterator[object]:
         return torch.addcmul(shift, pixels.permute(0, 3, 1, 2).contiguous(), scale)
 
     files = sorted(Path(root).glob("*/*"))
-    builder = PipelineBuilder().add_source(random.sample(files, BATCH) for _ in range(WARM_UP + STEPS))
+    builder = PipelineBuilder().add_source(
+        random.sample(files, BATCH) for _ in range(WARM_UP + STEPS)
+    )
     pipeline = builder.pipe(load, concurrency=workers).add_sink(2).build(num_threads=workers)
     with pipeline.auto_stop():
         yield from pipeline
@@ -86,7 +95,9 @@ def main() -> None:
     if options.loader == "timm":
         batches = timm_batches(options.root, options.workers, options.full)
     else:
-        batches = (dali_batches if options.loader == "DALI" else spdl_batches)(options.root, options.workers)
+        batches = (dali_batches if options.loader == "DALI" else spdl_batches)(
+            options.root, options.workers
+        )
     times = [time.perf_counter() for _ in itertools.islice(batches, STEPS)]
     print(BATCH * (STEPS - WARM_UP) / (times[-1] - times[WARM_UP - 1]))
 

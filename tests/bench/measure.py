@@ -31,7 +31,9 @@ def output_of(command: list[str], cwd: Path = ROOT) -> str:
     return result.stdout
 
 
-def run_command(folder: Path, settings: list[str], ranks: int = 1, pipeline: Path = QUICKSTART) -> list[str]:
+def run_command(
+    folder: Path, settings: list[str], ranks: int = 1, pipeline: Path = QUICKSTART
+) -> list[str]:
     """The pipeline, changed by `settings`, without validation."""
     command = [str(BINARY), "run", str(pipeline), "--ranks", str(ranks)]
     for setting in [f"run.dir={folder}", "run.validate=[]", *settings]:
@@ -45,7 +47,9 @@ def records_in(folder: Path) -> Records:
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 
 
-def records_of(scratch: Path, settings: list[str], ranks: int = 1, pipeline: Path = QUICKSTART) -> Records:
+def records_of(
+    scratch: Path, settings: list[str], ranks: int = 1, pipeline: Path = QUICKSTART
+) -> Records:
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         output_of(run_command(Path(folder), settings, ranks, pipeline))
         return records_in(Path(folder))

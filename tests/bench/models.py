@@ -17,7 +17,17 @@ from pathlib import Path
 import torch
 
 from tests.bench.measure import (
-    BINARY, DEVICE, PROBES, ROOT, in_turns, output_of, peak_bytes, records_in, run_command, seconds_in, show,
+    BINARY,
+    DEVICE,
+    PROBES,
+    ROOT,
+    in_turns,
+    output_of,
+    peak_bytes,
+    records_in,
+    run_command,
+    seconds_in,
+    show,
 )
 from tests.bench.workloads import WORKLOADS, Workload
 
@@ -41,7 +51,10 @@ def trainyard(workload: Workload, scratch: Path) -> tuple[float, float]:
 def peer(*arguments: str) -> Iterator[Measure]:
     """It stays, asleep between its turns, so that it compiles once."""
     pipe = subprocess.PIPE
-    with subprocess.Popen([*PEER, *arguments], cwd=ROOT, stdin=pipe, stdout=pipe, text=True) as process:
+    with subprocess.Popen(
+        [*PEER, *arguments], cwd=ROOT, stdin=pipe, stdout=pipe, text=True
+    ) as process:
+
         def answer() -> list[float]:
             if not process.stdout or not (line := process.stdout.readline()):
                 raise SystemExit(f"the twin of {arguments[0]} failed")
@@ -75,13 +88,19 @@ def product_rate() -> float:
 def training(name: str, scratch: Path, rounds: int) -> None:
     workload = WORKLOADS[name]
     wires = ",".join(f"{field}='batch.{field}'" for field in workload.fields.split())
-    dumping = [f"plugins.paths='{PROBES}'", f"model.dump={{use='dump',in={{{wires}}}}}", "run.device=cpu"]
+    dumping = [
+        f"plugins.paths='{PROBES}'",
+        f"model.dump={{use='dump',in={{{wires}}}}}",
+        "run.device=cpu",
+    ]
     words = command(workload, scratch / "dumping", min(8, workload.steps), *dumping)
     output_of(words, cwd=scratch)
     arguments = [name, str(scratch / "dump")]
     theirs, operations = json.loads(output_of([*PEER, *arguments, "--count"]))
-    summary = output_of([str(BINARY), "check", str(scratch / "dumping/pipeline.toml"), "--parameters"], cwd=scratch)
-    ours = int(re.findall(r"([\d,]+) trainable", summary)[-1].replace(",", ""))
+    summary = output_of(
+        [str(BINARY), "check", "pipeline.toml", "--parameters"], cwd=scratch / "dumping"
+    )
+    ours = sum(map(int, re.findall(r"(\d+) trainable", summary.replace(",", ""))))
     if ours != theirs:
         raise SystemExit(f"{name} trains {ours:,} parameters, but its twin {theirs:,}")
 
@@ -91,10 +110,14 @@ def training(name: str, scratch: Path, rounds: int) -> None:
             "PyTorch, eager, fused AdamW": peers.enter_context(peer(*arguments)),
         }
         if not os.environ.get("TORCH_COMPILE_DISABLE"):
-            contenders["PyTorch, torch.compile"] = peers.enter_context(peer(*arguments, "--compile"))
+            contenders["PyTorch, torch.compile"] = peers.enter_context(
+                peer(*arguments, "--compile")
+            )
         results = in_turns(contenders, rounds)
     rates = {who: [1000 / step for step, _ in runs] for who, runs in results.items()}
     show(f"{workload.title}, on {DEVICE}", "steps/s", rates)
     show("", "peak MB", {who: [peak / 1e6 for _, peak in runs] for who, runs in results.items()})
     share = operations * statistics.median(rates["Trainyard"]) / product_rate()
-    print(f"  The twin's products, at Trainyard's pace: {share:.0%} of {product_rate() / 1e9:.0f} GFLOP/s")
+    print(
+        f"  The twin's products, at Trainyard's pace: {share:.0%} of {product_rate() / 1e9:.0f} GFLOP/s"
+    )

@@ -6,7 +6,15 @@ from functools import partial
 from pathlib import Path
 
 from tests.bench.convnet import DATA, need_data
-from tests.bench.measure import in_turns, peak_bytes, records_in, records_of, run_command, seconds_in, show
+from tests.bench.measure import (
+    in_turns,
+    peak_bytes,
+    records_in,
+    records_of,
+    run_command,
+    seconds_in,
+    show,
+)
 
 LOGGERS = [
     "logger.csv.use=csv",
@@ -23,7 +31,10 @@ def loggers(scratch: Path, rounds: int) -> None:
     def rates(*settings: str) -> tuple[float, float]:
         run = [f"vars.data={DATA}", "run.steps=2000", "checkpointer.main.enabled=false"]
         records = records_of(scratch, [*run, *settings])
-        first, rest = [{"step": 0.0}, *(r for r in records if r["step"] <= 500)], [r for r in records if r["step"] >= 500]
+        first, rest = (
+            [{"step": 0.0}, *(r for r in records if r["step"] <= 500)],
+            [r for r in records if r["step"] >= 500],
+        )
         return 128 * 500 / seconds_in(first), 128 * 1500 / seconds_in(rest)
 
     contenders = {
@@ -58,5 +69,7 @@ def growth(scratch: Path, rounds: int) -> None:
             "Once": partial(measure, 6, steps[1], settings),
         }
         results = in_turns(dict(contenders), rounds)
-        for i, (title, unit) in enumerate([(f"The quickstart with more {what}", "µs a step"), ("", "peak MB")]):
+        for i, (title, unit) in enumerate(
+            [(f"The quickstart with more {what}", "µs a step"), ("", "peak MB")]
+        ):
             show(title, unit, {name: [run[i] for run in runs] for name, runs in results.items()})

@@ -44,7 +44,9 @@ class Windows(Dataset[dict[str, torch.Tensor]]):
 
 
 def main(reader: str, folder: str, workers: str) -> None:
-    dataset, steps = (Windows(Path(folder)), 16) if reader == "rasterio" else (shards(Path(folder)), 60)
+    dataset, steps = (
+        (Windows(Path(folder)), 16) if reader == "rasterio" else (shards(Path(folder)), 60)
+    )
     loader = DataLoader(dataset, BATCH, num_workers=int(workers))
     times = [time.perf_counter() for _ in itertools.islice(loader, WARM_UP + steps)]
     print(BATCH * steps / (times[-1] - times[WARM_UP - 1]))

@@ -34,7 +34,9 @@ def llama(vocabulary: int, width: int, depth: int, mlp_width: int, **options: An
 
     sizes: dict[str, Any] = {"vocab_size": vocabulary, "hidden_size": width, "use_cache": False}
     sizes |= {"num_hidden_layers": depth, "intermediate_size": mlp_width, "num_attention_heads": 4}
-    return transformers.AutoModelForCausalLM.from_config(transformers.LlamaConfig(**sizes, **options))
+    return transformers.AutoModelForCausalLM.from_config(
+        transformers.LlamaConfig(**sizes, **options)
+    )
 
 
 def next_token(lm: Any, hidden: Tensor, labels: Tensor) -> Tensor:
@@ -168,8 +170,16 @@ class TextBind(Twin):
 
         super().__init__()
         self.tower = timm_vit(7, 96, 1, 4, mlp_ratio=1, num_classes=0).requires_grad_(False)
-        sizes: dict[str, Any] = {"hidden_size": 64, "num_hidden_layers": 2, "intermediate_size": 128}
-        sizes |= {"num_attention_heads": 4, "cross_attention_frequency": 1, "encoder_hidden_size": 96}
+        sizes: dict[str, Any] = {
+            "hidden_size": 64,
+            "num_hidden_layers": 2,
+            "intermediate_size": 128,
+        }
+        sizes |= {
+            "num_attention_heads": 4,
+            "cross_attention_frequency": 1,
+            "encoder_hidden_size": 96,
+        }
         sizes |= {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
         self.qformer = transformers.AutoModel.from_config(transformers.Blip2QFormerConfig(**sizes))
         self.queries, self.projection = nn.Parameter(torch.randn(1, 4, 64)), nn.Linear(64, 64)
@@ -185,16 +195,23 @@ class TextBind(Twin):
         return next_token(self.lm, hidden, batch["labels"])
 
 
+class EightGroups(nn.GroupNorm):
+    def __init__(self, num_groups: int, **options: Any) -> None:
+        super().__init__(8, **options)
+
+
 class Janus(Twin):
     def __init__(self) -> None:
         import transformers
 
         super().__init__()
-        self.tower = timm_vit(7, 64, 2, 4, mlp_ratio=2, num_classes=0, class_token=False, global_pool="")
+        self.tower = timm_vit(
+            7, 64, 2, 4, mlp_ratio=2, num_classes=0, class_token=False, global_pool=""
+        )
         sizes: dict[str, Any] = {"num_embeddings": 128, "latent_channels": 16, "base_channels": 16}
         sizes |= {"channel_multiplier": [1, 1, 2], "num_res_blocks": 1, "in_channels": 1}
-        config, norm = transformers.JanusVQVAEConfig(**sizes), nn.GroupNorm
-        with mock.patch("torch.nn.GroupNorm", lambda num_groups, **rest: norm(8, **rest)):
+        config = transformers.JanusVQVAEConfig(**sizes)
+        with mock.patch("torch.nn.GroupNorm", EightGroups):
             self.vq: Any = transformers.JanusVQVAE(config).requires_grad_(False).eval()
         self.aligner, self.head = mlp(64, 96, 96), mlp(96, 96, 128)
         self.embed = nn.Sequential(nn.Embedding(128, 32), mlp(32, 96, 96))

@@ -42,7 +42,11 @@ WORKLOADS = {
         (*vit(f"{WIDE},routed_experts=8,top_k=2,shared_experts=0", 64), BALANCE),
     ),
     "llama": Workload(
-        "llama/small.toml", "llama/small.toml", "ids labels", 20, ("callback.samples.enabled=false",)
+        "llama/small.toml",
+        "llama/small.toml",
+        "ids labels",
+        20,
+        ("callback.samples.enabled=false",),
     ),
     "dit": Workload(
         "dit/small.toml", "dit/small.toml", "image label", 20, ("callback.samples.enabled=false",)

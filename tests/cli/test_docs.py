@@ -17,4 +17,6 @@ def test_every_link_leads_somewhere():
             target = page.parent / (path or page.name)
             assert target.exists(), (page, path)
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
-            assert anchor in [re.sub(r"[^\w ]", "", h).lower().replace(" ", "-") for h in headings], (page, anchor)
+            assert anchor in [
+                re.sub(r"[^\w ]", "", h).lower().replace(" ", "-") for h in headings
+            ], (page, anchor)

@@ -1,11 +1,8 @@
 """Plugins from elsewhere: built for another ABI or broken."""
 
-import shutil
-import subprocess
-
 import pytest
 
-from tests.harness import BRIEF, BUILD, QUICKSTART, ROOT
+from tests.harness import BRIEF, BUILD, QUICKSTART
 
 ABI = BUILD / "tests" / "abi"
 TAGGED = "callback.extra.use=tagged"

@@ -143,6 +143,19 @@ def test_slurms_variables_are_recognised(yard):
     assert "ranks" not in yard.train(SYNTHETIC, env=batch).log  # sbatch alone starts one process.
     step = batch | {"SLURM_STEP_NUM_TASKS": "2"}
     assert "srun started 2" in yard.fails("run", SYNTHETIC, "--ranks", 3, env=step)
+    shell = step | {"SLURM_PTY_PORT": "1"}
+    assert "ranks" not in yard.train(SYNTHETIC, "run.seed=1", env=shell, stdin=os.openpty()[1]).log
+
+
+def test_the_variables_of_a_job_of_one_do_not_reach_the_ranks(yard):
+    alone = {"RANK": "0", "WORLD_SIZE": "1", "LOCAL_RANK": "0"}
+    assert "2 ranks" in yard.train(SYNTHETIC, "--ranks", 2, env=alone).log
+
+
+def test_a_rank_that_never_joins_ends_the_job(yard):
+    others = [*MPIRUN, "-n", 1, "sleep", 60, ":", "-n", 1]
+    text = yard.fails("run", SYNTHETIC, "run.timeout=2", prefix=others, status=1, seconds=40)
+    assert "no answer from the other ranks within run.timeout" in text
 
 
 def torchrun(yard, *words, restarts=0):

@@ -18,7 +18,12 @@ def fuzz(target, inputs, seconds):
     for number, contents in enumerate(inputs):
         (corpus / f"seed-{number}").write_bytes(contents)
     command = [ROOT / "build-address/tests/fuzz", corpus, f"-artifact_prefix={corpus}-"]
-    command += [f"-max_total_time={seconds}", "-timeout=10", "-max_len=8192", "-malloc_limit_mb=1024"]
+    command += [
+        f"-max_total_time={seconds}",
+        "-timeout=10",
+        "-max_len=8192",
+        "-malloc_limit_mb=1024",
+    ]
     # LibTorch's own allocations are never freed.
     env = os.environ | {"FUZZ_TARGET": target, "ASAN_OPTIONS": "detect_leaks=0"}
     result = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")
@@ -37,5 +42,7 @@ options = parser.parse_args()
 if unknown := set(options.targets) - set(everything):
     parser.error(f"unknown target '{min(unknown)}'; choose from: {', '.join(everything)}")
 with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-    passed = pool.map(lambda name: fuzz(name, everything[name], options.seconds), options.targets or everything)
+    passed = pool.map(
+        lambda name: fuzz(name, everything[name], options.seconds), options.targets or everything
+    )
     raise SystemExit(not all(list(passed)))

@@ -9,6 +9,8 @@ int main(int count, char** words) {
   LLVMFuzzerInitialize(&count, &words);
   for (int i = 1; i < count; ++i) {
     const std::string input = trainyard::read_bytes(words[i], SIZE_MAX);
-    std::cout << words[i] << (LLVMFuzzerTestOneInput(input.data(), input.size()) == 0 ? " done" : " failed") << std::endl;  // NOLINT(performance-avoid-endl)
+    std::cout << words[i]
+              << (LLVMFuzzerTestOneInput(input.data(), input.size()) == 0 ? " done" : " failed")
+              << std::endl;  // NOLINT(performance-avoid-endl)
   }
 }

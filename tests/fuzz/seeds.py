@@ -33,18 +33,32 @@ def tar(file, kind):
 
 
 def tokenizer(by_bytes):
-    made = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token="<unk>", byte_fallback=not by_bytes))
+    made = tokenizers.Tokenizer(
+        tokenizers.models.BPE(unk_token="<unk>", byte_fallback=not by_bytes)
+    )
     if by_bytes:
         made.normalizer = normalizers.NFC()
-        splits = [pre_tokenizers.Split(tokenizers.Regex(r"\p{N}+"), "isolated"), pre_tokenizers.Digits()]
+        splits = [
+            pre_tokenizers.Split(tokenizers.Regex(r"\p{N}+"), "isolated"),
+            pre_tokenizers.Digits(),
+        ]
         made.pre_tokenizer = pre_tokenizers.Sequence([*splits, pre_tokenizers.ByteLevel()])
         made.decoder = decoders.ByteLevel()
     else:
-        made.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+        made.normalizer = normalizers.Sequence(
+            [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+        )
         made.pre_tokenizer = pre_tokenizers.Metaspace()
-        steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1)]
+        steps = [
+            decoders.Replace("▁", " "),
+            decoders.ByteFallback(),
+            decoders.Fuse(),
+            decoders.Strip(" ", 1),
+        ]
         made.decoder = decoders.Sequence(steps)
-    trainer = tokenizers.trainers.BpeTrainer(vocab_size=45, special_tokens=["<unk>", "<s>"], show_progress=False)
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=45, special_tokens=["<unk>", "<s>"], show_progress=False
+    )
     made.train_from_iterator([TEXT], trainer)
     made.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
     return f"{TEXT}\0{made.to_str()}".encode()
@@ -59,22 +73,34 @@ def seeds(scratch: Path) -> dict[str, list[bytes]]:
     write_records(scratch / "records", [np.ones((1, 2, 2), "float32")], [3])
     record = (scratch / "records").read_bytes()
     table = 'Title\r\nPath;label\r\n"a;""b.jpg";1\r\n\r\nc.jpg;"x\ny"\r\n'
-    references = 'a = { b = [1, "${c}"], use = "x" }\nc = "${here}/${env.NONE:-1}$${"\nd = "${a.b.1}"\n'
+    references = (
+        'a = { b = [1, "${c}"], use = "x" }\nc = "${here}/${env.NONE:-1}$${"\nd = "${a.b.1}"\n'
+    )
     return {
         "csv": [table.encode(), table.encode("utf-16"), b'{"path": "a", "label": 1}\n'],
         "exif": [exif.tobytes()],
         "idx": [idx, gzip.compress(idx)],
         "interpolation": [
             f"{references}\0a.use = 'x'\ne = '${{a}}'\n".encode(),
-            QUICKSTART.read_bytes().replace(b".info.classes", b".use") + b"\0dataset.train.transforms.flip.p = 0",
+            QUICKSTART.read_bytes().replace(b".info.classes", b".use")
+            + b"\0dataset.train.transforms.flip.p = 0",
         ],
-        "npy": [written(lambda f, t=t: np.save(f, np.ones((2, 3), t))) for t in ("<f4", ">i2", "?")],
+        "npy": [
+            written(lambda f, t=t: np.save(f, np.ones((2, 3), t))) for t in ("<f4", ">i2", "?")
+        ],
         "pickle": [
-            written(lambda f, z=z, p=p: torch.save(saved, f, pickle_protocol=p, _use_new_zipfile_serialization=z))
+            written(
+                lambda f, z=z, p=p: torch.save(
+                    saved, f, pickle_protocol=p, _use_new_zipfile_serialization=z
+                )
+            )
             for z, p in ((True, 2), (False, 2), (False, 4))
         ],
         "safetensors": [safetensors.torch.save(tensors, {"format": "pt"})],
-        "tar": [written(lambda f, k=k: tar(f, k))[:5632] for k in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT)],
+        "tar": [
+            written(lambda f, k=k: tar(f, k))[:5632]
+            for k in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT)
+        ],
         "tfrecord": [b"R" + 2 * record, b"E" + record[12:-4]],
         "tokenizer": [tokenizer(True), tokenizer(False)],
     }

@@ -27,7 +27,10 @@ struct NoHost final : Context {
   const Dataset& dataset(const std::string& /*name*/) override { std::abort(); }
   std::vector<Random> sample_randoms() const override { std::abort(); }
   Block declare_block(const Tensors& /*parameters*/) override { std::abort(); }
-  Tensors block(Block /*block*/, const Tensors& /*inputs*/, std::function<Tensors(const Tensors&)> /*body*/) override { std::abort(); }
+  Tensors block(Block /*block*/, const Tensors& /*inputs*/,
+                std::function<Tensors(const Tensors&)> /*body*/) override {
+    std::abort();
+  }
 
   std::string own_name = "fuzz";
 };
@@ -37,7 +40,8 @@ std::map<std::string, const Checkpointer*> formats;
 
 std::filesystem::path as_file(std::string_view bytes) {
   static const int file = memfd_create("input", 0);
-  if (ftruncate(file, 0) != 0 || pwrite(file, bytes.data(), bytes.size(), 0) != std::ssize(bytes)) std::abort();
+  if (ftruncate(file, 0) != 0 || pwrite(file, bytes.data(), bytes.size(), 0) != std::ssize(bytes))
+    std::abort();
   return c10::str("/proc/self/fd/", file);
 }
 
@@ -47,7 +51,8 @@ void read_tensors(const std::string& format, std::string_view bytes) {
     double elements = 1;
     for (const std::int64_t side : info.shape) elements *= static_cast<double>(side);
     // The host reads only tensors of a shape that a model has.
-    if (elements < 1e6 && reader->read(info.name).sizes() != at::IntArrayRef(info.shape)) std::abort();
+    if (elements < 1e6 && reader->read(info.name).sizes() != at::IntArrayRef(info.shape))
+      std::abort();
   }
 }
 
@@ -78,14 +83,24 @@ void interpolate(std::string_view bytes) {
   host::Faults faults;
   const std::size_t end = bytes.find('\0');
   Value tree = host::parse_toml({"base", std::string(bytes.substr(0, end))}, faults);
-  host::merge(tree, host::parse_toml({"overlay", std::string(bytes.substr(end + 1))}, faults), faults);
-  host::Interpolator(tree, [](const host::Names&, const Value&) { return std::nullopt; }, faults).expand(tree).str();
+  host::merge(tree, host::parse_toml({"overlay", std::string(bytes.substr(end + 1))}, faults),
+              faults);
+  host::Interpolator(
+      tree, [](const host::Names&, const Value&) { return std::nullopt; }, faults)
+      .expand(tree)
+      .str();
   faults.raise();
 }
 
 const std::map<std::string, void (*)(std::string_view)> kTargets{
-    {"csv", [](std::string_view bytes) { tables::read_table(as_file(bytes), {{"path"}, {"label", false}}, {}); }},
-    {"exif", [](std::string_view bytes) { if (const int turn = pictures::exif_orientation(bytes); turn < 1 || turn > 8) std::abort(); }},
+    {"csv",
+     [](std::string_view bytes) {
+       tables::read_table(as_file(bytes), {{"path"}, {"label", false}}, {});
+     }},
+    {"exif",
+     [](std::string_view bytes) {
+       if (const int turn = pictures::exif_orientation(bytes); turn < 1 || turn > 8) std::abort();
+     }},
     {"idx", [](std::string_view bytes) { idx::read_file(as_file(bytes)); }},
     {"interpolation", interpolate},
     {"npy", [](std::string_view bytes) { npy::decode(bytes); }},
@@ -103,7 +118,8 @@ extern "C" int LLVMFuzzerInitialize(int* /*count*/, char*** /*words*/) {
   using namespace trainyard;
   static host::Registry registry({});
   for (const char* name : {"pytorch", "safetensors"})
-    formats[name] = static_cast<Checkpointer*>(registry.get(Kind::checkpointer, name).entry->create(Value::table(), context));
+    formats[name] = static_cast<Checkpointer*>(
+        registry.get(Kind::checkpointer, name).entry->create(Value::table(), context));
   return 0;
 }
 

@@ -13,8 +13,14 @@ FINDINGS = Path(__file__).parent / "findings"
 def replay(yard, target, inputs, **env):
     files = [yard.write(f"{target}/{number}", contents) for number, contents in enumerate(inputs)]
     command = [BUILD / "tests/fuzz", *files]
-    result = subprocess.run(command, env=env | {"FUZZ_TARGET": target}, capture_output=True, timeout=60)
-    assert result.stdout.count(b" done") == len(inputs), (target, result.stdout[-80:], result.stderr)
+    result = subprocess.run(
+        command, env=env | {"FUZZ_TARGET": target}, capture_output=True, timeout=60
+    )
+    assert result.stdout.count(b" done") == len(inputs), (
+        target,
+        result.stdout[-80:],
+        result.stderr,
+    )
 
 
 def test_seeds_are_read_and_damaged_ones_and_findings_at_worst_refused(yard):

@@ -4,23 +4,16 @@ import os
 
 import pytest
 
-from tests.harness import ROOT
+from tests.harness import ROOT, is_overlay
 from tests.loading import save
 from tests.pictures import photo
 
 VIT = ROOT / "pipelines/vit_moe"
-OVERLAYS = {
-    VIT / "experts.toml",
-    *ROOT.glob("pipelines/*/common.toml"),
-    ROOT / "pipelines/janus/t2i_parquet.toml",
-    ROOT / "pipelines/data/fashion-mnist/names.toml",
-    ROOT / "pipelines/llama/lora.toml",
-}
 
 
 @pytest.mark.parametrize(
     "file",
-    sorted(set(ROOT.glob("pipelines/**/*.toml")) - OVERLAYS),
+    sorted(file for file in ROOT.glob("pipelines/**/*.toml") if not is_overlay(file)),
     ids=lambda p: f"{p.parent.name}/{p.stem}",
 )
 def test_every_pipeline_passes_check_without_its_data_or_weights(yard, file):

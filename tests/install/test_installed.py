@@ -34,13 +34,18 @@ def result_of(output):
 def test_the_starter_trains_and_extends_shipped_configs(tmp_path, prefix):
     result = result_of(shell('eval "$(trainyard init mine)"', tmp_path, prefix))
     assert result["val/top1"] > 0.85 and (tmp_path / result["run"] / "report.html").exists()
-    (tmp_path / "more.toml").write_text('extends = ["mine/pipeline.toml", "trainyard:configs/optimizers/ema.toml"]')
+    (tmp_path / "more.toml").write_text(
+        'extends = ["mine/pipeline.toml", "trainyard:configs/optimizers/ema.toml"]'
+    )
     result = result_of(shell(f"trainyard run more.toml {SHORT} --ranks 2", tmp_path, prefix))
     assert Run(tmp_path / result["run"]).tensors("ema")
 
 
 def test_every_installed_plugin_loads(tmp_path, prefix, yard):
-    assert shell("trainyard schema", tmp_path, prefix) == yard("schema", env={"TRAINYARD_PLUGIN_PATH": ""}).stdout
+    assert (
+        shell("trainyard schema", tmp_path, prefix)
+        == yard("schema", env={"TRAINYARD_PLUGIN_PATH": ""}).stdout
+    )
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -58,7 +63,11 @@ def test_the_printed_commands_build_test_and_train_a_new_plugin(tmp_path, prefix
 
 def test_a_program_trains_through_the_library_with_a_model_of_the_layers(tmp_path, prefix, yard):
     shutil.copytree(Path(__file__).parent / "program", tmp_path / "p")
-    shell("cmake -S p -B p/b -G Ninja -DCMAKE_CXX_COMPILER=clang++; cmake --build p/b", tmp_path, prefix)
+    shell(
+        "cmake -S p -B p/b -G Ninja -DCMAKE_CXX_COMPILER=clang++; cmake --build p/b",
+        tmp_path,
+        prefix,
+    )
     call = f"p/b/program trainyard:pipelines/quickstart.toml {' '.join(BRIEF)}"
     ours = result_of(shell(f"{call} run.dir=called", tmp_path, prefix))
     assert Run(tmp_path / ours["run"]).saved_bytes() == yard.train(QUICKSTART, *BRIEF).saved_bytes()

@@ -11,7 +11,11 @@ OFFLINE = {"MAMBA_OFFLINE": "true", "CONDA_OFFLINE": "true"}
 
 
 def install(*command, cwd=ROOT):
-    env = {name: value for name, value in os.environ.items() if name not in ("CONDA_PREFIX", "CXX", "CMAKE_PREFIX_PATH")}
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in ("CONDA_PREFIX", "CXX", "CMAKE_PREFIX_PATH")
+    }
     result = subprocess.run(command, cwd=cwd, env=env | OFFLINE, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return result.stdout

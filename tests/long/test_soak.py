@@ -10,10 +10,14 @@ from tests.harness import QUICKSTART, ROOT, Run
 
 
 def test_memory_and_descriptors_stay_flat(yard):
-    words = ["run={steps=1e9,batch_size=32,threads=1,workers=2,log_every=200,eval_every=1000,dir='run'}"]
+    words = [
+        "run={steps=1e9,batch_size=32,threads=1,workers=2,log_every=200,eval_every=1000,dir='run'}"
+    ]
     words += ["checkpointer.main.every=500", "callback.ema.use=ema", "callback.watch.every=5000"]
     with (yard.folder / "log").open("w") as log:
-        process = yard.start("run", QUICKSTART, ROOT / "configs/loggers/files.toml", *words, stderr=log)
+        process = yard.start(
+            "run", QUICKSTART, ROOT / "configs/loggers/files.toml", *words, stderr=log
+        )
     samples = []
     for _ in range(180):
         time.sleep(10)
@@ -22,6 +26,10 @@ def test_memory_and_descriptors_stay_flat(yard):
         samples.append([*facts, len(os.listdir(f"/proc/{process.pid}/fd"))])
     process.send_signal(signal.SIGTERM)
     assert process.wait() == 128 + signal.SIGTERM
-    early, late = ([sorted(x)[15] for x in zip(*some, strict=True)] for some in (samples[30:60], samples[-30:]))
-    print(f"\n{Run(yard.folder / 'run').steps()[-1]} steps; kB, threads, descriptors: {early}, then {late}")
+    early, late = (
+        [sorted(x)[15] for x in zip(*some, strict=True)] for some in (samples[30:60], samples[-30:])
+    )
+    print(
+        f"\n{Run(yard.folder / 'run').steps()[-1]} steps; kB, threads, descriptors: {early}, then {late}"
+    )
     assert late[0] < 1.05 * early[0] and late[1:] == early[1:]

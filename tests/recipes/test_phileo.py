@@ -1,5 +1,6 @@
 """The shipped PhilEO pipelines."""
 
+import json
 import math
 
 import pytest
@@ -14,7 +15,11 @@ TERMS = ["reconstruction", "coordinates", "clouds", "buildings", "land_cover", "
 
 def test_the_small_run_lowers_every_term(yard):
     run = yard.train(FOLDER / "small.toml", seconds=600)
-    for key in (f"{part}/{term}" for part in ("train", "val") for term in TERMS):
+    untrained = json.loads(yard("eval", FOLDER / "small.toml").stdout)
+    for term in TERMS:
+        assert run.result[f"val/{term}"] < 0.7 * untrained[f"val/{term}"], term
+    # The similarity is lowest after two epochs, while all embeddings are still alike.
+    for key in (f"{part}/{term}" for part in ("train", "val") for term in TERMS[:-1]):
         assert run.column(key)[-1] < 0.9 * run.column(key)[0], key
     assert Image.open(run.folder / run.result["image/views"]["image"]).mode == "RGB"
     assert sum(file.stat().st_size for file in (FOLDER / "../data/generated-tiles").iterdir()) < 2e6

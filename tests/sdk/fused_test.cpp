@@ -5,6 +5,7 @@
 #include <trainyard/layers/fused.hpp>
 #include <trainyard/layers/maps.hpp>
 #include <trainyard/layers/products.hpp>
+#include <trainyard/layers/rows.hpp>
 
 namespace trainyard::layers {
 namespace {
@@ -54,6 +55,16 @@ TEST_F(Fused, LinearMatchesAcrossTilesAndBlocks) {
       return layers::linear(t[0].permute({1, 2, 0}), t[1].t().slice(0, 0, {}, 2));
     });
   }
+}
+
+TEST_F(Fused, RowsAreRepeatedSummedAndLeftOut) {
+  const RowMap map{at::tensor({2, 0, -1, 2, -1, -1}, at::kLong).view({3, 2}),
+                   at::tensor({0, -1, -1, -1, 0, 1}, at::kLong).view({3, 2})};
+  expect_as_aten({{3, 5, 7}}, [&](const Tensors& t) { return move_rows(t[0], map); });
+  const at::Tensor x = at::tensor({1.0F, 10.0F, 100.0F}).requires_grad_();
+  const at::Tensor y = move_rows(x, map);
+  EXPECT_TRUE(y.equal(at::tensor({101.0F, 100.0F, 0.0F})));
+  EXPECT_TRUE(torch::autograd::grad({y}, {x}, {x})[0].equal(at::tensor({1.0F, 0.0F, 11.0F})));
 }
 
 TEST_F(Fused, ProductsAddUpAndDoNotDependOnTheThreads) {

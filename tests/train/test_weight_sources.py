@@ -5,14 +5,16 @@ import hashlib
 import http.server
 import json
 import os
+import shutil
 import threading
+import time
 
 import huggingface_hub
 import pytest
 import torch
 from safetensors.torch import load_file, save
 
-from tests.harness import QUICKSTART
+from tests.harness import QUICKSTART, wait_for
 
 COMMIT = "c0ffee" * 6 + "abcd"
 STILL = [
@@ -113,6 +115,8 @@ class Hub(http.server.BaseHTTPRequestHandler):
             (self.command, self.path, self.headers["Range"], self.headers["Authorization"])
         )
         name = self.path.split("/")[-1]
+        if state.busy:
+            return self.reply(state.busy.pop(), {})
         if self.server is state.store:
             return self.serve(state, state.files[name])
         if self.headers["Authorization"] != "Bearer secret" or not self.path.startswith(
@@ -153,7 +157,9 @@ class Hub(http.server.BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(yard, tensors):
     front, store = (http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) for _ in range(2))
-    state = argparse.Namespace(store=store, requests=[], ranges=True, spoil=lambda data: data)
+    state = argparse.Namespace(
+        store=store, requests=[], ranges=True, busy=[], spoil=lambda data: data
+    )
     state.files = {"model.safetensors": packed(tensors)}
     yard.write("hf/token", "secret\n")
     yard.env |= {
@@ -193,6 +199,30 @@ def test_a_broken_download_goes_on_and_lands_in_the_cache_of_huggingface_hub(
 def test_ranks_download_once(yard, hub):
     yard.train(*STILL, "model.net.weights=hf:org/net", "--ranks", 2)
     assert [request[:2] for request in hub.requests].count(("GET", "/model.safetensors")) == 1
+
+
+def test_a_busy_hub_is_asked_again(yard, hub, tensors):
+    hub.busy = [503, 429]
+    assert_loads(yard, "hf:org/net", tensors)
+
+
+def test_hosts_whose_locks_do_nothing_share_a_download(yard, hub):
+    """Each has a lock file of its own."""
+
+    def slowly(data):
+        shutil.rmtree(yard.folder / "hf/hub/.locks", ignore_errors=True)
+        time.sleep(2)
+        return data
+
+    hub.spoil = slowly
+    words = ["run", *STILL, "model.net.weights=hf:org/net"]
+    first = yard.start(*words, "run.dir=first")
+    wait_for(lambda: ("GET", "/model.safetensors") in [r[:2] for r in hub.requests], first)
+    yard(*words)
+    assert first.wait() == 0
+    assert [r[:2] for r in hub.requests].count(("GET", "/model.safetensors")) == 2
+    (blob,) = yard.folder.glob("hf/hub/*/blobs/*")
+    assert blob.read_bytes() == hub.files["model.safetensors"]
 
 
 def test_faults_of_the_hub_are_explained(yard, hub, tensors):

@@ -42,6 +42,10 @@ def test_missing_misshapen_and_damaged_weights_are_errors(yard):
     path.write_bytes(path.read_bytes()[:-1])
     text = yard.fails("run", SYNTHETIC, "model.net.weights=w.safetensors", status=1)
     assert "w.safetensors" in text and "truncated" in text
+    path.write_bytes(path.read_bytes() + b"12")
+    assert "leave a gap" in yard.fails(
+        "run", SYNTHETIC, "model.net.weights=w.safetensors", status=1
+    )
     yard.write("w.txt", "no tensors here")
     assert "in no format" in yard.fails("run", SYNTHETIC, "model.net.weights=w.txt", status=1)
 

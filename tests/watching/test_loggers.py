@@ -100,7 +100,10 @@ def test_watch_counts_as_numpy_does(yard, ranks, shard):
 
 
 def test_a_profile_names_nodes_workers_and_collectives(yard):
-    words = ["run={steps=12,workers=1,eval_every=12}", "callback.profile={use='profile',after=2,steps=3}"]
+    words = [
+        "run={steps=12,workers=1,eval_every=12}",
+        "callback.profile={use='profile',after=2,steps=3}",
+    ]
     run = yard.train(QUICKSTART, *BRIEF, *words, "--ranks", 2)
     (entry,) = run.column("profile")
     events = json.loads((run.folder / entry["file"]).read_text())["traceEvents"]

@@ -86,6 +86,7 @@ def test_an_online_run_stays_the_same_run_after_a_resume(yard, service):
     yard.fails("run", *everything(yard), *WANDB, env=env | {"PROBE_FAULT": "term@3"}, status=143)
     assert len(*service.history.values()) == 3
     assert_shown(service, yard.train(*everything(yard), *WANDB, env=env))
+    assert service.exit_codes == [1, 0]
     assert service.authorizations == {"Basic " + base64.b64encode(f"api:{KEY}".encode()).decode()}
     assert_key_is_nowhere(yard, netrc)
 

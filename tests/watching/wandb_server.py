@@ -33,6 +33,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.server.history.setdefault(self.path.split("/")[-2], []).extend(
                 map(json.loads, lines)
             )
+            if message.get("complete"):
+                self.server.exit_codes.append(message.get("exitcode", 0))
             self.answer({"exitcode": None, "limits": {}})
         else:
             self.answer(
@@ -48,6 +50,7 @@ class Service(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.runs, self.history, self.files, self.authorizations = {}, {}, {}, set()
+        self.exit_codes = []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def resolve(self, query, given):

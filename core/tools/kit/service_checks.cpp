@@ -73,7 +73,7 @@ void check_logger(Trial& trial) {
                                                   {"counts", Value::list({3, 4})}})}});
     metrics.write(to_json(record) + "\n");
     logger.log(record);
-    logger.finish();
+    logger.finish(Value::table({{"outcome", "finished"}}));
   }
 }
 

@@ -102,7 +102,9 @@ class Reader final : public TensorReader {
   at::Tensor read(const std::string& name) override {
     const View& view = tensors_.at(name);
     try {
-      if (!loaded_.defined() || loaded_key_ != view.storage.key || std::cmp_not_equal(loaded_.nbytes(), view.storage.bytes)) load(view.storage);
+      if (!loaded_.defined() || loaded_key_ != view.storage.key ||
+          std::cmp_not_equal(loaded_.nbytes(), view.storage.bytes))
+        load(view.storage);
       return loaded_.view(view.info.dtype)
           .as_strided(view.info.shape, view.strides, view.offset)
           .clone(at::MemoryFormat::Contiguous);
@@ -128,7 +130,8 @@ class Reader final : public TensorReader {
       const auto [data, size] = zip_->getRecord("data.pkl");
       in.str(std::string(static_cast<const char*>(data.get()), size));
     } catch (const c10::Error&) {
-      throw Error("it is truncated, or a zip archive that torch.save did not write; fetch it again");
+      throw Error(
+          "it is truncated, or a zip archive that torch.save did not write; fetch it again");
     }
     return pickles.read(in);
   }

@@ -9,13 +9,16 @@ namespace {
 
 constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 
-constexpr std::array<std::pair<const char*, at::ScalarType>, 15> kTypes{{
+constexpr std::array<std::pair<const char*, at::ScalarType>, 18> kTypes{{
     {"F64", at::kDouble},
     {"F32", at::kFloat},
     {"F16", at::kHalf},
     {"BF16", at::kBFloat16},
     {"F8_E4M3", at::kFloat8_e4m3fn},
     {"F8_E5M2", at::kFloat8_e5m2},
+    {"F8_E4M3FNUZ", at::kFloat8_e4m3fnuz},
+    {"F8_E5M2FNUZ", at::kFloat8_e5m2fnuz},
+    {"C64", at::kComplexFloat},
     {"I64", at::kLong},
     {"I32", at::kInt},
     {"I16", at::kShort},
@@ -60,6 +63,7 @@ class Reader final : public TensorReader {
         throw Error("tensor ", name, ": ", error.what());
       }
     }
+    check_cover(static_cast<std::int64_t>(size) - start_);
   }
 
   std::vector<TensorInfo> list() const override {
@@ -78,6 +82,21 @@ class Reader final : public TensorReader {
   }
 
  private:
+  // The format allows no overlap, gap or remainder.
+  void check_cover(std::int64_t available) const {
+    std::vector<std::pair<std::int64_t, std::int64_t>> ranges{{available, 0}};
+    for (const auto& [name, tensor] : tensors_)
+      ranges.emplace_back(tensor.second, bytes_of(tensor.first));
+    std::ranges::sort(ranges);
+    std::int64_t end = 0;
+    for (const auto& [offset, bytes] : ranges) {
+      if (offset != end)
+        throw Error("it is damaged: its tensors ", offset < end ? "overlap" : "leave a gap",
+                    " at byte ", end, " of its data; fetch it again");
+      end += bytes;
+    }
+  }
+
   void add(const std::string& name, const Value& entry, std::int64_t available) {
     const auto* type = std::ranges::find(kTypes, entry["dtype"].as_text(), &TypeName::first);
     if (type == kTypes.end()) throw Error("its type ", entry["dtype"].str(), " is not supported");

@@ -82,6 +82,18 @@ std::string sha256_of(const fs::path& path) {
   return hex;
 }
 
+// The hub's own answer counts, whatever the store that it redirects to says to a HEAD.
+Response describe(const Request& request) {
+  for (int tries = 1;; ++tries) {
+    Response head = send(request);
+    if (head.headers.contains("x-linked-etag") && head.headers.contains("x-linked-size"))
+      return {200, head.headers};
+    if (tries == kTries || (head.status != 408 && head.status != 429 && head.status < 500))
+      return head;
+    std::this_thread::sleep_for(std::chrono::milliseconds(250 << tries));
+  }
+}
+
 class ProgressBar {
  public:
   ProgressBar(std::string name, std::int64_t total) : name_(std::move(name)), total_(total) {}
@@ -153,11 +165,12 @@ std::optional<fs::path> Repository::cached(const std::string& file) const {
 std::optional<fs::path> Repository::fetch(const std::string& file) {
   if (auto path = cached(file)) return path;
   if (!commit_.empty() && exists(folder_ / ".no_exist" / commit_ / file)) return std::nullopt;
-  if (is_on("HF_HUB_OFFLINE"))
-    throw Error(file, " is not in ", folder_.string(),
-                ", and HF_HUB_OFFLINE is set; fetch it where there is a network");
+  if (is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE"))
+    throw Error(
+        file, " is not in ", folder_.string(),
+        ", and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set; fetch it where there is a network");
 
-  Response head = send({url(file), token(), seconds("HF_HUB_ETAG_TIMEOUT")});
+  Response head = describe({url(file), token(), seconds("HF_HUB_ETAG_TIMEOUT")});
   if (!head.failure.empty())
     throw Error(file, " is not in ", folder_.string(),
                 ", and the hub cannot be reached: ", head.failure);
@@ -212,14 +225,18 @@ void Repository::download(const std::string& file, const std::string& etag,
   if (lock) flock(fileno(lock.get()), LOCK_EX);
   if (exists(blob)) return;
 
-  std::ofstream out(part, std::ios::binary | std::ios::app);
+  // On Lustre and some NFS mounts every host gets the lock. So nothing is appended: all then write
+  // the same bytes to the same places.
+  std::ofstream(part, std::ios::app).close();
+  std::ofstream out(part, std::ios::binary | std::ios::in | std::ios::ate);
+  if (exists(blob)) return;
   const auto check_written = [&] {
     if (!out)
       throw Error("cannot write ", part.string(), ": ", std::strerror(errno),
                   "; make room, or set HF_HUB_CACHE");
   };
   check_written();
-  auto done = static_cast<std::int64_t>(file_size(part));
+  auto done = static_cast<std::int64_t>(out.tellp());
   if (size > 1'000'000)
     context_.log(Severity::info, c10::str(done > 0 ? "resuming " : "downloading ", name_, "/", file,
                                           ", ", size / 1'000'000, " MB"));
@@ -251,12 +268,14 @@ void Repository::download(const std::string& file, const std::string& etag,
   }
   out.close();
   check_written();
-  if (done != size || (etag.size() == 64 && sha256_of(part) != etag)) {
-    fs::remove(part);
-    throw Error("the download of ", file,
-                " does not match its checksum, and is discarded; try again");
-  }
-  fs::rename(part, blob);
+  const bool is_whole = done == size && (etag.size() != 64 || sha256_of(part) == etag);
+  std::error_code failure;
+  if (is_whole && !exists(blob)) fs::rename(part, blob, failure);
+  if (exists(blob)) return;
+  if (failure) throw Error("cannot write ", blob.string(), ": ", failure.message());
+  fs::remove(part);
+  throw Error("the download of ", file,
+              " does not match its checksum, and is discarded; try again");
 }
 
 }  // namespace trainyard::hub

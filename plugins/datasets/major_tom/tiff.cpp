@@ -1,5 +1,6 @@
 #include "tiff.hpp"
 
+#include <ATen/Dispatch_v2.h>
 #include <libdeflate.h>
 #include <tiffio.h>
 
@@ -15,6 +16,13 @@ constexpr I kLargestPiece = 256 << 20;  // Pixels of one tile or strip.
 constexpr std::uint32_t kPixelScale = 33550, kTiePoints = 33922, kGeoKeys = 34735, kNoData = 42113;
 constexpr std::uint16_t kRasterType = 1025, kGeographic = 2048, kProjected = 3072,
                         kPixelIsPoint = 2;
+
+template <class T>
+void copy_part(const at::Tensor& piece, const Image::Region& part, float* to, I stride) {
+  const T* from = piece.const_data_ptr<T>() + part.top * piece.size(1) + part.left;
+  for (I row = 0, width = piece.size(1); row < part.height; ++row)
+    std::copy_n(from + row * width, part.width, to + row * stride);
+}
 
 // TIFF's predictor 2 keeps each pixel's difference from the one before it.
 template <class T>
@@ -148,40 +156,48 @@ std::optional<float> Tiff::no_data() const {
 
 // libtiff takes a Deflate stream that fills the piece without looking at its checksum, so damage
 // would pass. Hence those are inflated here.
-bool Tiff::decode(std::uint32_t number, const at::Tensor& piece, I bytes, const Image::Region& part) {
+bool Tiff::decode(std::uint32_t number, const at::Tensor& piece, I bytes,
+                  const Image::Region& part) {
   TIFF* file = file_.get();
   const bool tiled = TIFFIsTiled(file) != 0;
   std::uint16_t compression = 0, predictor = PREDICTOR_NONE;
   TIFFGetField(file, TIFFTAG_COMPRESSION, &compression);
   if (compression == COMPRESSION_ADOBE_DEFLATE || compression == COMPRESSION_DEFLATE) {
-    thread_local const std::unique_ptr<libdeflate_decompressor, void (*)(libdeflate_decompressor*)> inflater(libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
-    const auto length = static_cast<I>(std::min<std::uint64_t>(TIFFGetStrileByteCount(file, number), 2 * piece.nbytes() + 4096));
+    thread_local const std::unique_ptr<libdeflate_decompressor, void (*)(libdeflate_decompressor*)>
+        inflater(libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
+    const auto length = static_cast<I>(
+        std::min<std::uint64_t>(TIFFGetStrileByteCount(file, number), 2 * piece.nbytes() + 4096));
     const at::Tensor raw = at::empty({length}, at::kByte);
     std::size_t inflated = 0;
-    if ((tiled ? TIFFReadRawTile : TIFFReadRawStrip)(file, number, raw.data_ptr(), length) != length ||
-        libdeflate_zlib_decompress(inflater.get(), raw.data_ptr(), length, piece.data_ptr(), piece.nbytes(), &inflated) != LIBDEFLATE_SUCCESS ||
+    if ((tiled ? TIFFReadRawTile : TIFFReadRawStrip)(file, number, raw.data_ptr(), length) !=
+            length ||
+        libdeflate_zlib_decompress(inflater.get(), raw.data_ptr(), length, piece.data_ptr(),
+                                   piece.nbytes(), &inflated) != LIBDEFLATE_SUCCESS ||
         std::cmp_less(inflated, bytes))
       return false;
     TIFFGetField(file, TIFFTAG_PREDICTOR, &predictor);
     if (TIFFIsByteSwapped(file) == 0 && predictor == PREDICTOR_NONE) return true;
-    if (TIFFIsByteSwapped(file) == 0 && predictor == PREDICTOR_HORIZONTAL && piece.element_size() <= 2) {
+    if (TIFFIsByteSwapped(file) == 0 && predictor == PREDICTOR_HORIZONTAL &&
+        piece.element_size() <= 2) {
       (piece.element_size() == 1 ? add_up<std::uint8_t> : add_up<std::uint16_t>)(piece, part);
       return true;
     }
   }
-  return (tiled ? TIFFReadEncodedTile : TIFFReadEncodedStrip)(file, number, piece.data_ptr(), bytes) == bytes;
+  return (tiled ? TIFFReadEncodedTile : TIFFReadEncodedStrip)(file, number, piece.data_ptr(),
+                                                              bytes) == bytes;
 }
 
 at::Tensor Tiff::read(const Image::Region& region) {
-  const at::Tensor window = at::empty({region.height, region.width}, dtype_);
+  at::Tensor window = at::empty({region.height, region.width});
   const at::Tensor piece = at::empty({piece_.height, piece_.width}, dtype_);
   const bool tiled = TIFFIsTiled(file_.get()) != 0;
-  const I size = window.element_size();
+  const I size = piece.element_size();
   const I bottom = region.top + region.height;
   const I right = region.left + region.width;
   for (I top = region.top / piece_.height * piece_.height; top < bottom; top += piece_.height) {
     for (I left = region.left / piece_.width * piece_.width; left < right; left += piece_.width) {
-      const std::uint32_t number = tiled ? TIFFComputeTile(file_.get(), left, top, 0, 0) : TIFFComputeStrip(file_.get(), top, 0);
+      const std::uint32_t number = tiled ? TIFFComputeTile(file_.get(), left, top, 0, 0)
+                                         : TIFFComputeStrip(file_.get(), top, 0);
       const I rows = tiled ? piece_.height : std::min(piece_.height, size_.height - top);
       Image::Region part{std::max<I>(0, region.top - top), std::max<I>(0, region.left - left)};
       part.height = std::min(piece_.height, bottom - top) - part.top;
@@ -192,13 +208,14 @@ at::Tensor Tiff::read(const Image::Region& region) {
       } else if (!decode(number, piece, rows * piece_.width * size, part)) {
         fail(c10::str("is damaged in its ", tiled ? "tile " : "strip ", number));
       }
-      for (I row = part.top; row < part.top + part.height; ++row) {
-        std::memcpy(static_cast<char*>(window.data_ptr()) + ((top + row - region.top) * region.width + left + part.left - region.left) * size,
-                    static_cast<char*>(piece.data_ptr()) + (row * piece_.width + part.left) * size, part.width * size);
-      }
+      float* to = window.data_ptr<float>() + (top + part.top - region.top) * region.width + left +
+                  part.left - region.left;
+      AT_DISPATCH_V2(
+          dtype_, "tiff", [&] { copy_part<scalar_t>(piece, part, to, region.width); },
+          AT_EXPAND(AT_ALL_TYPES), at::kUInt16, at::kUInt32);
     }
   }
-  return window.to(at::kFloat);
+  return window;
 }
 
 }  // namespace trainyard::major_tom

@@ -32,7 +32,8 @@ class Tiff {
  private:
   struct Source;
   /// Fills at least `part` of a tile or strip that has so many `bytes`. False if it is damaged.
-  bool decode(std::uint32_t number, const at::Tensor& piece, std::int64_t bytes, const Image::Region& part);
+  bool decode(std::uint32_t number, const at::Tensor& piece, std::int64_t bytes,
+              const Image::Region& part);
   [[noreturn]] void fail(const std::string& what) const;
   template <class T>
   std::span<const T> array(std::uint32_t tag) const;

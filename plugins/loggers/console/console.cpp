@@ -77,7 +77,7 @@ class Console final : public Logger {
     write(bar.empty() ? text.substr(0, columns - 1) : bar + " " + text);
   }
 
-  void finish() override { write(""); }
+  void finish(const Value& /*end*/) override { write(""); }
 
  private:
   std::string position(const Value& at) const {

@@ -119,8 +119,8 @@ class Wandb final : public Logger {
     bridge_ = std::move(bridge);
   }
 
-  void finish() override {
-    if (const auto bridge = std::move(bridge_)) bridge->tell({});
+  void finish(const Value& end) override {
+    if (const auto bridge = std::move(bridge_)) bridge->tell(end["outcome"]);
   }
 
  private:

@@ -1,13 +1,14 @@
 """Hands what the logger `wandb` sends to W&B's package.
 
-Standard input is a socket. It brings a line of JSON for the start, one for each record, and null at
-the end. The answer to each is an empty line, or an error.
+Standard input is a socket. It brings a line of JSON for the start, one for each record, and the
+outcome at the end. The answer to each is an empty line, or an error.
 """
 
 import html
 import json
 import os
 import secrets
+import signal
 import socket
 import sys
 from pathlib import Path
@@ -64,6 +65,9 @@ class Session:
 
 
 def main() -> None:
+    # Slurm signals every process of a step. This one ends when its socket closes.
+    for number in (signal.SIGUSR1, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
     os.nice(10)  # Training goes first.
     channel = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -73,8 +77,10 @@ def main() -> None:
         try:
             if session is None:
                 session = Session(**message)
-            elif message is None:
-                session.run.finish()
+            elif isinstance(message, str):
+                if message == "stopped":
+                    session.run.mark_preempting()
+                session.run.finish(exit_code=int(message != "finished"))
             else:
                 session.log(message)
         except Exception as error:

@@ -3,6 +3,20 @@
 namespace trainyard {
 namespace {
 
+// It divides as torchvision does, to give the same bits.
+template <class T>
+[[gnu::always_inline]] inline void scale(const T* from, float* to, std::int64_t count, float range,
+                                         float mean, float spread) {
+  for (std::int64_t i = 0; i < count; ++i)
+    to[i] = (static_cast<float>(from[i]) / range - mean) / spread;
+}
+
+[[gnu::target_clones("avx512f", "avx2", "default")]] void scale_bytes(const std::uint8_t* from,
+                                                                      float* to, std::int64_t count,
+                                                                      float mean, float spread) {
+  scale(from, to, count, 255, mean, spread);
+}
+
 class Normalize final : public Transform {
  public:
   struct Options {
@@ -28,31 +42,22 @@ class Normalize final : public Transform {
                   image.sizes(), "; give one, or one per channel");
     }
     const at::Tensor out = at::empty(image.sizes(), at::kFloat);
-    if (image.scalar_type() == at::kByte) {
-      fill<std::uint8_t>(out, image.contiguous(), channels, 255);
-    } else {
-      fill<float>(out, image.to(at::kFloat).contiguous(), channels, 1);
+    // One pass, where ATen would take four and spend longer on dispatch than on a small picture.
+    const bool is_bytes = image.scalar_type() == at::kByte;
+    const at::Tensor dense = (is_bytes ? image : image.to(at::kFloat)).contiguous();
+    for (std::int64_t c = 0; c < channels; ++c) {
+      const auto mean = static_cast<float>(options_.mean[c % options_.mean.size()]);
+      const auto spread = static_cast<float>(options_.std[c % options_.std.size()]);
+      const std::int64_t plane = image.numel() / channels;
+      float* to = out.data_ptr<float>() + c * plane;
+      is_bytes
+          ? scale_bytes(dense.const_data_ptr<std::uint8_t>() + c * plane, to, plane, mean, spread)
+          : scale(dense.const_data_ptr<float>() + c * plane, to, plane, 1, mean, spread);
     }
     return {{"image", out}};
   }
 
  private:
-  // One pass, where ATen would take four and spend longer on dispatch than on a small picture.
-  // It divides as torchvision does, to give the same bits.
-  template <class T>
-  void fill(const at::Tensor& out, const at::Tensor& image, std::int64_t channels,
-            float range) const {
-    const T* from = image.const_data_ptr<T>();
-    auto* to = out.data_ptr<float>();
-    for (std::int64_t c = 0; c < channels; ++c) {
-      const auto mean = static_cast<float>(options_.mean[c % options_.mean.size()]);
-      const auto spread = static_cast<float>(options_.std[c % options_.std.size()]);
-      const std::int64_t plane = image.numel() / channels;
-      for (std::int64_t i = c * plane; i < (c + 1) * plane; ++i)
-        to[i] = (static_cast<float>(from[i]) / range - mean) / spread;
-    }
-  }
-
   Options options_;
 };
 

@@ -20,8 +20,8 @@ class TRAINYARD_API Logger : public Stage {
   /// About ten times a second. `status` has step, epoch, lr, samples_per_second, seconds_left and,
   /// if there is one, loss.
   virtual void progress(const Value& status);
-  /// The last call, whether the run ended, was stopped or failed.
-  virtual void finish();
+  /// The last call. `end` has outcome: "finished", "stopped" by a signal, or "failed".
+  virtual void finish(const Value& end);
 };
 
 }  // namespace trainyard

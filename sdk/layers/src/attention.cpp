@@ -23,17 +23,15 @@ at::Tensor attend_within(at::Tensor queries, at::Tensor keys, at::Tensor values,
 }  // namespace
 
 Packing::Packing(const at::Tensor& real)
-    : places_(real.flatten().nonzero().squeeze(1)), shape_{real.size(0), real.size(1)} {}
+    : map_{real.flatten().nonzero(), (real.flatten().cumsum(0) * real.flatten() - 1).unsqueeze(1)},
+      shape_{real.size(0), real.size(1)} {}
 
 at::Tensor Packing::pack(const at::Tensor& padded) const {
-  return padded.flatten(0, 1).index_select(0, places_).unsqueeze(0);
+  return move_rows(padded.flatten(0, 1), map_).unsqueeze(0);
 }
 
 at::Tensor Packing::unpack(const at::Tensor& packed) const {
-  std::vector<std::int64_t> shape = packed.sizes().slice(1).vec();
-  shape[0] = shape_[0] * shape_[1];
-  // Unlike index_copy, this keeps nothing for the backward pass but the places.
-  return packed.new_zeros(shape).index_put_({places_}, packed.squeeze(0)).unflatten(0, shape_);
+  return move_rows(packed.squeeze(0), map_.inverse()).unflatten(0, shape_);
 }
 
 Attention::Attention(const AttentionOptions& options) : options_(options) {

@@ -1,5 +1,8 @@
 #include "trainyard/layers/experts.hpp"
 
+#include "trainyard/layers/products.hpp"
+#include "trainyard/layers/rows.hpp"
+
 namespace trainyard::layers {
 
 Experts::Experts(const MlpOptions& expert, const RoutingOptions& routing)
@@ -15,7 +18,7 @@ Experts::Output Experts::forward(const at::Tensor& x) const {
   const std::int64_t k = routing_.top_k;
   const at::Tensor scores = [&] {  // [N, T, experts]. In 16 bits, many would tie.
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-    const at::Tensor logits = at::linear(x.to(at::kFloat), gate_->weight.to(at::kFloat));
+    const at::Tensor logits = layers::linear(x.to(at::kFloat), gate_->weight.to(at::kFloat));
     return routing_.sigmoid ? logits.sigmoid() : logits.softmax(2);
   }();
   const auto normalized = [&](const at::Tensor& some) {
@@ -33,10 +36,11 @@ Experts::Output Experts::forward(const at::Tensor& x) const {
 
   // Sorted by expert, each one's tokens lie together.
   const at::Tensor order = picks.flatten().argsort(/*stable=*/true);
-  const at::Tensor rows = order.div(k, "floor");
+  const RowMap routes{order.div(k, "floor").unsqueeze(1), order.argsort().view({-1, k})};
   const at::Tensor sizes = load.cpu();
-  const Tensors inputs = x.flatten(0, 1).index_select(0, rows).split_with_sizes(
-      {sizes.const_data_ptr<std::int64_t>(), experts_.size()});
+  const Tensors inputs =
+      move_rows(x.flatten(0, 1), routes)
+          .split_with_sizes({sizes.const_data_ptr<std::int64_t>(), experts_.size()});
   Tensors outputs;
   for (std::size_t i = 0; i < experts_.size(); ++i) {
     if (inputs[i].size(0) > 0) outputs.push_back(experts_[i]->forward(inputs[i]));
@@ -44,10 +48,7 @@ Experts::Output Experts::forward(const at::Tensor& x) const {
   if (outputs.empty()) return {at::zeros_like(x), balance, load};
   const at::Tensor weights = (normalized(best) * routing_.scaling).flatten().index_select(0, order);
   const at::Tensor weighted = at::cat(outputs) * weights.unsqueeze(1);
-  return {weighted.new_zeros({x.size(0) * x.size(1), x.size(2)})
-              .index_add_(0, rows, weighted)
-              .view(x.sizes()),
-          balance, load};
+  return {move_rows(weighted, routes.inverse()).view(x.sizes()), balance, load};
 }
 
 }  // namespace trainyard::layers

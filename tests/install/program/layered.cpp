@@ -14,7 +14,9 @@ class Layered final : public trainyard::ModuleModel {
   }
 
  private:
-  std::shared_ptr<trainyard::layers::Mlp> mlp_ = register_module("mlp", std::make_shared<trainyard::layers::Mlp>(trainyard::layers::MlpOptions{.width = 784, .hidden = 32}));
+  std::shared_ptr<trainyard::layers::Mlp> mlp_ =
+      register_module("mlp", std::make_shared<trainyard::layers::Mlp>(
+                                 trainyard::layers::MlpOptions{.width = 784, .hidden = 32}));
 };
 
 TRAINYARD_EXPORT(model, layered, Layered)

@@ -2,6 +2,7 @@
 
 #include "trainyard/layers/basic.hpp"
 #include "trainyard/layers/positions.hpp"
+#include "trainyard/layers/rows.hpp"
 
 namespace trainyard::layers {
 
@@ -23,7 +24,7 @@ class Packing {
   at::Tensor unpack(const at::Tensor& packed) const;
 
  private:
-  at::Tensor places_;
+  RowMap map_;
   std::array<std::int64_t, 2> shape_;
 };
 

@@ -1,0 +1,52 @@
+// The kinds that make batches. Loader workers call them at the same time, so they are const, and
+// what they return depends on their arguments alone.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "trainyard/random.hpp"
+#include "trainyard/stage.hpp"
+#include "trainyard/value.hpp"
+
+namespace trainyard {
+
+class TRAINYARD_API Dataset : public Stage {
+ public:
+  static constexpr Kind kKind = Kind::dataset;
+
+  /// Any thread.
+  virtual std::int64_t size() const = 0;
+  /// One sample. Throw to mark it bad, naming its file. A text field `place`, such as FILE:LINE,
+  /// goes into the errors of its transforms. Loader workers.
+  virtual Fields get(std::int64_t index, Random& random) const = 0;
+
+  /// Facts for `${dataset.NAME.info.KEY}`. The host adds `size`, and keeps the training set's with
+  /// the run; `predict` uses `class_names`. Training thread.
+  virtual Value info() const;
+  /// Changes when the samples do, and not when they move. Without one, a resume notices only a
+  /// change of size. Training thread.
+  virtual std::string fingerprint() const;
+  /// The sizes of the runs of samples that are cheap to read together (shards, row groups), for
+  /// `shuffle = "blocks"`. Training thread.
+  virtual std::vector<std::int64_t> blocks() const;
+};
+
+class TRAINYARD_API Transform : public Stage {
+ public:
+  static constexpr Kind kKind = Kind::transform;
+
+  /// From input ports to output ports; the sample's other fields pass by. Loader workers.
+  virtual Fields apply(const Fields& in, Random& random) const = 0;
+};
+
+class TRAINYARD_API Collator : public Stage {
+ public:
+  static constexpr Kind kKind = Kind::collator;
+
+  /// Joins one or more samples, whose images are decoded, into a micro-batch. Loader workers.
+  virtual Fields collate(const std::vector<Fields>& samples, Random& random) const = 0;
+};
+
+}  // namespace trainyard

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <type_traits>
+
+#include "trainyard/context.hpp"
+#include "trainyard/spec.hpp"
+
+namespace trainyard {
+
+/// What a plugin exports for each component.
+struct Entry {
+  Value (*describe)();
+  void (*check)(const Value& options);
+  Stage* (*create)(const Value& options, Context& context);
+  Value (*options_for)(const Value& config);
+};
+
+template <Kind kind, class Component>
+struct Exported {
+  static_assert(Component::kKind == kind, "the class does not derive from this kind's interface");
+  using Options = typename Component::Options;
+
+  static Spec<Options> spec() {
+    Spec<Options> spec;
+    Component::describe(spec);
+    return spec;
+  }
+  static Value describe() { return spec().schema(); }
+  static void check(const Value& options) { spec().read(options); }
+  static Stage* create(const Value& options, Context& context) {
+    if constexpr (std::is_constructible_v<Component, Options, Context&>) {
+      return new Component(spec().read(options), context);
+    } else if constexpr (std::is_constructible_v<Component, Options>) {
+      return new Component(spec().read(options));
+    } else {
+      static_assert(std::is_empty_v<Options>, "the constructor must take the Options");
+      return new Component();
+    }
+  }
+  static Value options_for(const Value& config) { return spec().options_for(config); }
+
+  static constexpr Entry kEntry{&describe, &check, &create, &options_for};
+};
+
+}  // namespace trainyard
+
+// The host reads versions, kind and name from the symbol's name, without loading the plugin.
+#define TRAINYARD_PASTE_SYMBOL(major, minor, x, y, z, abi, suffix) \
+  trainyard_sdk##major##_##minor##_torch##x##_##y##_##z##_##abi##suffix
+#define TRAINYARD_EXPAND_SYMBOL(...) TRAINYARD_PASTE_SYMBOL(__VA_ARGS__)
+#define TRAINYARD_SYMBOL(suffix)                                                         \
+  TRAINYARD_EXPAND_SYMBOL(TRAINYARD_SDK_MAJOR, TRAINYARD_SDK_MINOR, TORCH_VERSION_MAJOR, \
+                          TORCH_VERSION_MINOR, TORCH_VERSION_PATCH, TRAINYARD_CXX_ABI, suffix)
+
+/// Offers `Component` as `use = "name"`. Write it outside any namespace.
+#define TRAINYARD_EXPORT(kind, name, Component)                           \
+  extern "C" {                                                            \
+  TRAINYARD_API __attribute__((section(TRAINYARD_SECTION), used))         \
+  const ::trainyard::Entry* TRAINYARD_SYMBOL(_##kind##_##name) =          \
+      &::trainyard::Exported<::trainyard::Kind::kind, Component>::kEntry; \
+  }

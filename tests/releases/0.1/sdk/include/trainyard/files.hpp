@@ -1,0 +1,40 @@
+// Reading files as people save them, and keeping what is slow to work out from them.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "trainyard/abi.hpp"
+
+namespace trainyard {
+
+/// A whole file. Throws Error, naming it, if it cannot be read or has more than `limit` bytes.
+TRAINYARD_API std::string read_bytes(const std::filesystem::path& path, std::size_t limit);
+
+/// The same as UTF-8 without a byte-order mark. The file is UTF-8, UTF-16 with such a mark, or in
+/// `encoding`, a name that iconv knows. An error gives the line of the first invalid byte.
+TRAINYARD_API std::string read_text(const std::filesystem::path& path, std::size_t limit,
+                                    const std::string& encoding = "UTF-8");
+
+/// The folder that holds this installation's bin/, lib/ and share/.
+TRAINYARD_API std::filesystem::path installation_path();
+
+/// Where an entry of the user's cache lies: in $TRAINYARD_CACHE, or trainyard/ in $XDG_CACHE_HOME
+/// or ~/.cache. `key` is any text, and should hold a format version.
+TRAINYARD_API std::filesystem::path cache_path(std::string_view key);
+/// Makes the entry unless it exists: `write` fills a draft, which is then synced and renamed. Of
+/// several processes only one writes. Throws Error if the cache cannot be written.
+TRAINYARD_API std::filesystem::path make_cached(
+    std::string_view key, const std::function<void(const std::filesystem::path&)>& write);
+/// Changes when the file does, for a key.
+TRAINYARD_API std::string file_stamp(const std::filesystem::path& path);
+
+/// For small entries, with a checksum. Nothing if it is absent or damaged.
+TRAINYARD_API std::optional<std::string> read_cached(std::string_view key);
+/// Replaces the entry atomically. False if the cache cannot be written.
+TRAINYARD_API bool write_cached(std::string_view key, std::string_view contents);
+
+}  // namespace trainyard

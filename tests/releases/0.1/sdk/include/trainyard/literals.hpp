@@ -1,0 +1,16 @@
+// Plain values as fields.
+#pragma once
+
+#include "trainyard/fields.hpp"
+#include "trainyard/value.hpp"
+
+namespace trainyard {
+
+/// uint8 [size]
+TRAINYARD_API at::Tensor bytes_tensor(std::string_view bytes);
+/// A list of numbers, or of tensors of one shape, is a tensor; as float32 if any of them is.
+TRAINYARD_API Field list_field(std::vector<Field> items);
+/// Whole numbers become int64 and others float32. None is an empty list, or absent from a table.
+TRAINYARD_API Field field_of(const Value& value);
+
+}  // namespace trainyard

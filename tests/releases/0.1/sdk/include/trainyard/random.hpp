@@ -1,0 +1,40 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <string_view>
+
+#include "trainyard/abi.hpp"
+
+namespace trainyard {
+
+/// A counter-based generator: its draws depend on its key alone, on every machine and thread.
+/// The host keys one by seed, sample position and stage name.
+class TRAINYARD_API Random {
+ public:
+  explicit Random(std::uint64_t key = 0) : key_(key) {}
+
+  /// An independent generator, whatever this one has drawn so far.
+  Random fork(std::uint64_t number) const;
+  Random fork(std::string_view name) const;
+
+  std::uint64_t bits();
+  /// In [low, high).
+  double uniform(double low = 0, double high = 1);
+  /// In [0, bound).
+  std::int64_t below(std::int64_t bound);
+  bool chance(double probability);
+  double normal();
+  /// Standard normal float32 values, on the CPU.
+  at::Tensor normal(at::IntArrayRef shape);
+
+ private:
+  std::uint64_t key_;
+  std::uint64_t drawn_ = 0;
+};
+
+/// Where a keyed permutation of [0, size) sends `index`. Takes constant time and no memory.
+TRAINYARD_API std::int64_t permute(std::int64_t index, std::int64_t size, const Random& key);
+
+}  // namespace trainyard

@@ -1,0 +1,136 @@
+// A component declares its options and ports once. Parsing, errors, `trainyard plugins` and
+// `trainyard schema` all derive from that.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "trainyard/option_types.hpp"
+#include "trainyard/stage.hpp"
+
+namespace trainyard {
+
+/// Narrows one option. On a list or map, limits apply to each element; on a variant, to its first
+/// alternative. Valid until the next option is declared.
+class TRAINYARD_API OptionSpec {
+ public:
+  explicit OptionSpec(Value& schema) : schema_(&schema) {}
+
+  /// The pipeline must give it.
+  OptionSpec& required();
+  /// Its default is this fact of the training dataset, such as "classes".
+  OptionSpec& fact(const std::string& name);
+  OptionSpec& at_least(double limit);
+  OptionSpec& at_most(double limit);
+  OptionSpec& above(double limit);
+  OptionSpec& below(double limit);
+  OptionSpec& one_of(const std::vector<std::string>& choices);
+  /// A list of exactly, or of at least, this many elements.
+  OptionSpec& length(int count);
+  OptionSpec& min_length(int count);
+  /// The name of another stage, [KIND.NAME].
+  OptionSpec& names(Kind kind);
+  /// The name of a logged figure, such as "val/loss".
+  OptionSpec& names_figure();
+  /// NODE.PORT or batch.FIELD.
+  OptionSpec& names_port();
+  /// A Value that holds an inline stage, for Context::create.
+  OptionSpec& stage(Kind kind);
+  /// A Span that may be a time, and no percentage.
+  OptionSpec& cadence();
+  /// For a variant: its second alternative is one of these words, a time, or a cadence.
+  OptionSpec& or_word(const std::vector<std::string>& choices);
+  OptionSpec& or_time();
+  OptionSpec& or_cadence();
+  /// Never written to the run folder or shown.
+  OptionSpec& secret();
+
+ private:
+  Value& element();
+  Value* schema_;
+};
+
+/// The part of a Spec that does not depend on the options' type.
+class TRAINYARD_API Description {
+ public:
+  Description();
+
+  Description& doc(const std::string& text);
+  /// A port of a node or transform. Say its shape in `doc`.
+  Description& input(const std::string& name, const std::string& doc = "");
+  Description& optional_input(const std::string& name, const std::string& doc = "");
+  /// A port of a model or transform, or a field that a dataset or collator adds.
+  Description& output(const std::string& name, const std::string& doc = "");
+  /// For ports whose names are not known until it runs.
+  Description& any_input();
+  Description& any_output();
+  /// What Model::call takes.
+  Description& method(const std::string& name, const std::string& doc);
+
+  /// What `trainyard test-plugin` tries it with: TOML that sets `options` and `inputs`, as
+  /// docs/plugins.md describes. There may be several.
+  Description& example(const std::string& toml);
+
+  /// For a model: turns the config.json of its `weights` into a table of options, which stand in
+  /// for those that the pipeline leaves out. It throws if the config asks for what it cannot build.
+  Description& configure(Value (*options_for)(const Value& config));
+  Value options_for(const Value& config) const { return options_for_(config); }
+
+  /// JSON Schema, with further keys for the ports.
+  const Value& schema() const { return schema_; }
+
+ protected:
+  OptionSpec add_option(const std::string& name, Value type, Value fallback,
+                        const std::string& doc);
+
+ private:
+  Value schema_;
+  Value (*options_for_)(const Value&) = nullptr;
+};
+
+template <class Options>
+class Spec : public Description {
+ public:
+  /// Declares an option. Its default is the member's own; option_types.hpp lists the types.
+  template <class T, class Owner>
+  OptionSpec option(const std::string& name, T Owner::* member, const std::string& doc) {
+    readers_.emplace_back([name, member](Options& options, const Value& table) {
+      if (!table[name].is_none()) options.*member = OptionType<T>::read(table[name]);
+    });
+    return add_option(name, OptionType<T>::schema(), OptionType<T>::write(defaults_.*member), doc);
+  }
+
+  /// A rule between options, which throws OptionError. `trainyard check` runs it, so it must
+  /// open no file.
+  void check(std::function<void(const Options&)> rule) { rules_.push_back(std::move(rule)); }
+
+  /// From a table that the host has checked against `schema()`.
+  Options read(const Value& table) const {
+    Options options{};
+    for (const auto& reader : readers_) reader(options, table);
+    for (const auto& rule : rules_) rule(options);
+    return options;
+  }
+
+ private:
+  Options defaults_{};
+  std::vector<std::function<void(Options&, const Value&)>> readers_;
+  std::vector<std::function<void(const Options&)>> rules_;
+};
+
+/// A struct with `static void describe(Spec<T>&)` is a table. Its members give the defaults.
+template <class T>
+  requires requires(Spec<T>& spec) { T::describe(spec); }
+struct OptionType<T> {
+  static Spec<T> spec() {
+    Spec<T> spec;
+    T::describe(spec);
+    return spec;
+  }
+  static Value schema() { return spec().schema(); }
+  static T read(const Value& value) { return spec().read(value); }
+  static Value write(const T& /*value*/) { return {}; }
+};
+
+}  // namespace trainyard
