@@ -15,13 +15,12 @@ def plugins(*words):
     return subprocess.check_output([BINARY, "plugins", *words], env={}, text=True)
 
 
+def code(escaped):
+    return "`" + re.sub(r"\\([*_])|`", r"\1", escaped).replace("&lt;", "<") + "`"
+
+
 def as_markdown(text):
     text = text.replace("<", "&lt;").replace("*", r"\*").replace("_", r"\_")
-    code = lambda words: (
-        "`"
-        + words.replace("&lt;", "<").replace(r"\_", "_").replace(r"\*", "*").replace("`", "")
-        + "`"
-    )  # noqa: E731
     text = re.sub(r"`([^`\n]*)`", lambda m: code(m[1]), text)
     text = re.sub(
         r"^  (\S+) \(required\)\n {6}", lambda m: f"- {code(m[1])} (required): ", text, flags=re.M

@@ -95,7 +95,7 @@ void RunKeys::describe(Spec<RunKeys>& spec) {
       .at_least(1);
   spec.option("device", &K::device, "auto, cpu, cuda or cuda:N.");
   spec.option("precision", &K::precision, "What forward passes compute in.")
-      .one_of({"auto", "fp32", "bf16", "fp16"});
+      .one_of({"auto", "fp32", "tf32", "bf16", "fp16"});
   spec.option("cast_frozen", &K::cast_frozen, "Store frozen matrices in the low precision.");
   spec.option("deterministic", &K::deterministic, "Reproducible kernels only; auto: on CPUs.")
       .or_word({"auto"});

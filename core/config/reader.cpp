@@ -1,6 +1,12 @@
 #include "config/reader.hpp"
 
+// Under NDEBUG, toml++ lets the optimiser assume things that malformed files make untrue.
+#pragma push_macro("NDEBUG")
+#undef NDEBUG
+#define TOML_ASSERT(condition) static_cast<void>(0)
 #include <toml++/toml.h>
+#pragma pop_macro("NDEBUG")
+
 #include <algorithm>
 #include <sstream>
 

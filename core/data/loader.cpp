@@ -32,6 +32,19 @@ Fields to_device(const Fields& fields, at::Device device) {
 struct Workers::Arena {
   explicit Arena(int count)
       : limit(tbb::global_control::max_allowed_parallelism, count + 1), arena(count, 0) {}
+
+  void run_oldest() {
+    set_threads_here(1);  // Or each worker would start an OpenMP team of its own.
+    std::unique_lock lock(mutex);
+    std::packaged_task<MicroBatch()> task = std::move(waiting.front());
+    waiting.pop_front();
+    lock.unlock();
+    task();
+  }
+
+  // oneTBB keeps only a rough order, and ThreadSanitizer cannot see into it. So work waits here.
+  std::mutex mutex;
+  std::deque<std::packaged_task<MicroBatch()>> waiting;
   tbb::global_control limit;
   tbb::task_arena arena;
 };
@@ -50,12 +63,10 @@ std::future<MicroBatch> Workers::submit(std::function<MicroBatch()> work) {
       return work();
     });
   }
-  const auto task = std::make_shared<std::packaged_task<MicroBatch()>>(std::move(work));
-  std::future<MicroBatch> result = task->get_future();
-  arena_->arena.enqueue([task] {
-    set_threads_here(1);  // Or each worker would start an OpenMP team of its own.
-    (*task)();
-  });
+  std::unique_lock lock(arena_->mutex);
+  std::future<MicroBatch> result = arena_->waiting.emplace_back(std::move(work)).get_future();
+  lock.unlock();
+  arena_->arena.enqueue([arena = arena_.get()] { arena->run_oldest(); });
   return result;
 }
 

@@ -80,6 +80,10 @@ pid_t start(Names command, const sigset_t& original_mask) {
   sigprocmask(SIG_SETMASK, &original_mask, nullptr);
   // Left over from a job of one, they would make each rank think that it is alone.
   for (const char* variable : {"RANK", "WORLD_SIZE", "LOCAL_RANK"}) unsetenv(variable);
+  // Open MPI knows only where it was installed, and an installation may have been moved.
+  for (const char* variable : {"OPAL_PREFIX", "PRTE_PREFIX", "PMIX_PREFIX"}) {
+    if (command.front() == installation_path() / "bin/mpirun") setenv(variable, installation_path().c_str(), 0);
+  }
   keep_mpirun_on_loopback();
   execvp(argv[0], argv.data());
   report_error(fmt::format("--ranks needs Open MPI, but {} cannot be run: {}", argv[0],

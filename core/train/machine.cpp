@@ -64,7 +64,8 @@ Machine set_up_machine(const RunKeys& run, at::Device device, Group& group) {
         "this processor has no native bf16, which makes it very slow; consider run.precision = "
         "\"auto\"");
   }
-  if (machine.precision != "fp32")
+  at::globalContext().setAllowTF32CuBLAS(machine.precision == "tf32" && device.is_cuda());
+  if (machine.precision.ends_with("16"))
     machine.autocast = machine.precision == "bf16" ? at::kBFloat16 : at::kHalf;
 
   const std::string cores = cores_of_this_process();

@@ -63,7 +63,8 @@ def spdl_batches(root: str, workers: int) -> Iterator[object]:
     def decode(path: Path) -> Any:
         area, ratio = random.uniform(0.08, 1), (4 / 3) ** random.uniform(-1, 1)
         width, height = (f"sqrt(iw*ih*{area * math.pow(ratio, sign)})" for sign in (1, -1))
-        crop = f"crop='min(iw,{width})':'min(ih,{height})':(iw-ow)*{random.random()}:(ih-oh)*{random.random()}"
+        corner = f"(iw-ow)*{random.random()}:(ih-oh)*{random.random()}"
+        crop = f"crop='min(iw,{width})':'min(ih,{height})':{corner}"
         steps = [
             crop,
             "scale=224:224:flags=bicubic",

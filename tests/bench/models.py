@@ -119,5 +119,5 @@ def training(name: str, scratch: Path, rounds: int) -> None:
     show("", "peak MB", {who: [peak / 1e6 for _, peak in runs] for who, runs in results.items()})
     share = operations * statistics.median(rates["Trainyard"]) / product_rate()
     print(
-        f"  The twin's products, at Trainyard's pace: {share:.0%} of {product_rate() / 1e9:.0f} GFLOP/s"
+        f"  Its products run at {share:.0%} of {product_rate() / 1e9:.0f} GFLOP/s"
     )

@@ -51,8 +51,8 @@ def spliced(embeddings: Tensor, slots: Tensor, tokens: Tensor) -> Tensor:
     return embeddings.masked_scatter(slots.bool()[..., None], tokens)
 
 
-def mlp(*widths: int) -> nn.Module:
-    return nn.Sequential(nn.Linear(*widths[:2]), nn.GELU(), nn.Linear(*widths[1:]))
+def mlp(inputs: int, hidden: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.GELU(), nn.Linear(hidden, outputs))
 
 
 class Experts(nn.Module):
@@ -212,7 +212,7 @@ class Janus(Twin):
         sizes |= {"channel_multiplier": [1, 1, 2], "num_res_blocks": 1, "in_channels": 1}
         config = transformers.JanusVQVAEConfig(**sizes)
         with mock.patch("torch.nn.GroupNorm", EightGroups):
-            self.vq: Any = transformers.JanusVQVAE(config).requires_grad_(False).eval()
+            self.vq: Any = transformers.JanusVQVAE(config).requires_grad_(False).train(False)
         self.aligner, self.head = mlp(64, 96, 96), mlp(96, 96, 128)
         self.embed = nn.Sequential(nn.Embedding(128, 32), mlp(32, 96, 96))
         self.lm = llama(264, 96, 4, 256)

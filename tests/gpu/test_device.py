@@ -30,7 +30,7 @@ def test_nccl_loads_beside_the_wheel(yard):
     assert "communicator nccl" in yard("plugins", "nccl").stdout
 
 
-@pytest.mark.parametrize("precision", ["fp32", "auto"])
+@pytest.mark.parametrize("precision", ["fp32", "tf32", "auto"])
 def test_the_quickstart_learns(yard, precision):
     run = yard.train(QUICKSTART, f"run.precision={precision}", *[ON_DEVICE] * (DEVICE == "cpu"))
     assert f"steps on {DEVICE}" in run.log and run.result["val/top1"] >= 0.84

@@ -38,7 +38,7 @@ def test_the_starter_trains_and_extends_shipped_configs(tmp_path, prefix):
         'extends = ["mine/pipeline.toml", "trainyard:configs/optimizers/ema.toml"]'
     )
     result = result_of(shell(f"trainyard run more.toml {SHORT} --ranks 2", tmp_path, prefix))
-    assert Run(tmp_path / result["run"]).tensors("ema")
+    assert Run(tmp_path / result["run"]).tensors("weights-ema")
 
 
 def test_every_installed_plugin_loads(tmp_path, prefix, yard):

@@ -30,6 +30,6 @@ def test_memory_and_descriptors_stay_flat(yard):
         [sorted(x)[15] for x in zip(*some, strict=True)] for some in (samples[30:60], samples[-30:])
     )
     print(
-        f"\n{Run(yard.folder / 'run').steps()[-1]} steps; kB, threads, descriptors: {early}, then {late}"
+        f"\n{Run(yard.folder / 'run').steps()[-1]} steps; kB, threads, files: {early}, {late}"
     )
     assert late[0] < 1.05 * early[0] and late[1:] == early[1:]

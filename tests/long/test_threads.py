@@ -2,7 +2,7 @@
 
 import signal
 
-from tests.harness import QUICKSTART, wait_for
+from tests.harness import QUICKSTART, ROOT, wait_for
 
 BUSY = [
     QUICKSTART,
@@ -16,7 +16,8 @@ BUSY = [
 ]
 SANITIZERS = {
     "ASAN_OPTIONS": "detect_leaks=0",  # LibTorch never frees what it registers.
-    "TSAN_OPTIONS": "halt_on_error=1:ignore_noninstrumented_modules=1",
+    "TSAN_OPTIONS": "halt_on_error=1:ignore_noninstrumented_modules=1:allow_addr2line=1:"
+    f"suppressions={ROOT}/tests/long/tsan.supp",
 }
 
 

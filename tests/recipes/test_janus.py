@@ -128,6 +128,8 @@ def test_spreadsheets_and_parquet_train_as_a_clean_csv_does(yard):
         + sheet([["Image_Path", "TEXT_EN"], [], ROWS[1], ["", ""], ROWS[2], []], delimiter=";"),
     )
     assert yard.train(*words, "run.dir=saved").saved_bytes() == clean
+    yard.write("d/t2i.csv", sheet().replace(",Ice", ", Ice "))
+    assert yard.train(*words, "run.dir=spaced").saved_bytes() == clean
 
     pictures = [photo(2, (16, 20)), photo(3, (30, 20))]
     rows = [

@@ -12,7 +12,7 @@ cp tests/releases/tiny.toml "$kept"
 # A run that ended at step 4, and what it logs when it is made longer.
 cd "$kept"
 "$root/build/bin/trainyard" run tiny.toml >/dev/null
-rm runs/tiny runs/*/{report.html,lock}
+rm runs/tiny runs/tiny-*/{report.html,lock}
 scratch=$(mktemp -d)
 cp -r runs/tiny-* "$scratch/run"
 (cd "$scratch" && "$root/build/bin/trainyard" resume run --set run.steps=8 >/dev/null)

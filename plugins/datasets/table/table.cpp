@@ -52,7 +52,7 @@ class Table final : public Dataset {
                 "Of a file without a byte-order mark, such as CP1252.");
     ClassOptions::describe(spec);
     pictures::Decoding::describe(spec);
-    spec.output("label", "int64 for a class, float32 for a value.").output("text", "Text.");
+    spec.output("label", "int64 for a class, float32 for a value.").output("text", "Text, without the space around it.");
     spec.output("place", "Text: the file and line.");
     spec.check([](const Options& options) {
       if (options.delimiter && options.delimiter->size() != 1)
@@ -97,7 +97,7 @@ class Table final : public Dataset {
     if (row.cells[kLabel])
       sample.set("label", at::scalar_tensor(labels_[index],
                                             options_.labels == "values" ? at::kFloat : at::kLong));
-    if (row.cells[kText]) sample.set("text", *row.cells[kText]);
+    if (row.cells[kText]) sample.set("text", std::string(tables::trimmed(*row.cells[kText])));
     sample.set("place", place(row));
     return sample;
   }

@@ -25,6 +25,11 @@ bool is_terminal() {
   return isatty(STDERR_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
 }
 
+std::int64_t terminal_width() {
+  winsize window{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col : 80;
+}
+
 class Console final : public Logger {
  public:
   struct Options {};
@@ -46,8 +51,12 @@ class Console final : public Logger {
           value == 0)
         continue;
       const bool is_detail = std::ranges::count(name, '/') > 1;
-      if (value.is_number() && !is_detail)
-        line += "  " + name + " " + (is_count ? value.str() : number("%.4g", value.as_number()));
+      const std::string total = name.substr(0, name.find('/')) + "/loss";
+      if (!value.is_number() || is_detail || (name != total && value == record[total])) continue;
+      const std::string item = "  " + name + " " + (is_count ? value.str() : number("%.4g", value.as_number()));
+      const std::size_t used = line.size() - (line.rfind('\n') + 1);
+      if (terminal_ && std::cmp_greater(used + item.size(), terminal_width())) line += "\n  ";
+      line += item;
     }
     if (!terminal_)
       line += number("  %.0f samples/s", record["time/samples_per_second"].as_number());
@@ -67,9 +76,7 @@ class Console final : public Logger {
     text += number("  %.0f samples/s  ", status["samples_per_second"].as_number()) + time_left_;
 
     // A line that wraps could not be overwritten.
-    winsize window{};
-    const std::int64_t columns =
-        ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col : 80;
+    const std::int64_t columns = terminal_width();
     const std::int64_t width = std::min<std::int64_t>(columns - std::ssize(text) - 2, 30);
     std::string bar;
     for (std::int64_t i = 0; i < width; ++i)
