@@ -117,6 +117,10 @@ Fields DatasetView::collate(const std::vector<Fields>& samples, Random random) c
 
 SampleOrder DatasetView::training_order(std::int64_t seed) const {
   const Random key = Random(seed).fork("shuffle");
+  if (keys_.shuffle.index() == 1 && keys_.split)
+    warn(this->key() +
+         ": `split` scatters the samples, so shuffle = \"blocks\" reads at random; hold out whole "
+         "files instead");
   if (keys_.shuffle.index() == 1) return {size_, key, blocks()};
   return std::get<bool>(keys_.shuffle) ? SampleOrder(size_, key) : SampleOrder(size_);
 }

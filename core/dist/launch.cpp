@@ -82,7 +82,8 @@ pid_t start(Names command, const sigset_t& original_mask) {
   for (const char* variable : {"RANK", "WORLD_SIZE", "LOCAL_RANK"}) unsetenv(variable);
   // Open MPI knows only where it was installed, and an installation may have been moved.
   for (const char* variable : {"OPAL_PREFIX", "PRTE_PREFIX", "PMIX_PREFIX"}) {
-    if (command.front() == installation_path() / "bin/mpirun") setenv(variable, installation_path().c_str(), 0);
+    if (command.front() == installation_path() / "bin/mpirun")
+      setenv(variable, installation_path().c_str(), 0);
   }
   keep_mpirun_on_loopback();
   execvp(argv[0], argv.data());

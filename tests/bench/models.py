@@ -118,6 +118,4 @@ def training(name: str, scratch: Path, rounds: int) -> None:
     show(f"{workload.title}, on {DEVICE}", "steps/s", rates)
     show("", "peak MB", {who: [peak / 1e6 for _, peak in runs] for who, runs in results.items()})
     share = operations * statistics.median(rates["Trainyard"]) / product_rate()
-    print(
-        f"  Its products run at {share:.0%} of {product_rate() / 1e9:.0f} GFLOP/s"
-    )
+    print(f"  Its products run at {share:.0%} of {product_rate() / 1e9:.0f} GFLOP/s")

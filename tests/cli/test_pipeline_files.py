@@ -93,3 +93,8 @@ def test_files_as_windows_saves_them(yard, encoding):
 def test_check_opens_no_data_and_no_weights(yard):
     result = yard("check", QUICKSTART, "vars.data=/nowhere", "model.net.weights=/nowhere")
     assert "no faults" in result.stdout and "dataset.train" in result.stderr
+
+
+@pytest.mark.parametrize("line", ["name = été", "имя = 1", "[=", "a = 1 é"])
+def test_what_is_not_toml_is_refused_with_its_line(yard, line):
+    assert "w.toml:2:" in yard.fails("show", yard.write("w.toml", f"[run]\n{line}\n"))

@@ -13,7 +13,11 @@ def test_memory_and_descriptors_stay_flat(yard):
     words = [
         "run={steps=1e9,batch_size=32,threads=1,workers=2,log_every=200,eval_every=1000,dir='run'}"
     ]
-    words += ["checkpointer.main.every=500", "callback.ema.use=ema", "callback.watch.every=5000"]
+    words += [
+        "checkpointer.main.every=500",
+        "callback.ema.use=ema",
+        "callback.watch={use='watch',every=5000}",
+    ]
     with (yard.folder / "log").open("w") as log:
         process = yard.start(
             "run", QUICKSTART, ROOT / "configs/loggers/files.toml", *words, stderr=log
@@ -29,7 +33,5 @@ def test_memory_and_descriptors_stay_flat(yard):
     early, late = (
         [sorted(x)[15] for x in zip(*some, strict=True)] for some in (samples[30:60], samples[-30:])
     )
-    print(
-        f"\n{Run(yard.folder / 'run').steps()[-1]} steps; kB, threads, files: {early}, {late}"
-    )
+    print(f"\n{Run(yard.folder / 'run').steps()[-1]} steps; kB, threads, files: {early}, {late}")
     assert late[0] < 1.05 * early[0] and late[1:] == early[1:]

@@ -107,7 +107,7 @@ def conversations(yard, rows, **options):
         "use": "json",
         "files": "c.json",
         "transforms": chain,
-        "collator": {"use": "pad", "join": "pictures", "fields": {"ids": 0, "slots": 0}},
+        "collator": {"use": "pad", "concatenate": "pictures", "fields": {"ids": 0, "slots": 0}},
     }
 
 

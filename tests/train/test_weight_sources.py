@@ -230,7 +230,9 @@ def test_faults_of_the_hub_are_explained(yard, hub, tensors):
         return yard.fails("run", *STILL, f"model.net.weights={address}", status=1, env=env)
 
     assert "set HF_TOKEN" in fails("hf:org/net", HF_TOKEN="wrong")
-    assert "HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set" in fails("hf:org/net", HF_HUB_OFFLINE="1")
+    assert "HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set" in fails(
+        "hf:org/net", HF_HUB_OFFLINE="1"
+    )
     assert "expected hf:ORG/NAME" in fails("hf:org/../net")
     assert "there is no other.bin" in fails("hf:org/net/other.bin")
     hub.spoil = lambda data: data[:-1] + bytes([data[-1] ^ 1])

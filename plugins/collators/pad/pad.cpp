@@ -11,7 +11,7 @@ class Pad final : public Collator {
     std::optional<std::int64_t> length;
     std::int64_t multiple = 1;
     std::vector<std::string> keep{"targets"};
-    std::vector<std::string> join;
+    std::vector<std::string> concatenate;
     Value collator = Value::table({{"use", "default"}});
   };
 
@@ -26,7 +26,7 @@ class Pad final : public Collator {
                 "Round the longest row's length up to a multiple of this.")
         .at_least(1);
     spec.option("keep", &Options::keep, "Other fields that the graph needs.");
-    spec.option("join", &Options::join,
+    spec.option("concatenate", &Options::concatenate,
                 "Fields to join along their first dimension, such as pictures or counts. A sample "
                 "may lack them; if all do, the field is float32 [0].");
     spec.example("inputs = { ids = [4, 5, 6], labels = [-100, 5, 6] }");
@@ -69,7 +69,7 @@ class Pad final : public Collator {
       }
     }
     Fields batch = inner_->collate(padded, random);
-    for (const std::string& name : options_.join) batch.set(name, joined(samples, name));
+    for (const std::string& name : options_.concatenate) batch.set(name, joined(samples, name));
     return batch;
   }
 

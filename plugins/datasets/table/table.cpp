@@ -52,7 +52,8 @@ class Table final : public Dataset {
                 "Of a file without a byte-order mark, such as CP1252.");
     ClassOptions::describe(spec);
     pictures::Decoding::describe(spec);
-    spec.output("label", "int64 for a class, float32 for a value.").output("text", "Text, without the space around it.");
+    spec.output("label", "int64 for a class, float32 for a value.")
+        .output("text", "Text, without the space around it.");
     spec.output("place", "Text: the file and line.");
     spec.check([](const Options& options) {
       if (options.delimiter && options.delimiter->size() != 1)

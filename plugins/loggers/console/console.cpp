@@ -53,7 +53,8 @@ class Console final : public Logger {
       const bool is_detail = std::ranges::count(name, '/') > 1;
       const std::string total = name.substr(0, name.find('/')) + "/loss";
       if (!value.is_number() || is_detail || (name != total && value == record[total])) continue;
-      const std::string item = "  " + name + " " + (is_count ? value.str() : number("%.4g", value.as_number()));
+      const std::string item =
+          "  " + name + " " + (is_count ? value.str() : number("%.4g", value.as_number()));
       const std::size_t used = line.size() - (line.rfind('\n') + 1);
       if (terminal_ && std::cmp_greater(used + item.size(), terminal_width())) line += "\n  ";
       line += item;
