@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -39,6 +40,9 @@ def main() -> None:
             parser.error(f"unknown case '{name}'; choose from: {', '.join(CASES)}")
 
     os.environ.pop("CXX", None)  # torch.compile takes its own default, g++.
+    # Conda keeps SLEEF apart from LibTorch. Without it, torch.compile silently writes scalar code.
+    if (sleef := Path(sys.prefix, "lib/libsleef.so")).exists():
+        os.environ["LD_PRELOAD"] = str(sleef)
     cpuinfo = Path("/proc/cpuinfo").read_text().splitlines()
     processor = next(line for line in cpuinfo if line.startswith("model name")).split(": ")[1]
     capability = torch.backends.cpu.get_cpu_capability()

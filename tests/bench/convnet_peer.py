@@ -13,7 +13,7 @@ from torch.nn import functional
 from torch.utils.data import DataLoader
 
 from tests.bench.convnet import BATCH, DATA, STEPS, WARM_UP
-from tests.bench.measure import DEVICE
+from tests.bench.measure import DEVICE, need_vectorised_compiler
 from tests.parity.twin import MEAN, STD, Convnet, normalized, read_set
 
 Batch = tuple[torch.Tensor, torch.Tensor]
@@ -94,6 +94,7 @@ def main() -> None:
             net, gradient_as_bucket_view=True, forward_sync_buffers=False
         )
     if options.compile:
+        need_vectorised_compiler()
         net.compile()
     optimizer = torch.optim.AdamW(net.parameters(), 3e-3, fused=tuned or None)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)

@@ -69,6 +69,13 @@ def seconds_of(command: list[str]) -> float:
     return time.perf_counter() - start
 
 
+def need_vectorised_compiler() -> None:
+    from torch._inductor.cpu_vec_isa import valid_vec_isa_list
+
+    if DEVICE == "cpu" and not valid_vec_isa_list():
+        raise SystemExit("torch.compile cannot vectorise here, so it would be no fair peer")
+
+
 def own_peak_bytes() -> int:
     return 1024 * int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0])
 

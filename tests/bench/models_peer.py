@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from tests.bench.measure import DEVICE, own_peak_bytes
+from tests.bench.measure import DEVICE, need_vectorised_compiler, own_peak_bytes
 from tests.bench.twins import TWINS, Batch
 from tests.bench.workloads import WORKLOADS
 from tests.pictures import read_dump
@@ -46,7 +46,11 @@ def main() -> None:
 
     optimizer = torch.optim.AdamW(parameters, 1e-4, fused=True)
     averages = [parameter.detach().clone() for parameter in parameters if twin.averages]
-    loss_of = torch.compile(twin) if options.compile else twin
+    loss_of = twin
+    if options.compile:
+        need_vectorised_compiler()
+        # In channels-last, inductor 2.13 fails on the gradient of PhilEO's padding.
+        loss_of = torch.compile(twin, options={"layout_optimization": options.workload != "phileo"})
     stream = itertools.cycle(batches)
 
     def milliseconds(steps: int) -> float:

@@ -24,27 +24,23 @@ LOGGERS = [
 
 
 def loggers(scratch: Path, rounds: int) -> None:
-    """W&B's programs start while the run trains, so the first steps are shown apart."""
+    """W&B's programs start while the run trains, which takes as long as the whole quickstart."""
     need_data()
     os.environ.update(WANDB_BASE_URL="http://127.0.0.1:9", WANDB_ERROR_REPORTING="false")
 
-    def rates(*settings: str) -> tuple[float, float]:
-        run = [f"vars.data={DATA}", "run.steps=2000", "checkpointer.main.enabled=false"]
-        records = records_of(scratch, [*run, *settings])
-        first, rest = (
-            [{"step": 0.0}, *(r for r in records if r["step"] <= 500)],
-            [r for r in records if r["step"] >= 500],
-        )
-        return 128 * 500 / seconds_in(first), 128 * 1500 / seconds_in(rest)
+    def rate(first: int, last: int, *settings: str) -> float:
+        run = [f"vars.data={DATA}", f"run.steps={last}", "checkpointer.main.enabled=false"]
+        records = [{"step": 0.0}, *records_of(scratch, [*run, *settings])]
+        return 128 * (last - first) / seconds_in([x for x in records if x["step"] >= first])
 
-    contenders = {
-        "Console, CSV, TensorBoard and W&B offline": partial(rates, *LOGGERS),
-        "Without W&B": partial(rates, *LOGGERS[:2]),
-        "The console alone": partial(rates),
-    }
-    results = in_turns(dict(contenders), rounds)
-    for i, title in enumerate(["Steps 1 to 500 of the quickstart", "Steps 501 to 2,000"]):
-        show(title, "images/s", {name: [run[i] for run in runs] for name, runs in results.items()})
+    for first, last, turns in ((0, 200, 4 * rounds), (500, 2000, rounds)):
+        contenders = {
+            "The console alone": partial(rate, first, last),
+            "With CSV and TensorBoard": partial(rate, first, last, *LOGGERS[:2]),
+            "And W&B, offline": partial(rate, first, last, *LOGGERS),
+        }
+        title = f"Steps {first + 1} to {last:,} of the quickstart"
+        show(title, "images/s", in_turns(dict(contenders), turns))
 
 
 def growth(scratch: Path, rounds: int) -> None:

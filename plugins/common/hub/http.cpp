@@ -3,6 +3,7 @@
 #include <curl/curl.h>
 
 #include <array>
+#include <fstream>
 #include <memory>
 
 namespace trainyard::hub {
@@ -67,6 +68,10 @@ Response send(const Request& request) {
   if (!request.token.empty()) {
     set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     set(CURLOPT_XOAUTH2_BEARER, request.token.c_str());
+  }
+  // The system's, which has a site's own authorities too. Conda's libcurl knows only its own list.
+  for (const char* file : {"/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/certs/ca-certificates.crt"}) {
+    if (std::ifstream(file)) set(CURLOPT_CAINFO, file);
   }
   for (const char* variable : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
     if (const char* file = std::getenv(variable); file != nullptr && *file != 0)

@@ -32,6 +32,25 @@ std::vector<fs::path> find_tiles(const fs::path& root) {
   return {folders.begin(), folders.end()};
 }
 
+// Scales `band` in place, and writes it as [side, side]; bilinearly, if it has half that side.
+void write_reflectance(const at::Tensor& band, std::int64_t side, float* out) {
+  auto* pixels = band.data_ptr<float>();
+  const std::int64_t own = band.size(0);
+  std::transform(pixels, pixels + own * own, own == side ? out : pixels, [](float x) { return (std::isfinite(x) ? x : 0) / 10000; });
+  std::vector<float> line(own + 2);  // With its ends repeated.
+  for (std::int64_t row = 0; own != side && row < side; ++row, out += side) {
+    const float* near = pixels + row / 2 * own;
+    const float* far = pixels + std::clamp<std::int64_t>(row / 2 + (row % 2 == 0 ? -1 : 1), 0, own - 1) * own;
+    for (std::int64_t x = 0; x < own; ++x) line[x + 1] = 0.75F * near[x] + 0.25F * far[x];
+    line.front() = line[1];
+    line.back() = line[own];
+    for (std::int64_t x = 0; x < own; ++x) {
+      out[2 * x] = 0.25F * line[x] + 0.75F * line[x + 1];
+      out[2 * x + 1] = 0.75F * line[x + 1] + 0.25F * line[x + 2];
+    }
+  }
+}
+
 class MajorTom final : public Dataset {
  public:
   struct Options {
@@ -131,18 +150,17 @@ class MajorTom final : public Dataset {
       return file.read({top / coarseness, left / coarseness, side / coarseness, side / coarseness});
     };
 
-    Tensors fine{first.read({top, left, side, side})};
-    Tensors coarse;
-    for (std::int64_t i = 1; i < std::ssize(kBands); ++i)
-      (i < kFineBands ? fine : coarse).push_back(read(kBands[i], i < kFineBands ? 1 : 2));
-    const at::Tensor doubled = at::upsample_bilinear2d(
-        at::stack(coarse).nan_to_num_(0, 0, 0).unsqueeze(0), {side, side}, /*align_corners=*/false);
+    const at::Tensor image = at::empty({std::ssize(kBands), side, side});
+    for (std::int64_t i = 0; i < std::ssize(kBands); ++i) {
+      const at::Tensor band = i == 0 ? first.read({top, left, side, side}) : read(kBands[i], i < kFineBands ? 1 : 2);
+      write_reflectance(band, side, image.data_ptr<float>() + i * side * side);
+    }
     const auto at_share = [&](double down, double across) {
       return position_in(first, static_cast<double>(top) + down * static_cast<double>(side),
                          static_cast<double>(left) + across * static_cast<double>(side));
     };
     Fields sample{
-        {"image", at::cat({at::stack(fine).nan_to_num_(0, 0, 0), doubled[0]}).div_(10000)},
+        {"image", image},
         {"corner", at::tensor({top, left}, at::kLong)},
         {"coordinates", encoded(at_share(0.5, 0.5))},
         {"clouds", counts_of(read(kMask, 1), kCloudCodes).div_(side * side)},

@@ -28,8 +28,9 @@ void copy_part(const at::Tensor& piece, const Image::Region& part, float* to, I 
 template <class T>
 void add_up(const at::Tensor& piece, const Image::Region& part) {
   for (I row = part.top; row < part.top + part.height; ++row) {
-    T* pixels = static_cast<T*>(piece.data_ptr()) + row * piece.size(1);
-    std::inclusive_scan(pixels, pixels + part.left + part.width, pixels, std::plus<T>());
+    T* pixels = static_cast<T*>(piece.data_ptr()) + row * piece.size(1) + part.left;
+    const T before = std::accumulate(pixels - part.left, pixels, T{}, std::plus<T>());
+    std::inclusive_scan(pixels, pixels + part.width, pixels, std::plus<T>(), before);
   }
 }
 
@@ -167,11 +168,11 @@ bool Tiff::decode(std::uint32_t number, const at::Tensor& piece, I bytes,
         inflater(libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
     const auto length = static_cast<I>(
         std::min<std::uint64_t>(TIFFGetStrileByteCount(file, number), 2 * piece.nbytes() + 4096));
-    const at::Tensor raw = at::empty({length}, at::kByte);
+    const auto raw = std::make_unique_for_overwrite<char[]>(length);
     std::size_t inflated = 0;
-    if ((tiled ? TIFFReadRawTile : TIFFReadRawStrip)(file, number, raw.data_ptr(), length) !=
+    if ((tiled ? TIFFReadRawTile : TIFFReadRawStrip)(file, number, raw.get(), length) !=
             length ||
-        libdeflate_zlib_decompress(inflater.get(), raw.data_ptr(), length, piece.data_ptr(),
+        libdeflate_zlib_decompress(inflater.get(), raw.get(), length, piece.data_ptr(),
                                    piece.nbytes(), &inflated) != LIBDEFLATE_SUCCESS ||
         std::cmp_less(inflated, bytes))
       return false;
