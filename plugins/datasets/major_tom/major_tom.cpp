@@ -36,11 +36,13 @@ std::vector<fs::path> find_tiles(const fs::path& root) {
 void write_reflectance(const at::Tensor& band, std::int64_t side, float* out) {
   auto* pixels = band.data_ptr<float>();
   const std::int64_t own = band.size(0);
-  std::transform(pixels, pixels + own * own, own == side ? out : pixels, [](float x) { return (std::isfinite(x) ? x : 0) / 10000; });
+  std::transform(pixels, pixels + own * own, own == side ? out : pixels,
+                 [](float x) { return (std::isfinite(x) ? x : 0) / 10000; });
   std::vector<float> line(own + 2);  // With its ends repeated.
   for (std::int64_t row = 0; own != side && row < side; ++row, out += side) {
     const float* near = pixels + row / 2 * own;
-    const float* far = pixels + std::clamp<std::int64_t>(row / 2 + (row % 2 == 0 ? -1 : 1), 0, own - 1) * own;
+    const float* far =
+        pixels + std::clamp<std::int64_t>(row / 2 + (row % 2 == 0 ? -1 : 1), 0, own - 1) * own;
     for (std::int64_t x = 0; x < own; ++x) line[x + 1] = 0.75F * near[x] + 0.25F * far[x];
     line.front() = line[1];
     line.back() = line[own];
@@ -152,19 +154,19 @@ class MajorTom final : public Dataset {
 
     const at::Tensor image = at::empty({std::ssize(kBands), side, side});
     for (std::int64_t i = 0; i < std::ssize(kBands); ++i) {
-      const at::Tensor band = i == 0 ? first.read({top, left, side, side}) : read(kBands[i], i < kFineBands ? 1 : 2);
+      const at::Tensor band =
+          i == 0 ? first.read({top, left, side, side}) : read(kBands[i], i < kFineBands ? 1 : 2);
       write_reflectance(band, side, image.data_ptr<float>() + i * side * side);
     }
     const auto at_share = [&](double down, double across) {
       return position_in(first, static_cast<double>(top) + down * static_cast<double>(side),
                          static_cast<double>(left) + across * static_cast<double>(side));
     };
-    Fields sample{
-        {"image", image},
-        {"corner", at::tensor({top, left}, at::kLong)},
-        {"coordinates", encoded(at_share(0.5, 0.5))},
-        {"clouds", counts_of(read(kMask, 1), kCloudCodes).div_(side * side)},
-        {"place", tile.at("place")}};
+    Fields sample{{"image", image},
+                  {"corner", at::tensor({top, left}, at::kLong)},
+                  {"coordinates", encoded(at_share(0.5, 0.5))},
+                  {"clouds", counts_of(read(kMask, 1), kCloudCodes).div_(side * side)},
+                  {"place", tile.at("place")}};
     add_raster_labels(sample,
                       std::array{at_share(0, 0), at_share(0, 1), at_share(1, 0), at_share(1, 1)});
     return sample;

@@ -170,8 +170,7 @@ bool Tiff::decode(std::uint32_t number, const at::Tensor& piece, I bytes,
         std::min<std::uint64_t>(TIFFGetStrileByteCount(file, number), 2 * piece.nbytes() + 4096));
     const auto raw = std::make_unique_for_overwrite<char[]>(length);
     std::size_t inflated = 0;
-    if ((tiled ? TIFFReadRawTile : TIFFReadRawStrip)(file, number, raw.get(), length) !=
-            length ||
+    if ((tiled ? TIFFReadRawTile : TIFFReadRawStrip)(file, number, raw.get(), length) != length ||
         libdeflate_zlib_decompress(inflater.get(), raw.get(), length, piece.data_ptr(),
                                    piece.nbytes(), &inflated) != LIBDEFLATE_SUCCESS ||
         std::cmp_less(inflated, bytes))
