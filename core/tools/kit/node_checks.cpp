@@ -142,7 +142,8 @@ void check_gradients(Trial& trial) {
     const at::Tensor origin = tensors[i].clone();
     double closest = INFINITY;
     bool agrees = false;
-    for (double step = 1e-2; step > 2e-5 && !agrees; step /= 3) {
+    for (int round = 0; round < 6 && !agrees; ++round) {
+      const double step = 1e-2 / std::pow(3, round);
       const auto at = [&](double offset) {
         return tensors[i].copy_(origin + offset * direction),
                mix_of(run(), ports).first.template item<double>();
