@@ -34,7 +34,7 @@ def with_holes(yard, name):
 
 @pytest.mark.parametrize("norm", ["layer", "batch"])
 def test_the_six_terms_and_the_gradients_match(yard, norm):
-    torch.manual_seed(0)
+    torch.manual_seed(1)  # With 0, two inputs of a max-pool lie within rounding of each other.
     net = shaken(Phileo(12, [2, 1, 2], [6, 32, 19], 9, norm == "batch"), 0.05)
     save_tensors(yard, "net.safetensors", net.state_dict())
     before = {f"net.{name}": x.clone() for name, x in net.state_dict().items()}
