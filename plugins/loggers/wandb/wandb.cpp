@@ -23,11 +23,10 @@ class Bridge {
     posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, log.c_str(),
                                      O_WRONLY | O_CREAT | O_APPEND, 0666);
     posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
-    // In a process group of its own, so that Ctrl-C leaves it time to deliver the last records. Not
-    // in a session: Linux may give each an equal share of the cores, whatever its niceness.
+    // In a session of its own, so that Ctrl-C leaves it time to deliver the last records.
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
     std::array<std::string, 2> words{python, installation_path() / "lib/trainyard/wandb_bridge.py"};
     const std::array<char*, 3> arguments{words[0].data(), words[1].data(), nullptr};
     const int error =

@@ -68,7 +68,7 @@ def main() -> None:
     # Slurm signals every process of a step. This one ends when its socket closes.
     for number in (signal.SIGUSR1, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    os.nice(19)  # Training goes first.
+    os.nice(10)  # Training goes first.
     channel = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     session = None
