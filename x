@@ -54,7 +54,7 @@ case $command in
     ;;
   lint)
     enter_environment environment.yml tests/environment.yml
-    compile trainyard_pch
+    compile trainyard_pch trainyard_host_pch own_code
     exec "$root/scripts/lint.sh" "$@"
     ;;
   bench)

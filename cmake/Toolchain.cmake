@@ -1,4 +1,4 @@
-# Compiler settings, and the one precompiled header that every target reuses.
+# Compiler settings, and the precompiled headers that targets reuse.
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -29,12 +29,25 @@ include(sdk/cmake/TrainyardTorch.cmake)
 include(sdk/cmake/TrainyardPlugin.cmake)
 
 file(CONFIGURE OUTPUT pch.cpp CONTENT "")
-add_library(trainyard_pch OBJECT "${PROJECT_BINARY_DIR}/pch.cpp")
-target_link_libraries(trainyard_pch PRIVATE Trainyard::torch)
-target_precompile_headers(trainyard_pch PRIVATE
-  <torch/torch.h> <ATen/autocast_mode.h> <filesystem> <fstream> <future> <map> <set> <span>)
 
+# trainyard_add_pch(NAME HEADER...) precompiles LibTorch and these. <torch/torch.h> stays out: every
+# file would instantiate the virtual functions of all its modules, which doubles the build's time.
+function(trainyard_add_pch name)
+  add_library(${name} OBJECT "${PROJECT_BINARY_DIR}/pch.cpp")
+  target_link_libraries(${name} PRIVATE Trainyard::torch)
+  target_precompile_headers(${name} PRIVATE
+    <ATen/ATen.h> <ATen/Parallel.h> <ATen/autocast_mode.h> <torch/csrc/autograd/custom_function.h>
+    <torch/nn/module.h> <filesystem> <fstream> <future> <map> <regex> <set> <span> ${ARGN})
+endfunction()
+trainyard_add_pch(trainyard_pch)
+
+# A target that links the host gets the host's, so call this after linking.
 function(trainyard_use_pch target)
-  target_precompile_headers(${target} REUSE_FROM trainyard_pch)
+  get_target_property(libraries ${target} LINK_LIBRARIES)
+  if(target STREQUAL "trainyard_host" OR "trainyard_host" IN_LIST libraries)
+    target_precompile_headers(${target} REUSE_FROM trainyard_host_pch)
+  else()
+    target_precompile_headers(${target} REUSE_FROM trainyard_pch)
+  endif()
   set_target_properties(${target} PROPERTIES DEFINE_SYMBOL "")
 endfunction()

@@ -5,6 +5,9 @@ find_package(tomlplusplus CONFIG REQUIRED)
 find_path(BOOST_DLL_INCLUDE boost/dll/library_info.hpp REQUIRED)
 find_program(MPIRUN mpirun)
 
+trainyard_add_pch(trainyard_host_pch <spdlog/fmt/fmt.h> <trainyard/trainyard.hpp>)
+target_link_libraries(trainyard_host_pch PRIVATE Trainyard::sdk spdlog::spdlog)
+
 file(GLOB sources CONFIGURE_DEPENDS
   config/*.cpp data/*.cpp dist/*.cpp graph/*.cpp registry/*.cpp store/*.cpp system/*.cpp train/*.cpp)
 add_library(trainyard_host STATIC ${sources})

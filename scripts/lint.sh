@@ -32,7 +32,7 @@ layering() {
 
 clang_tidy() {
   printf '%s\0' "$@" | xargs -0 -n 1 -P "${TRAINYARD_JOBS:-$(nproc)}" \
-    clang-tidy -p build --quiet 2> >(grep -vE '^[0-9]+ warnings? generated' >&2)
+    clang-tidy -p build --load build/tests/lint/own_code.so --quiet 2> >(grep -vE '^[0-9]+ warnings? generated' >&2)
 }
 
 cpp='\.(cpp|hpp)$'
@@ -46,8 +46,14 @@ else
   check '^x$|^\.ci/run$|\.(sh|sbatch)$' shellcheck --external-sources
   check '\.py$' ruff check --quiet
   check '\.py$' ruff format --quiet --check
-  check '^(plugins|tests/bench)/.*\.py$' mypy --no-error-summary
+  # mypy takes minutes on one core, so clang-tidy has the others meanwhile.
+  (
+    failed=()
+    check '^(plugins|tests/bench)/.*\.py$' mypy --no-error-summary
+    exit ${#failed[@]}
+  ) &
   check '\.cpp$' clang_tidy
+  wait $! || failed+=(mypy)
 fi
 
 if ((${#failed[@]} > 0)); then

@@ -64,6 +64,15 @@ add_library(outside OBJECT ${sources})
 target_link_libraries(outside PRIVATE Trainyard::layers)
 trainyard_use_pch(outside)
 
+find_path(CLANG_TIDY_INCLUDE clang-tidy/ClangTidyCheck.h)
+if(CLANG_TIDY_INCLUDE)
+  add_library(own_code MODULE lint/own_code.cpp)
+  target_include_directories(own_code SYSTEM PRIVATE "${CLANG_TIDY_INCLUDE}")
+  set_target_properties(own_code PROPERTIES
+    PREFIX "" LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/lint")
+  add_dependencies(tests own_code)
+endif()
+
 find_package(GTest CONFIG QUIET)
 if(NOT GTest_FOUND)
   return()

@@ -7,6 +7,7 @@ dependencies:
   - gtest
   - gmock
   - clang-tools=22
+  - clangdev=22
   - shellcheck
   - pytorch=2.13.0=cpu_mkl*
   - torchvision

@@ -1,6 +1,8 @@
+#include <ATen/ATen.h>
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
-#include <torch/torch.h>
+#include <torch/csrc/autograd/autograd.h>
+#include <torch/nn/modules/batchnorm.h>
 
 #include <trainyard/layers/batch_norm.hpp>
 

@@ -1,6 +1,7 @@
 // Each fused kernel against what ATen computes in float64, for which there is no kernel.
+#include <ATen/ATen.h>
 #include <gtest/gtest.h>
-#include <torch/torch.h>
+#include <torch/csrc/autograd/autograd.h>
 
 #include <trainyard/layers/fused.hpp>
 #include <trainyard/layers/maps.hpp>

@@ -1,6 +1,7 @@
 #include "trainyard/layers/batch_norm.hpp"
 
-#include <torch/torch.h>
+#include <ATen/ATen.h>
+#include <torch/csrc/autograd/custom_function.h>
 
 #include "pictures.hpp"
 #include "small_conv.hpp"
@@ -120,11 +121,11 @@ bool can_pool(const at::Tensor& x) {
 }  // namespace
 
 BatchNorm2d::BatchNorm2d(std::int64_t channels, Collectives* collectives)
-    : weight_(register_parameter("weight", torch::ones(channels))),
-      bias_(register_parameter("bias", torch::zeros(channels))),
-      running_mean_(register_buffer("running_mean", torch::zeros(channels))),
-      running_var_(register_buffer("running_var", torch::ones(channels))),
-      batches_(register_buffer("num_batches_tracked", torch::zeros({}, at::kLong))),
+    : weight_(register_parameter("weight", at::ones(channels))),
+      bias_(register_parameter("bias", at::zeros(channels))),
+      running_mean_(register_buffer("running_mean", at::zeros(channels))),
+      running_var_(register_buffer("running_var", at::ones(channels))),
+      batches_(register_buffer("num_batches_tracked", at::zeros({}, at::kLong))),
       collectives_(collectives != nullptr && collectives->size() > 1 ? collectives : nullptr) {}
 
 void BatchNorm2d::check(const at::Tensor& x) const {
