@@ -49,7 +49,8 @@ def pages():
     index = "\n".join(f"- [{name}]({name}.md)" for name in bodies)
     files = {f"{name}.md": f"# {name}\n\n{body}" for name, body in bodies.items()}
     files["README.md"] = (
-        f"# Reference\n\nThe keys of `[run]`, and every bundled component by kind.\n\n{index}"
+        "# Reference\n\nThe keys of `[run]`, and every bundled component by kind. Changing an "
+        f"incidental one\nkeeps a run in [its folder](../checkpoints.md#stopping-and-resuming).\n\n{index}"
     )
     return {name: f"{NOTICE}\n{text}\n" for name, text in files.items()}
 

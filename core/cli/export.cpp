@@ -63,7 +63,10 @@ int export_weights(const Arguments& arguments) {
   }
   if (experiment.files.own() == nullptr)
     throw UsageError("the run's checkpointer, which would write the file, is switched off");
-  const std::int64_t step = load_run(experiment, run, arguments.weights);
+  const std::string set = !arguments.weights.empty()
+                              ? arguments.weights
+                              : experiment.pipeline.run.eval_weights.value_or(kLiveWeights);
+  const std::int64_t step = load_run(experiment, run, set == kLiveWeights ? "" : set);
 
   // Models without tensors, such as a tokenizer, add their files whatever --only says.
   std::vector<Exported> models = collect(experiment);
@@ -98,7 +101,8 @@ int export_weights(const Arguments& arguments) {
     }
   }
   experiment.group.close();
-  inform(fmt::format("wrote {} tensors of step {} to {}", pieces.size(), step, shown(out)));
+  inform(fmt::format("wrote {} tensors, the {} weights of step {}, to {}", pieces.size(), set, step,
+                     shown(out)));
   return 0;
 }
 

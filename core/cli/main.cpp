@@ -92,7 +92,9 @@ class CommandLine {
                   export_weights, nullptr);
     command->add_option("RUN", run_, "A run folder.")->required();
     command->add_option("OUT", arguments_.out, "The file or folder to write.")->required();
-    command->add_option("--weights", arguments_.weights, "A weight set, such as ema.")
+    command
+        ->add_option("--weights", arguments_.weights,
+                     "A weight set such as ema, or live. By default run.eval_weights, or live.")
         ->type_name("NAME");
     add_list(command, "--only", arguments_.only, "NODE",
              "Only this model; if just one, without its name in front.");

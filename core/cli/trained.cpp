@@ -127,19 +127,11 @@ int predict(const Arguments& arguments) {
 
   const at::NoGradGuard no_gradients;
   const DatasetView& dataset = experiment.datasets.open(arguments.dataset);
-  const Value class_names = experiment.datasets.facts()["class_names"];
-  const Loader::Stream stream = experiment.evaluation_stream(dataset);
-  Loader loader(dataset, stream, experiment.workers, experiment.machine.device);
-  std::int64_t bad = 0;
-  for (std::int64_t step = 0; step < stream.end_step; ++step) {
-    const std::vector<MicroBatch> batches = loader.next();
-    for (const MicroBatch& batch : batches) {
-      bad += std::ssize(batch.bad);
-      if (batch.samples() > 0)
-        print(prediction_lines(experiment.graph->outputs(ports, batch), batch, class_names));
-    }
-    check_bad_samples(dataset, bad, batches);
-  }
+  const Value class_names = experiment.datasets.info()["class_names"];
+  visit_batches(experiment, dataset, [&](const MicroBatch& batch) {
+    if (batch.samples() > 0)
+      print(prediction_lines(experiment.graph->outputs(ports, batch), batch, class_names));
+  });
   experiment.group.close();
   return 0;
 }

@@ -158,9 +158,10 @@ Value Checker::check_table(const Value& value, const Value& options, const std::
     }
     item = check(item, option, key + "." + name);
     if (option.find("stage") != nullptr && item == false) continue;
-    if (option["secret"] == true) {
+    if (option["secret"] == true || option["incidental"] == true) {
       Origin origin = origin_of(item);
-      origin.is_secret = true;
+      origin.is_secret = option["secret"] == true;
+      origin.is_incidental = option["incidental"] == true;
       item = with_origin(item, origin);
     }
     result.set(name, std::move(item));

@@ -31,6 +31,7 @@ struct Origin {
   std::string saved;
   bool is_path = false;
   bool is_secret = false;
+  bool is_incidental = false;
 };
 
 namespace host {

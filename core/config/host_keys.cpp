@@ -80,42 +80,57 @@ void RunKeys::describe(Spec<RunKeys>& spec) {
       .required()
       .at_least(1)
       .at_most(kMostSamples);
-  spec.option("micro_batch_size", &K::micro_batch_size, "Samples per forward pass.").at_least(1);
+  spec.option("micro_batch_size", &K::micro_batch_size, "Samples per forward pass.")
+      .incidental()
+      .at_least(1);
   spec.option("train", &K::train, "The dataset to train on.");
   spec.option("validate", &K::validate, "The datasets to validate on. By default val, if any.")
       .names(Kind::dataset);
-  spec.option("eval_every", &K::eval_every, "When to validate, besides at the end.").cadence();
-  spec.option("eval_weights", &K::eval_weights, "A weight set to validate, such as ema.");
+  spec.option("eval_every", &K::eval_every, "When to validate, besides at the end.")
+      .incidental()
+      .cadence();
+  spec.option("eval_weights", &K::eval_weights,
+              "A weight set, such as ema, to validate, predict with and export.");
   spec.option("log_every", &K::log_every,
               "When to log, besides with each validation; { every, until } holds up to a step.")
-      .or_cadence();
+      .incidental()
+      .alternative()
+      .cadence();
   spec.option("clip_grad_norm", &K::clip_grad_norm, "The largest norm of a gradient.").above(0);
   spec.option("max_skipped_updates", &K::max_skipped_updates,
               "So many non-finite updates in a row end the run.")
+      .incidental()
       .at_least(1);
-  spec.option("device", &K::device, "auto, cpu, cuda or cuda:N.");
+  spec.option("device", &K::device, "auto, cpu, cuda or cuda:N.").incidental();
   spec.option("precision", &K::precision, "What forward passes compute in.")
       .one_of({"auto", "fp32", "tf32", "bf16", "fp16"});
   spec.option("cast_frozen", &K::cast_frozen, "Store frozen matrices in the low precision.");
   spec.option("deterministic", &K::deterministic, "Reproducible kernels only; auto: on CPUs.")
-      .or_word({"auto"});
+      .alternative()
+      .one_of({"auto"});
   spec.option("workers", &K::workers, "Loader threads per rank; 0 loads on the training thread.")
+      .incidental()
       .at_least(0)
       .at_most(kMostThreads);
   spec.option("threads", &K::threads, "Compute threads per rank.")
+      .incidental()
       .at_least(1)
       .at_most(kMostThreads);
   spec.option("lag", &K::lag,
               "How many updates the host may queue ahead of the device; auto: 2 on GPUs.")
+      .incidental()
       .at_least(0)
       .at_most(16);
   spec.option("shard", &K::shard, "What the ranks split among them (ZeRO 1 to 3).")
+      .incidental()
       .one_of({"none", "optimizer", "gradients", "parameters"});
   spec.option("timeout", &K::timeout,
               "How long a rank waits for the others: seconds, or \"5 min\".")
+      .incidental()
       .above(0)
-      .or_time();
-  spec.option("dir", &K::dir, "The run folder. By default runs/NAME-HASH.");
+      .alternative()
+      .time();
+  spec.option("dir", &K::dir, "The run folder. By default runs/NAME-HASH.").incidental();
 }
 
 void PluginKeys::describe(Spec<PluginKeys>& spec) {
@@ -130,9 +145,12 @@ void DatasetKeys::describe(Spec<DatasetKeys>& spec) {
   spec.option("limit", &K::limit, "Use only the first so many samples.").at_least(1);
   spec.option("split", &K::split,
               "A seeded share of the samples, or a range [from, to] of shares.");
-  spec.option("shuffle", &K::shuffle, "The order of training samples.").or_word({"blocks"});
+  spec.option("shuffle", &K::shuffle, "The order of training samples.")
+      .alternative()
+      .one_of({"blocks"});
   spec.option("epoch_size", &K::epoch_size, "Samples per epoch. By default all.").at_least(1);
   spec.option("max_bad_samples", &K::max_bad_samples, "Unreadable samples allowed per pass.")
+      .incidental()
       .at_least(0);
 }
 
@@ -161,7 +179,8 @@ void ModelKeys::describe(Spec<ModelKeys>& spec) {
   spec.option("same_as", &ModelKeys::same_as, "Run that model's weights on other inputs.")
       .names(Kind::model);
   spec.option("freeze", &ModelKeys::freeze, "True, or globs of parameters that do not train.");
-  spec.option("recompute", &ModelKeys::recompute, "Rerun blocks in the backward pass, for memory.");
+  spec.option("recompute", &ModelKeys::recompute, "Rerun blocks in the backward pass, for memory.")
+      .incidental();
   spec.option("weights", &ModelKeys::weights, "Initial weights; later sources win.");
 }
 
@@ -193,7 +212,7 @@ void OptimizerKeys::describe(Spec<OptimizerKeys>& spec) {
   spec.option("params", &K::params, "Globs over NODE.PARAMETER. By default all that are left.")
       .min_length(1);
   spec.option("groups", &K::groups, "Tables of `params` and other options; the first match wins.");
-  spec.option("offload", &K::offload, "Keep the state, and step, on the CPU.");
+  spec.option("offload", &K::offload, "Keep the state, and step, on the CPU.").incidental();
 }
 
 void ScheduleKeys::describe(Spec<ScheduleKeys>& spec) {

@@ -272,7 +272,8 @@ std::set<std::string> Pipeline::training_sets() const {
 
 Names logged_figures(const Pipeline& pipeline) {
   Names figures{"train/loss"};
-  for (const std::string& set : pipeline.validate) figures.push_back(set + "/loss");
+  for (const std::string& set : pipeline.validate)
+    figures.insert(figures.end(), {set + "/loss", set + "/bad_samples"});
   for (const NodePlan& node : pipeline.nodes) {
     if (node.kind == Kind::model) continue;
     if (node.runs_in(kTraining)) figures.push_back("train/" + node.name);

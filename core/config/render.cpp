@@ -23,12 +23,15 @@ Value respelt(const Value& value, std::string (*spelling)(const Origin&)) {
   return result;
 }
 
-void sort_keys(Value& value) {
+// Drops incidental options, and sorts keys.
+void reduce(Value& value) {
   if (value.is_list()) {
-    for (Value& item : value.edit_items()) sort_keys(item);
+    for (Value& item : value.edit_items()) reduce(item);
   } else if (value.is_table()) {
+    std::erase_if(value.edit_entries(),
+                  [](const auto& entry) { return origin_of(entry.second).is_incidental; });
     std::ranges::sort(value.edit_entries(), {}, &Value::Table::value_type::first);
-    for (auto& entry : value.edit_entries()) sort_keys(entry.second);
+    for (auto& entry : value.edit_entries()) reduce(entry.second);
   }
 }
 
@@ -74,24 +77,13 @@ std::string render_toml(const Value& tree) {
 }
 
 Value identity_of(const Value& tree) {
-  Value identity =
-      without_gaps(respelt(tree, [](const Origin& origin) { return origin.portable; }));
+  Value identity = tree;
   for (const char* section : {"vars", "plugins", "logger", "checkpointer", "communicator"}) {
     identity.erase(section);
   }
-  for (const char* key : {"micro_batch_size", "workers", "threads", "lag", "device", "shard",
-                          "eval_every", "log_every", "timeout", "dir", "max_skipped_updates"}) {
-    identity.find("run")->erase(key);
-  }
-  for (const auto& [section, key] : {std::pair("model", "recompute"),
-                                     {"optimizer", "offload"},
-                                     {"dataset", "max_bad_samples"}}) {
-    if (Value* stages = identity.find(section)) {
-      for (auto& entry : stages->edit_entries()) entry.second.erase(key);
-    }
-  }
+  reduce(identity);
+  identity = without_gaps(respelt(identity, [](const Origin& origin) { return origin.portable; }));
   std::erase_if(identity.edit_entries(), [](const auto& e) { return e.second.entries().empty(); });
-  sort_keys(identity);
   return identity;
 }
 

@@ -87,10 +87,10 @@ std::string DatasetView::fingerprint() const {
   return fmt::format("{} samples, {}", source_size_, source_.call(&Dataset::fingerprint));
 }
 
-std::vector<std::int64_t> DatasetView::blocks() const {
+std::vector<std::int64_t> DatasetView::shuffle_blocks() const {
   constexpr std::int64_t kDefaultBlock = 1024;
   const std::vector<std::int64_t> own =
-      keys_.split ? std::vector<std::int64_t>() : source_.call(&Dataset::blocks);
+      keys_.split ? std::vector<std::int64_t>() : source_.call(&Dataset::shuffle_blocks);
   if (!own.empty() &&
       (std::reduce(own.begin(), own.end()) != source_size_ || std::ranges::min(own) < 0)) {
     throw Error(key(), ": its blocks do not add up to its ", source_size_, " samples");
@@ -121,7 +121,7 @@ SampleOrder DatasetView::training_order(std::int64_t seed) const {
     warn(this->key() +
          ": `split` scatters the samples, so shuffle = \"blocks\" reads at random; hold out whole "
          "files instead");
-  if (keys_.shuffle.index() == 1) return {size_, key, blocks()};
+  if (keys_.shuffle.index() == 1) return {size_, key, shuffle_blocks()};
   return std::get<bool>(keys_.shuffle) ? SampleOrder(size_, key) : SampleOrder(size_);
 }
 
@@ -133,7 +133,7 @@ Datasets::Datasets(Pipeline& pipeline, Stages& stages, Value stored_facts)
   };
 }
 
-Value Datasets::facts() {
+Value Datasets::info() {
   if (!stored_facts_.is_none()) return stored_facts_;
   const std::string& train = pipeline_.run.train;
   const bool is_asking = !opening_.empty() && pipeline_.training_sets().contains(opening_.back());

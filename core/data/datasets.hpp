@@ -24,7 +24,7 @@ class DatasetView final : public Dataset {
   Fields get(std::int64_t index, Random& random) const override;
   Value info() const override;
   std::string fingerprint() const override;
-  std::vector<std::int64_t> blocks() const override;
+  std::vector<std::int64_t> shuffle_blocks() const override;
 
   /// `get`, with every image that no transform took decoded.
   Fields get_decoded(std::int64_t index, Random& random) const;
@@ -57,7 +57,7 @@ class Datasets final : public TrainingSet {
   /// `stored_facts` are those of the training set when a stored run was trained, or none.
   Datasets(Pipeline& pipeline, Stages& stages, Value stored_facts = {});
 
-  Value facts() override;
+  Value info() override;
   /// Shows every sample to `inspect` before its transforms, in the datasets that are open.
   void inspect_with(const Inspector& inspect);
 

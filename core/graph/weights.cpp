@@ -203,9 +203,9 @@ void Weights::share_buffers() {
 }
 
 std::vector<WeightPair> Weights::add_set(const std::string& name) {
-  if (toml_key(name) != name || sets_.contains(name)) {
+  if (toml_key(name) != name || name == kLiveWeights || sets_.contains(name)) {
     throw Error("a weight set cannot be named '", name,
-                "': use letters, digits, _ and -, and each name once");
+                "': use letters, digits, _ and -, each name once, and not ", kLiveWeights);
   }
   std::vector<WeightPair> pairs;
   Pieces& copies = sets_[name] = changing();

@@ -11,6 +11,9 @@
 
 namespace trainyard::host {
 
+/// What users call the weights that train, beside the names of weight sets.
+inline constexpr const char* kLiveWeights = "live";
+
 struct Parameter {
   std::string name;  // NODE.PARAMETER
   Names aliases;     // The other names of a tied weight.

@@ -51,7 +51,7 @@ Value table_of(const Value& options) {
   for (const auto& [name, option] : options.entries()) {
     Value& property =
         properties.set(name, any_of({spellings_of(option), reference_to("variable")}));
-    for (const char* key : {"description", "default"}) {
+    for (const char* key : {"description", "default", "incidental"}) {
       if (option.find(key) != nullptr) property.set(key, option[key]);
     }
   }

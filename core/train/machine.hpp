@@ -16,6 +16,8 @@ struct Machine {
   int threads = 1;
   int workers = 1;
   std::size_t lag = 0;
+
+  bool scales_loss() const { return autocast == at::kHalf; }
 };
 
 /// Collective. Settles every "auto", and sets up LibTorch and the allocator to match.

@@ -59,7 +59,7 @@ Value Reporter::record() const {
   Value record = position();
   add_figures(record, "train", progress_.meters, *experiment_.graph);
   if (progress_.grad_norm) record.set("grad_norm", *progress_.grad_norm);
-  if (experiment_.machine.precision == "fp16") record.set("loss_scale", progress_.loss_scale);
+  if (experiment_.machine.scales_loss()) record.set("loss_scale", progress_.loss_scale);
   record.set("skipped_updates", progress_.skipped_updates);
   record.set("bad_samples", progress_.bad_samples);
 

@@ -88,7 +88,7 @@ class Session {
     if (!start_.run) folder_->check_experiment(identity_);
     checkpoint_ = Checkpoints(path).newest(/*set_aside=*/true);
     if (checkpoint_) {
-      check_classes(folder_->manifest()["facts"], experiment_.datasets.facts());
+      check_classes(folder_->manifest()["facts"], experiment_.datasets.info());
       check_data(folder_->manifest(), data_, start_.allow_changed_data);
     }
     if (start_.run ? fs::is_symlink(path.parent_path() / keys.name) : !keys.dir)

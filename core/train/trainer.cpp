@@ -31,7 +31,7 @@ Trainer::Trainer(Experiment& experiment, std::int64_t steps)
       eval_cadence_(keys_.eval_every, plan_.steps_per_epoch()),
       log_cadence_(keys_.log_every, plan_.steps_per_epoch()),
       save_cadence_(saving_.every, plan_.steps_per_epoch()) {
-  if (experiment.machine.precision == "fp16") progress_.loss_scale = kFirstLossScale;
+  if (experiment.machine.scales_loss()) progress_.loss_scale = kFirstLossScale;
   for (const auto& [name, table] : experiment.pipeline.stages(Kind::callback)) {
     callbacks_.push_back(experiment.stages.create<Callback>(table, "callback." + name));
     callbacks_.back().call(&Callback::start, *this);
@@ -54,7 +54,7 @@ int Trainer::train(const fs::path& path, RunFolder* folder) {
                 experiment_.training_stream(progress_.step, steps_), experiment_.workers,
                 experiment_.machine.device);
 
-  if (experiment_.machine.precision == "fp16")
+  if (experiment_.machine.scales_loss())
     updater_.scale_loss(progress_.loss_scale, progress_.finite_streak);
 
   Agenda agenda;
@@ -94,7 +94,7 @@ void Trainer::update(Loader& loader) {
 }
 
 void Trainer::settle(std::size_t lag) {
-  const bool scales_loss = experiment_.machine.precision == "fp16";
+  const bool scales_loss = experiment_.machine.scales_loss();
   for (; unsettled_.size() > lag; unsettled_.pop_front()) {
     const auto& [step, batches, update] = unsettled_.front();
     Stopwatch watch;

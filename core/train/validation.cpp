@@ -8,22 +8,16 @@ namespace {
 
 bool validate_set(Experiment& experiment, const std::string& name, Value& figures) {
   const DatasetView& dataset = experiment.datasets.open(name);
-  const Loader::Stream stream = experiment.evaluation_stream(dataset);
-  Loader loader(dataset, stream, experiment.workers, experiment.machine.device);
   Tally tally(experiment.machine.device);
-  std::int64_t bad = 0;
-  for (std::int64_t step = 0; step < stream.end_step; ++step) {
-    if (agree_on_signal(experiment.group) != 0) return false;
-    const std::vector<MicroBatch> batches = loader.next();
-    for (const MicroBatch& batch : batches) {
-      bad += std::ssize(batch.bad);
-      if (!batch.indices.empty()) tally.add(experiment.graph->forward(name, batch), batch.filler);
-    }
-    check_bad_samples(dataset, bad, batches);
-  }
+  const std::optional<std::int64_t> own_bad =
+      visit_batches(experiment, dataset, [&](const MicroBatch& batch) {
+        if (!batch.indices.empty()) tally.add(experiment.graph->forward(name, batch), batch.filler);
+      });
+  if (!own_bad) return false;
   tally.reduce(experiment.group);
   add_figures(figures, name, tally.totals(), *experiment.graph);
-  bad = static_cast<std::int64_t>(experiment.group.sum({static_cast<double>(bad)}).front());
+  const auto bad =
+      static_cast<std::int64_t>(experiment.group.sum({static_cast<double>(*own_bad)}).front());
   check_bad_samples(dataset, bad, {});
   if (bad > 0) figures.set(name + "/bad_samples", bad);
   return true;
@@ -37,6 +31,23 @@ int agree_on_signal(Group& group) {
   std::vector<double> signals(group.size());
   signals[group.rank()] = own;
   return static_cast<int>(std::ranges::max(group.sum(signals)));
+}
+
+std::optional<std::int64_t> visit_batches(Experiment& experiment, const DatasetView& dataset,
+                                          const std::function<void(const MicroBatch&)>& visit) {
+  const Loader::Stream stream = experiment.evaluation_stream(dataset);
+  Loader loader(dataset, stream, experiment.workers, experiment.machine.device);
+  std::int64_t bad = 0;
+  for (std::int64_t step = 0; step < stream.end_step; ++step) {
+    if (agree_on_signal(experiment.group) != 0) return std::nullopt;
+    const std::vector<MicroBatch> batches = loader.next();
+    for (const MicroBatch& batch : batches) {
+      bad += std::ssize(batch.bad);
+      visit(batch);
+    }
+    check_bad_samples(dataset, bad, batches);
+  }
+  return bad;
 }
 
 Value validate(Experiment& experiment, const std::string& weight_set) {

@@ -11,7 +11,8 @@ struct RecurringOptions {
   template <class Options>
   static void describe(Spec<Options>& spec) {
     spec.option("every", &Options::every,
-                "It acts with the first record after each such stretch, and at the end.");
+                "It acts with the first record after each such stretch, and at the end.")
+        .incidental();
   }
 };
 

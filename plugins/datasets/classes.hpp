@@ -31,7 +31,7 @@ class Classes {
     for (const std::string& name : options.class_names.value_or(std::vector<std::string>()))
       add(name);
     if (!names_.empty()) return;
-    const Value facts = context.as<TrainingSet>()->facts();
+    const Value facts = context.as<TrainingSet>()->info();
     for (const Value& name : facts["class_names"].items()) add(name.as_text());
     owner_ = "the training set";
     if (names_.empty() && facts["classes"].is_number()) unnamed_ = facts["classes"].as_integer();

@@ -62,9 +62,10 @@ struct RowOptions : pictures::Decoding {
       for (const Field& item : field.list()) all.push_back(picture_in(item, folder, name));
       return all;
     }
-    if (const Record* record = field.is_object() ? field.object().as<Record>() : nullptr) {
+    if (const NestedFields* nested =
+            field.is_object() ? field.object().as<NestedFields>() : nullptr) {
       return picture_in(
-          record->fields.at(record->fields.find("bytes") != nullptr ? "bytes" : "path"), folder,
+          nested->fields.at(nested->fields.find("bytes") != nullptr ? "bytes" : "path"), folder,
           name);
     }
     const at::Tensor bytes = field.tensor();

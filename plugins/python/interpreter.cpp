@@ -99,8 +99,8 @@ Owned to_python(const Field& field) {
   if (field.is_text())
     return checked(
         PyUnicode_DecodeUTF8(field.text().data(), std::ssize(field.text()), "surrogateescape"));
-  if (const Record* record = field.is_object() ? field.object().as<Record>() : nullptr)
-    return to_python(record->fields);
+  if (const NestedFields* nested = field.is_object() ? field.object().as<NestedFields>() : nullptr)
+    return to_python(nested->fields);
   if (!field.is_list()) return checked(Interpreter::shared().wrap(field.tensor()));
   Owned list = checked(PyList_New(0));
   for (const Field& item : field.list()) PyList_Append(list.get(), to_python(item).get());
@@ -119,7 +119,7 @@ Fields fields_of(PyObject* table);
 // The module returns nothing but text, lists, dictionaries and tensors.
 Field field_of(PyObject* object) {
   if (PyUnicode_Check(object)) return text_of(object);
-  if (PyDict_Check(object)) return {std::make_shared<Record>(fields_of(object))};
+  if (PyDict_Check(object)) return {std::make_shared<NestedFields>(fields_of(object))};
   if (PyList_Check(object)) {
     std::vector<Field> items;
     for (Py_ssize_t i = 0; i < PyList_Size(object); ++i)

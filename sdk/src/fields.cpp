@@ -55,7 +55,8 @@ std::string Field::summary() const {
   if (is_tensor()) return c10::str(dtype_name(tensor().scalar_type()), " ", tensor().sizes());
   if (is_text()) return "text";
   if (is_list()) return c10::str("a list of ", list().size());
-  if (const Record* record = object().as<Record>()) return "{" + record->fields.summary() + "}";
+  if (const NestedFields* nested = object().as<NestedFields>())
+    return "{" + nested->fields.summary() + "}";
   return object().as<Image>() != nullptr ? "an image" : "an object";
 }
 

@@ -35,7 +35,7 @@ Field field_of(const Value& value) {
   for (const auto& [key, item] : value.entries()) {
     if (!item.is_none()) fields.set(key, field_of(item));
   }
-  return {std::make_shared<Record>(std::move(fields))};
+  return {std::make_shared<NestedFields>(std::move(fields))};
 }
 
 }  // namespace trainyard

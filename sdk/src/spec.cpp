@@ -10,13 +10,6 @@ Value& section(Value& schema, const char* name) {
   return found != nullptr ? *found : schema.set(name, Value::table());
 }
 
-Value& second_alternative(Value& schema) {
-  Value* choices = (schema.find("items") != nullptr ? *schema.find("items") : schema).find("anyOf");
-  if (choices == nullptr)
-    throw Error("or_word, or_time and or_cadence need an option that is a std::variant");
-  return choices->edit_items().back();
-}
-
 }  // namespace
 
 bool has_type(const Value& value, const Value& schema) {
@@ -126,18 +119,20 @@ OptionSpec& OptionSpec::cadence() {
   return *this;
 }
 
-OptionSpec& OptionSpec::or_word(const std::vector<std::string>& choices) {
-  OptionSpec(second_alternative(*schema_)).one_of(choices);
+OptionSpec& OptionSpec::time() {
+  element().set("format", "time");
   return *this;
 }
 
-OptionSpec& OptionSpec::or_time() {
-  second_alternative(*schema_).set("format", "time");
-  return *this;
+OptionSpec OptionSpec::alternative() {
+  Value* items = schema_->find("items");
+  Value* choices = (items != nullptr ? items : schema_)->find("anyOf");
+  if (choices == nullptr) throw Error("alternative() needs an option that is a std::variant");
+  return OptionSpec(choices->edit_items().back());
 }
 
-OptionSpec& OptionSpec::or_cadence() {
-  second_alternative(*schema_).set("format", "cadence");
+OptionSpec& OptionSpec::incidental() {
+  schema_->set("incidental", true);
   return *this;
 }
 

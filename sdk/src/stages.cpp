@@ -21,13 +21,13 @@ TensorFormats::~TensorFormats() = default;
 
 void* Queryable::query(std::string_view /*name*/) { return nullptr; }
 void* Image::query(std::string_view name) { return name == kInterface ? this : nullptr; }
-void* Record::query(std::string_view name) { return name == kInterface ? this : nullptr; }
+void* NestedFields::query(std::string_view name) { return name == kInterface ? this : nullptr; }
 
 NamedTensors Stage::state() { return {}; }
 
 Value Dataset::info() const { return Value::table(); }
 std::string Dataset::fingerprint() const { return {}; }
-std::vector<std::int64_t> Dataset::blocks() const { return {}; }
+std::vector<std::int64_t> Dataset::shuffle_blocks() const { return {}; }
 
 NamedTensors Model::weights() { return {}; }
 NamedTensors Model::statistics() { return {}; }

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
@@ -24,23 +25,27 @@ LOGGERS = [
 
 
 def loggers(scratch: Path, rounds: int) -> None:
-    """W&B's programs start while the run trains, which takes as long as the whole quickstart."""
     need_data()
     os.environ.update(WANDB_BASE_URL="http://127.0.0.1:9", WANDB_ERROR_REPORTING="false")
 
-    def rate(first: int, last: int, *settings: str) -> float:
-        run = [f"vars.data={DATA}", f"run.steps={last}", "checkpointer.main.enabled=false"]
+    def measure(steps: int, *settings: str) -> tuple[float, float]:
+        run = [f"vars.data={DATA}", f"run.steps={steps}", "checkpointer.main.enabled=false"]
+        start = time.perf_counter()
         records = [{"step": 0.0}, *records_of(scratch, [*run, *settings])]
-        return 128 * (last - first) / seconds_in([x for x in records if x["step"] >= first])
+        return 128 * steps / seconds_in(records), time.perf_counter() - start
 
-    for first, last, turns in ((0, 200, 4 * rounds), (500, 2000, rounds)):
+    # W&B's programs start after the first of these has trained, and while the second trains.
+    for steps, turns in ((200, 6 * rounds), (3000, rounds)):
         contenders = {
-            "The console alone": partial(rate, first, last),
-            "With CSV and TensorBoard": partial(rate, first, last, *LOGGERS[:2]),
-            "And W&B, offline": partial(rate, first, last, *LOGGERS),
+            "The console alone": partial(measure, steps),
+            "With CSV and TensorBoard": partial(measure, steps, *LOGGERS[:2]),
+            "And W&B, offline": partial(measure, steps, *LOGGERS),
         }
-        title = f"Steps {first + 1} to {last:,} of the quickstart"
-        show(title, "images/s", in_turns(dict(contenders), turns))
+        results = in_turns(dict(contenders), turns)
+        for i, (title, unit) in enumerate(
+            [(f"{steps:,} steps of the quickstart", "images/s"), ("", "s in all")]
+        ):
+            show(title, unit, {name: [run[i] for run in runs] for name, runs in results.items()})
 
 
 def growth(scratch: Path, rounds: int) -> None:

@@ -123,7 +123,9 @@ def test_the_exported_average_is_pytorchs(yard, net):
         'callback.average={use="ema",decay=0.9}',
         "run.eval_weights=ema",
     )
-    yard("export", run.folder, "out/ema.safetensors", "--weights", "ema", "--only", "net")
+    yard("export", run.folder, "out/ema.safetensors", "--only", "net")
+    yard("export", run.folder, "live.safetensors", "--weights", "live")
+    assert (yard.folder / "live.safetensors").read_bytes() == run.saved_bytes()["model.safetensors"]
 
     swa = torch.optim.swa_utils
     average = swa.AveragedModel(net, multi_avg_fn=swa.get_ema_multi_avg_fn(0.9), use_buffers=True)

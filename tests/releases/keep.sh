@@ -8,6 +8,7 @@ cd "$root"
 git ls-files sdk/include 'sdk/template/*.cpp' '*.toml' | grep -E '^(sdk|configs|pipelines)/' |
   xargs cp --parents -t "$kept"
 cp tests/releases/tiny.toml "$kept"
+./x exec python -m tests.releases.keys >"$kept/keys.json"
 
 # A run that ended at step 4, and what it logs when it is made longer.
 cd "$kept"

@@ -11,6 +11,14 @@ from tests.harness import BRIEF, QUICKSTART, ROOT, SYNTHETIC
 from tests.watching.runs import PROMPT, everything, interrupted
 
 
+def test_a_callbacks_cadence_can_change_within_a_run(yard):
+    words = [*everything(yard), "callback.watch.every=100"]
+    yard.fails("run", *words, env={"PROBE_FAULT": "term@3"}, status=143)
+    run = yard.train(*words, "callback.watch.every=2")
+    assert "resuming" in run.log
+    assert [x["step"] for x in run.records() if "weights/net.fc2.bias" in x] == [4, 6, 8]
+
+
 def test_tensorboards_reader_returns_every_value_across_a_resume(yard):
     run = interrupted(yard, *everything(yard), "logger.tensorboard.use=tensorboard")
     kinds = dict.fromkeys(["scalars", "histograms", "images", "tensors"], 0)

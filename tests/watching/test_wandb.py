@@ -91,6 +91,11 @@ def test_an_online_run_stays_the_same_run_after_a_resume(yard, service):
     assert_key_is_nowhere(yard, netrc)
 
 
+def test_a_run_gets_the_records_from_before_the_logger_was_added(yard, service):
+    yard.fails("run", *everything(yard), env={"PROBE_FAULT": "term@3"}, status=143)
+    assert_shown(service, yard.train(*everything(yard), *WANDB, env=environment(service.url)))
+
+
 def test_every_rank_can_have_a_run_in_one_group(yard, service):
     run = yard.train(
         SYNTHETIC,

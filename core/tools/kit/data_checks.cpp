@@ -63,7 +63,7 @@ void check_dataset(Trial& trial) {
   const Dataset& dataset = first.unguarded();
   const std::int64_t size = dataset.size();
   require(size > 0, "the example has no samples");
-  const std::vector<std::int64_t> blocks = dataset.blocks();
+  const std::vector<std::int64_t> blocks = dataset.shuffle_blocks();
   require(blocks.empty() || std::reduce(blocks.begin(), blocks.end()) == size,
           "its blocks do not add up to its ", size, " samples");
   const Staged<Dataset> second = trial.create<Dataset>(1);

@@ -9,13 +9,13 @@ namespace trainyard::cli::kit {
 namespace {
 
 void add_to(Digest& digest, const Field& field) {
-  const Record* record = field.is_object() ? field.object().as<Record>() : nullptr;
+  const NestedFields* nested = field.is_object() ? field.object().as<NestedFields>() : nullptr;
   if (field.is_text()) {
     digest.add(field.text());
   } else if (field.is_list()) {
     for (const Field& item : field.list()) add_to(digest, item);
-  } else if (record != nullptr) {
-    digest.add(digest_of(record->fields));
+  } else if (nested != nullptr) {
+    digest.add(digest_of(nested->fields));
   } else if (field.is_tensor() || field.object().as<Image>() != nullptr) {
     const at::Tensor tensor = field.tensor().detach().contiguous();
     digest.add(Field(tensor).summary()).add(tensor.const_data_ptr(), tensor.nbytes());

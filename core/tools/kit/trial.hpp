@@ -43,7 +43,7 @@ class Trial final : Nodes, Collectives, TrainingSet, TensorFormats {
   int size() const override { return 1; }
   void all_reduce(const at::Tensor& /*tensor*/) override {}
   bool filler() const override { return false; }
-  Value facts() override { return {}; }
+  Value info() override { return {}; }
   std::unique_ptr<TensorReader> reader(const std::filesystem::path& path) override;
 
   const Component& component_;

@@ -115,7 +115,7 @@ std::shared_ptr<const std::string> ShardedDataset::index_of(const InputFile& fil
   return std::make_shared<const std::string>(std::move(*index));
 }
 
-std::vector<std::int64_t> ShardedDataset::blocks() const {
+std::vector<std::int64_t> ShardedDataset::shuffle_blocks() const {
   std::vector<std::int64_t> sizes;
   for (const Shard& shard : shards_) sizes.push_back(shard.samples);
   return sizes;

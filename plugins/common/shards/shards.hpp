@@ -50,6 +50,7 @@ struct ShardOptions {
         .required()
         .min_length(1);
     spec.option("max_open_files", &Options::max_open_files, "How many shards each rank keeps open.")
+        .incidental()
         .at_least(1);
   }
 };
@@ -58,7 +59,7 @@ struct ShardOptions {
 class ShardedDataset : public Dataset {
  public:
   std::int64_t size() const override { return starts_.back(); }
-  std::vector<std::int64_t> blocks() const override;
+  std::vector<std::int64_t> shuffle_blocks() const override;
   std::string fingerprint() const override;
 
  protected:

@@ -25,7 +25,7 @@ std::optional<Field> field_of(element value) {
   for (const auto [key, item] : value.get_object()) {
     if (const auto field = field_of(item)) fields.set(key, *field);
   }
-  return Field(std::make_shared<Record>(std::move(fields)));
+  return Field(std::make_shared<NestedFields>(std::move(fields)));
 }
 
 class JsonRows final : public Dataset {

@@ -88,10 +88,10 @@ class Mix final : public Dataset {
     return digest.hex();
   }
 
-  std::vector<std::int64_t> blocks() const override {
+  std::vector<std::int64_t> shuffle_blocks() const override {
     std::vector<std::int64_t> sizes;
     for (const Dataset* source : sources_)
-      std::ranges::copy(source->blocks(), std::back_inserter(sizes));
+      std::ranges::copy(source->shuffle_blocks(), std::back_inserter(sizes));
     return sizes;
   }
 

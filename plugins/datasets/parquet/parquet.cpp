@@ -94,7 +94,7 @@ std::optional<Field> field_of(const arrow::Scalar& scalar) {
         if (const auto field = field_of(*value_of<arrow::StructScalar>(scalar)[i]))
           fields.set(scalar.type->field(i)->name(), *field);
       }
-      return Field(std::make_shared<Record>(std::move(fields)));
+      return Field(std::make_shared<NestedFields>(std::move(fields)));
     }
     default:
       return Field(scalar.ToString());
@@ -131,7 +131,7 @@ class Parquet final : public Dataset {
   std::int64_t size() const override { return starts_.back(); }
   std::string fingerprint() const override { return groups_.fingerprint(); }
 
-  std::vector<std::int64_t> blocks() const override {
+  std::vector<std::int64_t> shuffle_blocks() const override {
     std::vector<std::int64_t> sizes;
     for (const RowGroups::Group& group : groups_.groups()) sizes.push_back(group.rows);
     return sizes;

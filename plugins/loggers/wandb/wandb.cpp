@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <deque>
 #include <trainyard/trainyard.hpp>
 
 namespace trainyard {
@@ -109,21 +110,46 @@ class Wandb final : public Logger {
 
   void start(const Value& run) override {
     run_ = run;
-    connect();
+    // W&B's programs take seconds of processor time to start, which training would share. Nobody
+    // is watching an offline run, so a short one ends first.
+    const char* usual = std::getenv("WANDB_MODE");
+    if (options_["mode"] == "offline" ||
+        (options_["mode"].is_none() && usual != nullptr && std::string_view(usual) == "offline")) {
+      hold_until_ = Clock::now() + std::chrono::seconds(10);
+    } else {
+      connect();
+    }
   }
 
   void log(const Value& record) override {
+    constexpr std::size_t kMostHeld = 256;
+    if (!bridge_ && Clock::now() < hold_until_ && held_.size() < kMostHeld) {
+      held_.push_back(record);
+      return;
+    }
+    tell_held();
+    tell(record);
+  }
+
+  void finish(const Value& end) override {
+    tell_held();
+    if (const auto bridge = std::move(bridge_)) bridge->tell(end["outcome"]);
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void tell_held() {
+    for (; !held_.empty(); held_.pop_front()) tell(held_.front());
+  }
+
+  void tell(const Value& record) {
     connect();
     auto bridge = std::move(bridge_);  // One that fails is not used again.
     bridge->tell(record);
     bridge_ = std::move(bridge);
   }
 
-  void finish(const Value& end) override {
-    if (const auto bridge = std::move(bridge_)) bridge->tell(end["outcome"]);
-  }
-
- private:
   void connect() {
     if (bridge_) return;
     const std::filesystem::path folder = std::filesystem::path(run_["folder"].as_text()) / "wandb";
@@ -138,6 +164,8 @@ class Wandb final : public Logger {
   Value options_ = Value::table();
   Value run_;
   std::unique_ptr<Bridge> bridge_;
+  Clock::time_point hold_until_;
+  std::deque<Value> held_;
 };
 
 }  // namespace

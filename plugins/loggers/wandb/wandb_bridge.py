@@ -45,10 +45,24 @@ class Session:
         )
         # W&B's own step cannot go back, as a resume's does.
         self.run.define_metric("*", step_metric="step")
+        self.reached = kept.with_name(f"step-{run['rank']}")
+        self.catch_up(run["history"])
+
+    def catch_up(self, history: int) -> None:
+        """Logs the records of earlier starts that W&B was not given."""
+        reached = int(self.reached.read_text() or 0) if self.reached.exists() else 0
+        if history == 0:
+            return
+        with (self.folder / "metrics.jsonl").open("rb") as lines:
+            while lines.tell() < history:
+                record = json.loads(lines.readline())
+                if record["step"] > reached:
+                    self.log(record)
 
     def log(self, record: dict[str, Any]) -> None:
         entries = {key: self.convert(value) for key, value in record.items()}
         self.run.log({key: value for key, value in entries.items() if value is not None})
+        self.reached.write_text(str(record["step"]))
 
     def convert(self, value: Any) -> Any:
         import wandb

@@ -187,7 +187,8 @@ inputs = { completion = "A cat.", image.bytes = [3, 4, 4] })");
     const std::size_t first = messages.size() - turns.size();
     std::vector<Picture> pictures;
     for (std::size_t i = 0; i < messages.size(); ++i) {
-      const Fields turn = i < first ? Fields() : turns[i - first].object().as<Record>()->fields;
+      const Fields turn =
+          i < first ? Fields() : turns[i - first].object().as<NestedFields>()->fields;
       try {
         const std::vector<std::string> paths = texts_in(turn, "image_list");
         if (const std::size_t tags = count_of(messages[i].content, options_.tag);

@@ -12,11 +12,11 @@ Message message_in(const Field& field) {
                                                           {"human", Message::Role::user},
                                                           {"assistant", Message::Role::assistant},
                                                           {"gpt", Message::Role::assistant}};
-  const Record* record = field.is_object() ? field.object().as<Record>() : nullptr;
+  const NestedFields* nested = field.is_object() ? field.object().as<NestedFields>() : nullptr;
   const auto text = [&](const char* key, const char* other) {
     const Field* value =
-        record == nullptr ? nullptr
-                          : record->fields.find(record->fields.find(key) != nullptr ? key : other);
+        nested == nullptr ? nullptr
+                          : nested->fields.find(nested->fields.find(key) != nullptr ? key : other);
     if (value == nullptr || !value->is_text())
       throw Error("expected an object with text in 'role' and 'content', got ", field.summary());
     return value->text();

@@ -30,7 +30,7 @@ class TRAINYARD_API Dataset : public Stage {
   virtual std::string fingerprint() const;
   /// The sizes of the runs of samples that are cheap to read together (shards, row groups), for
   /// `shuffle = "blocks"`. Training thread.
-  virtual std::vector<std::int64_t> blocks() const;
+  virtual std::vector<std::int64_t> shuffle_blocks() const;
 };
 
 class TRAINYARD_API Transform : public Stage {

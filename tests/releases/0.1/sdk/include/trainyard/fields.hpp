@@ -76,11 +76,11 @@ class TRAINYARD_API Fields {
 };
 
 /// Fields within a field: an object of a JSON or Parquet row.
-class TRAINYARD_API Record final : public Queryable {
+class TRAINYARD_API NestedFields final : public Queryable {
  public:
-  static constexpr const char* kInterface = "record/1";
+  static constexpr const char* kInterface = "nested-fields/1";
 
-  explicit Record(Fields fields) : fields(std::move(fields)) {}
+  explicit NestedFields(Fields fields) : fields(std::move(fields)) {}
   void* query(std::string_view name) override;
 
   const Fields fields;

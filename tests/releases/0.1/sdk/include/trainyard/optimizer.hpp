@@ -43,9 +43,13 @@ class TRAINYARD_API Schedule : public Stage {
   static constexpr Kind kKind = Kind::schedule;
 
   struct Point {
-    double lr = 0;            // The optimizer's or the group's own rate.
-    std::int64_t step = 0;    // Updates made so far. May pass `length` when a run is extended.
-    std::int64_t length = 0;  // In steps.
+    /// The optimizer's or the group's own rate.
+    double lr = 0;
+    /// Steps so far, skipped ones included, rounded down to a multiple of the schedule's `every`.
+    /// It may pass `length` when a run is made longer.
+    std::int64_t step = 0;
+    /// In steps.
+    std::int64_t length = 0;
     std::int64_t steps_per_epoch = 0;
   };
 

@@ -27,7 +27,7 @@ class TRAINYARD_API Collectives {
 /// training, such as a sampler. Every rank must make the same calls.
 class TRAINYARD_API Nodes {
  public:
-  static constexpr const char* kInterface = "graph/1";
+  static constexpr const char* kInterface = "nodes/1";
   virtual ~Nodes();
 
   /// Calls "forward" or a declared method of [model.NODE], in evaluation mode and without
@@ -44,7 +44,7 @@ class TRAINYARD_API TrainingSet {
 
   /// Its Dataset::info; for a stored run, as it was then. None if there is no such set, or if the
   /// caller is that set or one of its sources. In a dataset's constructor.
-  virtual Value facts() = 0;
+  virtual Value info() = 0;
 };
 
 /// Opens a file of tensors through whichever checkpointer reads it.

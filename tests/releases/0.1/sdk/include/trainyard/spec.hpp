@@ -39,10 +39,12 @@ class TRAINYARD_API OptionSpec {
   OptionSpec& stage(Kind kind);
   /// A Span that may be a time, and no percentage.
   OptionSpec& cadence();
-  /// For a variant: its second alternative is one of these words, a time, or a cadence.
-  OptionSpec& or_word(const std::vector<std::string>& choices);
-  OptionSpec& or_time();
-  OptionSpec& or_cadence();
+  /// A Span that must be a time.
+  OptionSpec& time();
+  /// For a variant, or a list of them: narrows the second alternative.
+  OptionSpec alternative();
+  /// It changes no result, so a run stays the same experiment, and resumes, when it is changed.
+  OptionSpec& incidental();
   /// Never written to the run folder or shown.
   OptionSpec& secret();
 
