@@ -81,6 +81,11 @@ int export_weights(const Arguments& arguments) {
   const bool is_folder = has_files && out.extension() != suffix;
   if (!is_folder && fs::is_directory(out))
     throw UsageError(shown(out) + " is a folder; name the file to write");
+  if (!is_folder && out.extension() != suffix) {
+    throw UsageError(fmt::format("{}: the run's checkpointer writes {} files; name it {}",
+                                 shown(out), suffix,
+                                 shown(fs::path(out).replace_extension(suffix))));
+  }
   if (is_folder && std::ranges::count_if(
                        models, [](const Exported& model) { return !model.pieces.empty(); }) > 1) {
     throw UsageError(fmt::format(

@@ -13,9 +13,9 @@ constexpr const char* kExamples = R"(Examples:
   trainyard run base.toml overlay.toml --ranks 2
   trainyard check mine.toml --step
   trainyard check mine.toml --data --sheet samples.png
-  trainyard resume runs/quickstart --set run.epochs=10
+  trainyard resume runs/quickstart --set run.epochs=10 --set optimizer.main.schedule.length=100%
   trainyard eval runs/quickstart@best
-  trainyard predict runs/quickstart --dataset val --output net.logits
+  trainyard predict runs/photos --dataset val --output net.logits --set dataset.val.root=new
   trainyard export runs/quickstart@best net.safetensors --only net
   trainyard sweep mine.toml --over optimizer.main.lr=1e-3,3e-3 --over run.seed=0,1
   trainyard report runs/first runs/second
@@ -83,7 +83,9 @@ class CommandLine {
         add("eval", "Validate a run or a pipeline, and print one JSON object.", eval, "RUN|FILE"));
 
     CLI::App* command = add("predict", "Print a JSON line for each sample.", predict, kRun);
-    command->add_option("--dataset", arguments_.dataset, "The dataset to read.")
+    command
+        ->add_option("--dataset", arguments_.dataset,
+                     "One of the pipeline's datasets; --set points it at other files.")
         ->required()
         ->type_name("NAME");
     add_list(command, "--output", arguments_.outputs, "NODE.PORT", "What to print.")->required();

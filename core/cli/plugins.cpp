@@ -97,8 +97,10 @@ int plugins(const Arguments& arguments) {
     }
   }
   if (!found)
-    throw UsageError(fmt::format("there is no component '{}'; {}", arguments.name,
-                                 suggest(arguments.name, known)));
+    throw UsageError(
+        fmt::format("there is no component '{}'; {}; for a plugin of your own, set "
+                    "TRAINYARD_PLUGIN_PATH to its folder",
+                    arguments.name, suggest(arguments.name, known)));
   return 0;
 }
 

@@ -191,7 +191,11 @@ void apply_overrides(Value& tree, const Sources& sources, Faults& faults) {
     if (tree.str().find("${vars." + path[1]) != std::string::npos) continue;
     const std::string remedy = suggest(path[1], names_in(before["vars"]));
     faults.add(value, "vars", fmt::format("nothing uses a variable '{}'", path[1]),
-               remedy.empty() ? "set the key itself" : remedy);
+               sources.is_stored ? fmt::format("a run folder keeps no variables, so set the keys "
+                                               "themselves, which `trainyard show {}` lists",
+                                               shown(sources.files.front().parent_path()))
+               : remedy.empty()  ? "set the key itself"
+                                 : remedy);
   }
 }
 
@@ -230,7 +234,13 @@ void merge(Value& base, const Value& overlay, Faults& faults, const Names& path)
 
 Value read_document(const Sources& sources, Faults& faults) {
   Layers layers(faults);
-  for (const fs::path& file : sources.files) layers.add(shipped_or(file, file), {});
+  for (const fs::path& file : sources.files) {
+    if (&file != &sources.files.front() && !sources.set.empty() && file.extension() != ".toml" &&
+        !fs::exists(file))
+      throw UsageError(fmt::format(
+          "'{}' is no file; if it belongs to a --set, quote that whole value", file.string()));
+    layers.add(shipped_or(file, file), {});
+  }
   Value tree = layers.finish();
   apply_overrides(tree, sources, faults);
   if (Value* run = tree.find("run"); run != nullptr && run->is_table() && !run->find("name")) {

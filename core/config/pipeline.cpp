@@ -20,8 +20,9 @@ std::vector<fs::path> plugin_paths(const Value& document, Faults& faults) {
                                 OptionType<PluginKeys>::schema(), "plugins");
   for (const Value& path : keys["paths"].items()) {
     if (path.is_none() || fs::exists(path.as_text())) continue;
-    faults.add(path, "plugins.paths", shown(path.as_text()) + " does not exist",
-               "relative paths start at the working directory; ${here} is this file's folder");
+    faults.add(
+        path, "plugins.paths", shown(path.as_text()) + " does not exist",
+        "build the plugin, or say where it is; relative paths start at the working directory");
   }
   return read_keys<PluginKeys>(keys).paths;
 }
@@ -75,7 +76,10 @@ class Resolver {
     for (const Kind kind : all_kinds()) sections.emplace_back(kind_name(kind));
     for (const auto& [name, value] : expanded.entries()) {
       if (std::ranges::count(sections, name) == 0 || name == "extends" || name == "unset") {
-        faults_.add(value, "", fmt::format("unknown section '{}'", name), suggest(name, sections));
+        faults_.add(value, "", fmt::format("unknown section '{}'", name),
+                    expanded["vars"].find(name) != nullptr
+                        ? fmt::format("did you mean 'vars.{}'?", name)
+                        : suggest(name, sections));
       } else if (!value.is_table() && !value.is_none()) {
         faults_.add(value, name, "expected a table, got " + value.str().substr(0, 200),
                     fmt::format("write [{}{}]", name, kind_named(name) ? ".NAME" : ""));

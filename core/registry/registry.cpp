@@ -14,7 +14,11 @@ namespace trainyard::host {
 fs::path executable_path() { return fs::read_symlink("/proc/self/exe"); }
 
 Registry::Registry(const std::vector<fs::path>& paths) {
-  for (const fs::path& path : paths) add(path);
+  for (const fs::path& path : paths) {
+    const std::size_t before = files_.size();
+    add(path);
+    if (files_.size() == before && fs::is_directory(path)) barren_.push_back(shown(path));
+  }
   const char* variable = std::getenv("TRAINYARD_PLUGIN_PATH");
   std::istringstream list(variable != nullptr ? variable : "");
   for (std::string path; std::getline(list, path, ':');) {
@@ -79,6 +83,8 @@ std::string Registry::remedy_for_unknown(Kind kind, const std::string& use) cons
       remedies.push_back(fmt::format("{} was passed over: {}", shown(file.path), file.refusal));
     }
   }
+  for (const std::string& folder : barren_)
+    remedies.push_back(folder + " holds no plugin, and its subfolders are not searched");
   if (!remedies.front().starts_with("did"))
     remedies.emplace_back("or add its plugin to plugins.paths");
   if (fs::exists(installation_path() / ".partial"))

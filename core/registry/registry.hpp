@@ -41,6 +41,7 @@ class Registry {
   std::string remedy_for_unknown(Kind kind, const std::string& use) const;
 
   std::vector<PluginFile> files_;
+  Names barren_;  // Folders of plugins.paths that gave nothing.
   std::map<std::string, Component> loaded_;
 };
 

@@ -117,6 +117,8 @@ std::set<fs::path> runs_at(const std::string& input) {
   for (const auto& entry : fs::directory_iterator(absolute_path(input), ignored)) {
     if (const auto run = RunAddress::parse(entry.path())) runs.insert(fs::canonical(run->folder));
   }
+  if (runs.empty() && input.ends_with(".html"))
+    throw UsageError(fmt::format("{0} is no run folder; to write to it, say --out {0}", input));
   if (runs.empty()) Arguments{{input}}.need_run();
   return runs;
 }

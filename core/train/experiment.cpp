@@ -91,9 +91,9 @@ Value Experiment::load_initial_weights() {
 
 Value Experiment::load_weights(const Checkpoint& checkpoint, const std::string& set) {
   if (!checkpoint.has(weights_part(set))) {
-    throw UsageError(
-        fmt::format("{} has no weight set '{}'; a callback must keep it while the run trains",
-                    shown(checkpoint.folder), set));
+    throw UsageError(fmt::format(
+        "{} has no weight set '{}'; leave out --weights, or train with a callback that keeps it",
+        shown(checkpoint.folder), set));
   }
   const bool partial = checkpoint.manifest["partial"] == true;
   Value fingerprints = partial ? host::load_initial_weights(pipeline, weights, files) : Value();

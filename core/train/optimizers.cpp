@@ -160,6 +160,18 @@ void Optimizers::count_steps(const ParameterGroup& group, const std::vector<bool
   group.float_steps.copy_(group.steps);
 }
 
+void Optimizers::warn_of_idle_end(std::int64_t steps, const std::string& run) const {
+  for (const Plan& plan : plans_) {
+    const double lr = plan.groups.back().lr;
+    if (!plan.schedule || steps <= plan.length || lr == 0 || rate(plan, lr, steps - 1) > 0)
+      continue;
+    warn(fmt::format(
+        "the schedule of optimizer.{0} ends at rate 0 after step {1}, so later steps learn "
+        "nothing; stretch it with: trainyard resume {2} --set optimizer.{0}.schedule.length=100%",
+        plan.name, plan.length, run));
+  }
+}
+
 double Optimizers::rate(const Plan& plan, double lr, std::int64_t step) const {
   if (!plan.schedule) return lr * plan.scale;
   const Schedule::Point at{lr, step / plan.stair * plan.stair, plan.length, steps_per_epoch_};

@@ -22,6 +22,8 @@ class Optimizers {
             const at::Tensor& apply);
   /// Adds `lr`, and `lr/NAME` if there are several optimizers, as update `step` has them.
   void add_rates(Value& record, std::int64_t step) const;
+  /// For a run of `steps`, in the folder `run`, that outlasts a schedule which ends at rate 0.
+  void warn_of_idle_end(std::int64_t steps, const std::string& run) const;
   /// NODE.PARAMETER.SLOT, and NODE.PARAMETER.step.
   const Pieces& state() const { return state_; }
 

@@ -16,7 +16,8 @@ bool is_path(const Value& tree, const Names& key) {
   return at != nullptr && origin_of(*at).is_path;
 }
 
-// A resume may make a run longer, and say where its files have moved; fingerprints guard those.
+// A resume may make a run and its schedules longer, and say where its files have moved;
+// fingerprints guard those.
 void check_overrides(const Start& start) {
   const auto resolve = [](const Sources& sources) {
     return PipelineSource(sources, Purpose::train).resolve().tree;
@@ -27,14 +28,16 @@ void check_overrides(const Start& start) {
   Names lines;
   for (const Difference& change : differences(identity_of(resolve(stored)), identity_of(tree))) {
     const bool is_length =
-        change.path == Names{"run", "steps"} || change.path == Names{"run", "epochs"};
+        change.path == Names{"run", "steps"} || change.path == Names{"run", "epochs"} ||
+        (change.path.size() == 4 && change.path[2] == "schedule" && change.path[3] == "length");
     if (!is_length && !is_path(tree, change.path)) lines.push_back(change.str());
   }
   if (lines.empty()) return;
-  throw UsageError(fmt::format(
-      "a resume cannot change the experiment:\n  {}\nStart a new run, with weights = \"{}@last\" "
-      "to begin where this one is.",
-      join(lines, "\n  "), shown(start.run->folder)));
+  throw UsageError(
+      fmt::format("a resume cannot change the experiment:\n  {}\nStart a new run, which begins "
+                  "where this one is with "
+                  "--set model.NAME.weights={}@last",
+                  join(lines, "\n  "), shown(start.run->folder)));
 }
 
 class Session {
@@ -110,7 +113,9 @@ class Session {
       news = Value::table({{"folder", folder_->path().string()}, {"data", data_}});
       if (checkpoint_) news.set("checkpoint", checkpoint_->folder.string());
       // The command that began a run also goes on with it after `resume` has made it longer.
-      if (checkpoint_ && !start_.run) news.set("extended_to", folder_->manifest()["extended_to"]);
+      for (const char* key : {"extended_to", "schedule_lengths"}) {
+        if (checkpoint_ && !start_.run) news.set(key, folder_->manifest()[key]);
+      }
     }
     news = parse_json(experiment_.group.gather(to_json(news)).front());
     path_ = folder_ ? folder_->path() : fs::path(news["folder"].as_text());
@@ -127,7 +132,14 @@ class Session {
       Value& run = *experiment_.pipeline.tree.find("run");
       run.erase("epochs");
       run.set("steps", steps_);
+      inform(fmt::format("`resume` has made {} longer, to {} steps", shown(path_),
+                         with_commas(steps_)));
     }
+    for (const auto& [name, length] : news["schedule_lengths"].entries())
+      experiment_.pipeline.tree.find("optimizer")
+          ->find(name)
+          ->find("schedule")
+          ->set("length", length);
     experiment_.group.set_roll_call_folder(path_);
   }
 
@@ -139,6 +151,7 @@ class Session {
     if (checkpoint_) trainer.restore(*checkpoint_);
     if (folder_) store_manifest(initial);
     announce();
+    trainer.optimizers().warn_of_idle_end(steps_, shown(path_));
 
     const Stopwatch watch;
     const int signal = trainer.train(path_, folder_.get());
@@ -166,6 +179,10 @@ class Session {
     if (start_.run && manifest["steps"].is_number() && steps_ > manifest["steps"].as_integer())
       manifest.set("extended_to", steps_);
     if (!start_.run && !checkpoint_) manifest.erase("extended_to");
+    Value& lengths = manifest.set("schedule_lengths", Value::table());
+    for (const auto& [name, table] : experiment_.pipeline.stages(Kind::optimizer)) {
+      if (table["schedule"].is_table()) lengths.set(name, table["schedule"]["length"]);
+    }
     if (!manifest.find("experiment")) manifest.set("experiment", identity_);
     manifest.set("steps", steps_);
     manifest.set("data", data_);

@@ -1,6 +1,8 @@
 // Numbers the classes of a dataset that knows them by name, so that all datasets of a run agree.
 #pragma once
 
+#include <utf8proc.h>
+
 #include <trainyard/trainyard.hpp>
 
 namespace trainyard {
@@ -47,7 +49,9 @@ class Classes {
                   " names in that order as `class_names`");
     }
     std::map<std::string, std::string> by_letters;
+    std::set<std::string> spellings;
     for (const std::string& name : own) {
+      if (!spellings.insert(composed(name)).second) continue;
       add(name);
       std::string letters = name.substr(0, name.find_last_not_of(". ") + 1);
       for (char& c : letters) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
@@ -79,9 +83,19 @@ class Classes {
   }
 
  private:
+  // An accent is one character or two, depending on the system that named the folder.
+  static std::string composed(const std::string& name) {
+    utf8proc_uint8_t* mapped = nullptr;
+    const auto size =
+        utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(name.data()), std::ssize(name),
+                     &mapped, static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
+    const std::unique_ptr<void, void (*)(void*)> owner(mapped, std::free);
+    return size < 0 ? name : std::string(mapped, mapped + size);
+  }
+
   // A run folder keeps the names as JSON, which replaces what is not UTF-8.
   static std::string storable(const std::string& name) {
-    return parse_json(to_json(name)).as_text();
+    return parse_json(to_json(composed(name))).as_text();
   }
 
   void add(const std::string& name) {

@@ -192,3 +192,18 @@ def test_plain_files_and_wider_types_read_like_the_originals(yard):
     yard.write("labels", b"\0\0\x0c\x01" + labels[4:8] + struct.pack(">5000i", *labels[8:]))
     run = yard.train(QUICKSTART, *BRIEF, 'dataset.train={images="images",labels="labels"}')
     assert run.saved_bytes() == yard.train(QUICKSTART, *BRIEF).saved_bytes()
+
+
+def test_slips_on_the_command_line_get_their_remedies(yard):
+    run = yard.train(QUICKSTART, *BRIEF, "run.dir=r")
+    yard.write("mine/build/README", "")
+    for words, remedy in (
+        (["export", run.folder, "net.pt"], "name it net.safetensors"),
+        (["eval", run.folder, "vars.data=moved"], "`trainyard show r` lists"),
+        (["report", run.folder, "r.html"], "say --out r.html"),
+        (["check", QUICKSTART, "data=d"], "did you mean 'vars.data'?"),
+        (["check", QUICKSTART, "vars.data=my", "photos"], "quote that whole value"),
+        (["check", QUICKSTART, "plugins.paths=mine", "loss.ce.use=focal"], "mine holds no plugin"),
+    ):
+        assert remedy in yard.fails(*words)
+    assert not (yard.folder / "net.pt").exists()

@@ -142,6 +142,13 @@ def test_whole_numbers_are_class_numbers_and_values_must_be_asked_for(yard):
     assert load(yard, sets, ("label",))["label"] == [10, 9, 0, 1, 0.5, -2]
 
 
+def test_an_accent_names_one_class_however_it_is_encoded(yard):
+    plant(yard, "train/\u00e9t\u00e9/a.png", "train/hiver/a.png", "val/e\u0301te\u0301/a.png")
+    assert list(labelled(yard, {"train": folder("train"), "val": folder("val")}).values()) == [1]
+    yard.write("t.csv", "label\n\u00e9t\u00e9\ne\u0301te\u0301\n")
+    assert load(yard, {"d": {"use": "table", "path": "t.csv"}}, ("label",))["label"] == [0, 0]
+
+
 def test_labels_that_look_like_one_class_get_a_warning(yard):
     yard.write("t.csv", "label\nowl\nOwl.\n")
     assert load(yard, {"d": {"use": "table", "path": "t.csv"}}, ("label",))["label"] == [1, 0]

@@ -13,8 +13,8 @@ def test_faults_are_found_in_sources_headers_and_templates(yard):
         """#include "part.hpp"
         namespace outer {
         int _Reserved;
-        template <class T> auto size(T text) { T other = std::move(text); return text.size(); }
-        auto used = size(std::string());
+        template <class T> auto length(T text) { T b = std::move(text); return text.size(); }
+        auto used = length(std::string());
         }""",
     )
     module, config = BUILD / "tests/lint/own_code.so", ROOT / ".clang-tidy"

@@ -14,7 +14,7 @@ TERMS = ["reconstruction", "coordinates", "clouds", "buildings", "land_cover", "
 
 
 def test_the_small_run_lowers_every_term(yard):
-    run = yard.train(FOLDER / "small.toml", seconds=600)
+    run = yard.train(FOLDER / "small.toml", "run.threads=1", seconds=900)
     untrained = json.loads(yard("eval", FOLDER / "small.toml").stdout)
     for term in TERMS:
         assert run.result[f"val/{term}"] < 0.7 * untrained[f"val/{term}"], term

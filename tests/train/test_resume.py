@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import signal
 import time
 
@@ -117,6 +118,20 @@ def test_a_longer_run_keeps_its_schedule(yard):
     assert longer.column("lr")[20:] == [0.01] * 10
     straight = yard.train(*command, "run.steps=30", "optimizer.main.schedule.length=20")
     assert (longer.saved_bytes(), longer.figures()) == (straight.saved_bytes(), straight.figures())
+
+
+def test_a_longer_run_that_would_learn_nothing_says_how_to_stretch_its_schedule(yard):
+    command = [SYNTHETIC, "optimizer.main.schedule=cosine"]
+    short = yard.train(*command)
+    assert "learn nothing" not in short.log
+    stop = {"env": {"PROBE_FAULT": "term@22"}, "status": 143}
+    text = yard.fails("resume", short.folder, "run.steps=40", **stop)
+    remedy = re.search(r"learn nothing; stretch it with: trainyard (.*)", text)[1]
+    yard.fails(*remedy.replace("--set ", "").split(), env={"PROBE_FAULT": "term@25"}, status=143)
+    longer = yard.train(*command)
+    assert "longer, to 40 steps" in longer.log and "learn nothing" not in longer.log
+    straight = yard.train(*command, "run.steps=40")
+    assert longer.column("lr")[20:] == [0, 0, *straight.column("lr")[22:]]
 
 
 def test_a_resume_cannot_change_the_experiment(yard):

@@ -40,14 +40,14 @@ function showRuns() {
   const figures = ["step", ...keysOf((run) => run.curves)
     .filter((key) => key.includes("/") && !isDetail(key) && !key.startsWith("time/"))];
   byId("runs").append(make("tr", {}, make("th", {}, "run"),
-    ...settings.map((key) => make("th", { class: "setting" }, key)), ...figures.map((key) => make("th", {}, key))));
+    ...figures.map((key) => make("th", {}, key)), ...settings.map((key) => make("th", { class: "setting" }, key))));
   for (const run of runs) {
     const box = make("input", { type: "checkbox", checked: "", style: `accent-color: ${run.colour}` });
     box.onchange = () => { run.shown = box.checked; showCurves(); };
     const last = (key) => run.curves[key]?.values.at(-1);
     const cells = [
-      ...settings.map((key) => run.settings[key] ?? "–"),
       ...figures.map((key) => (Number.isInteger(last(key)) ? last(key) : last(key)?.toPrecision(4)) ?? "–"),
+      ...settings.map((key) => run.settings[key] ?? "–"),
     ];
     byId("runs").append(make("tr", {}, make("td", {}, make("label", {}, box, " ", run.name)),
       ...cells.map((text) => make("td", { title: text }, text))));
