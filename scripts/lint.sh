@@ -22,7 +22,9 @@ files() {
 check() {
   local names
   mapfile -t names < <(files "$1")
-  ((${#names[@]} == 0)) || "${@:2}" "${names[@]}" || failed+=("$2")
+  ((${#names[@]} == 0)) || "${@:2}" "${names[@]}" && return
+  failed+=("$2")
+  return 1
 }
 
 # core and plugins both depend on sdk, and never on each other.
@@ -32,7 +34,7 @@ layering() {
 
 clang_tidy() {
   printf '%s\0' "$@" | xargs -0 -n 1 -P "${TRAINYARD_JOBS:-$(nproc)}" \
-    clang-tidy -p build --load build/tests/lint/own_code.so --quiet 2> >(grep -vE '^[0-9]+ warnings? generated' >&2)
+    clang-tidy -p build --load build/tests/lint/own_code.so --quiet 2> >(grep -vE '^[0-9]+ warnings? generated|Processing file' >&2)
 }
 
 cpp='\.(cpp|hpp)$'
@@ -47,11 +49,7 @@ else
   check '\.py$' ruff check --quiet
   check '\.py$' ruff format --quiet --check
   # mypy takes minutes on one core, so clang-tidy has the others meanwhile.
-  (
-    failed=()
-    check '^(plugins|tests/bench)/.*\.py$' mypy --no-error-summary
-    exit ${#failed[@]}
-  ) &
+  check '^(plugins|tests/bench)/.*\.py$' mypy --no-error-summary &
   check '\.cpp$' clang_tidy
   wait $! || failed+=(mypy)
 fi

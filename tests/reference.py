@@ -50,7 +50,8 @@ def pages():
     files = {f"{name}.md": f"# {name}\n\n{body}" for name, body in bodies.items()}
     files["README.md"] = (
         "# Reference\n\nThe keys of `[run]`, and every bundled component by kind. Changing an "
-        f"incidental one\nkeeps a run in [its folder](../checkpoints.md#stopping-and-resuming).\n\n{index}"
+        "incidental one\nkeeps a run in [its folder](../checkpoints.md#stopping-and-resuming)."
+        f"\n\n{index}"
     )
     return {name: f"{NOTICE}\n{text}\n" for name, text in files.items()}
 

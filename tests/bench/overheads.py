@@ -35,7 +35,7 @@ def loggers(scratch: Path, rounds: int) -> None:
         return 128 * steps / seconds_in(records), time.perf_counter() - start
 
     # W&B's programs start after the first of these has trained, and while the second trains.
-    for steps, turns in ((200, 6 * rounds), (3000, rounds)):
+    for steps, turns in ((200, 6 * rounds), (2000, rounds)):
         contenders = {
             "The console alone": partial(measure, steps),
             "With CSV and TensorBoard": partial(measure, steps, *LOGGERS[:2]),
