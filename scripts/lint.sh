@@ -50,8 +50,9 @@ else
   check '\.py$' ruff format --quiet --check
   # mypy takes minutes on one core, so clang-tidy has the others meanwhile.
   check '^(plugins|tests/bench)/.*\.py$' mypy --no-error-summary &
+  typing=$!
   check '\.cpp$' clang_tidy
-  wait $! || failed+=(mypy)
+  wait $typing || failed+=(mypy)
 fi
 
 if ((${#failed[@]} > 0)); then
