@@ -117,10 +117,34 @@ def test_a_large_jpeg_is_decoded_at_a_reduced_scale(yard):
         assert gaps(ours, draft.crop([at // factor for at in (240, 160, 880, 960)])).max() == 0
 
 
-def encoded(format):
+def encoded(format, **options):
     buffer = io.BytesIO()
-    photo().save(buffer, format)
+    photo().save(buffer, format, **options)
     return buffer.getvalue()
+
+
+def without_segments(jpeg, marker):
+    while 0 <= (at := jpeg.find(marker)) < jpeg.index(b"\xff\xda"):
+        jpeg = jpeg[:at] + jpeg[at + 2 + int.from_bytes(jpeg[at + 2 : at + 4]) :]
+    return jpeg
+
+
+def test_a_jpeg_owes_nothing_to_the_one_before_it(yard):
+    """A frame of Motion JPEG has no Huffman tables, and means the standard ones."""
+    plain = encoded("JPEG")
+    kinds = {
+        "a-own-tables": encoded("JPEG", optimize=True, quality=30),
+        "b-frame": without_segments(plain, b"\xff\xc4"),
+        "c-unquantised": without_segments(plain, b"\xff\xdb"),
+        "d-holed": plain[:-400] + plain[-2:],
+    }
+    for turn in range(20):
+        for name, contents in kinds.items():
+            yard.write(f"z/{turn:02}{name}.jpg", contents)
+    found = pictures(yard, "z", [[]], max_bad_samples=40)
+    expected = [Image.open(io.BytesIO(contents)) for contents in (kinds["a-own-tables"], plain)]
+    for ours, theirs in zip(found, expected * 20, strict=True):
+        assert gaps(ours, theirs).max() <= 1
 
 
 def test_check_names_every_damaged_picture_even_outside_the_crop(yard):

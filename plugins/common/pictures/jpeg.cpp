@@ -52,6 +52,21 @@ struct Decoder : jpeg_decompress_struct {
   jpeg_progress_mgr monitor{on_progress};
 };
 
+// A new decoder asks the processor what it can do, which in a virtual machine costs a fortieth of a
+// picture. So each thread keeps one. It must forget the last picture's tables, or a file that lacks
+// some would borrow them; their memory comes back only with the decoder.
+Decoder& kept_decoder() {
+  constexpr int kMostUses = 32;
+  thread_local std::optional<Decoder> decoder;
+  thread_local int uses = 0;
+  if (uses == 0) decoder.emplace();
+  uses = (uses + 1) % kMostUses;
+  std::ranges::fill(decoder->quant_tbl_ptrs, nullptr);
+  std::ranges::fill(decoder->dc_huff_tbl_ptrs, nullptr);
+  std::ranges::fill(decoder->ac_huff_tbl_ptrs, nullptr);
+  return *decoder;
+}
+
 Header read_header(std::string_view bytes) {
   Decoder decoder;
   jpeg_save_markers(&decoder, JPEG_APP0 + 1, 0xffff);
@@ -77,7 +92,9 @@ at::Tensor from_cmyk(const at::Tensor& inks) {
 }
 
 at::Tensor decode(std::string_view bytes, const Image::Region& region, std::int64_t shrink) {
-  Decoder decoder;
+  Decoder& decoder = kept_decoder();
+  const std::unique_ptr<jpeg_decompress_struct, void (*)(j_decompress_ptr)> rewind(
+      &decoder, jpeg_abort_decompress);
   decoder.open(bytes);
   const bool has_inks = decoder.num_components == 4;
   decoder.out_color_space = has_inks ? JCS_CMYK : JCS_RGB;

@@ -14,13 +14,26 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr std::int64_t kTile = 16;
 
+// A row of each of the tiles that lie below one another, in one vector.
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> LoadStacked(Tag tag, const std::uint8_t* row, std::int64_t stride) {
+  if constexpr (hn::MaxLanes(Tag()) <= kTile) {
+    return hn::LoadU(tag, row);
+  } else {
+    constexpr hn::Half<Tag> kHalf;
+    return hn::Combine(tag, LoadStacked(kHalf, row + hn::MaxLanes(kHalf) * stride, stride),
+                       LoadStacked(kHalf, row, stride));
+  }
+}
+
 // Four rounds of interleaving row i with row i + 8 transpose a tile. Wider vectors take several
-// tiles that lie side by side.
+// tiles from below one another, as scattered loads cost less than scattered stores.
 template <class Tag>
 HWY_INLINE void TransposeTiles(Tag tag, Rows<const std::uint8_t> from, Rows<std::uint8_t> to) {
   hn::Vec<Tag> rows[2][kTile];
   HWY_UNROLL(16)
-  for (int i = 0; i < kTile; ++i) rows[0][i] = hn::LoadU(tag, from.data + i * from.stride);
+  for (int i = 0; i < kTile; ++i)
+    rows[0][i] = LoadStacked(tag, from.data + i * from.stride, from.stride);
   HWY_UNROLL(4)
   for (int round = 0; round < 4; ++round) {
     HWY_UNROLL(8)
@@ -30,34 +43,35 @@ HWY_INLINE void TransposeTiles(Tag tag, Rows<const std::uint8_t> from, Rows<std:
       rows[1 - round % 2][2 * i + 1] = hn::InterleaveUpper(tag, now[i], now[i + kTile / 2]);
     }
   }
-  constexpr hn::Full128<std::uint8_t> kOne;
   HWY_UNROLL(16)
-  for (int i = 0; i < kTile; ++i) {
-    hn::StoreU(hn::ExtractBlock<0>(rows[0][i]), kOne, to.data + i * to.stride);
-    if constexpr (hn::MaxLanes(Tag()) > kTile)
-      hn::StoreU(hn::ExtractBlock<1>(rows[0][i]), kOne, to.data + (kTile + i) * to.stride);
+  for (int i = 0; i < kTile; ++i) hn::StoreU(rows[0][i], tag, to.data + i * to.stride);
+}
+
+template <class Tag>
+void TransposeWith(Tag tag, Rows<const std::uint8_t> from, std::int64_t rows, std::int64_t columns,
+                   Rows<std::uint8_t> to) {
+  constexpr std::int64_t kTall = hn::MaxLanes(Tag());
+  if constexpr (kTall > kTile) {
+    if (rows < kTall) return TransposeWith(hn::Half<Tag>(), from, rows, columns, to);
+  }
+  // The last tiles overlap the ones before them.
+  for (std::int64_t top = 0; top < rows; top += kTall) {
+    const std::int64_t y = std::min(top, rows - kTall);
+    for (std::int64_t left = 0; left < columns; left += kTile) {
+      const std::int64_t x = std::min(left, columns - kTile);
+      TransposeTiles(tag, {from.data + y * from.stride + x, from.stride},
+                     {to.data + x * to.stride + y, to.stride});
+    }
   }
 }
 
 void Transpose(Rows<const std::uint8_t> from, std::int64_t rows, std::int64_t columns,
                Rows<std::uint8_t> to) {
-  constexpr hn::CappedTag<std::uint8_t, 2 * kTile> kTag;
-  constexpr std::int64_t kWide = hn::MaxLanes(kTag);
-  if (rows < kTile || columns < kWide) {
-    for (std::int64_t y = 0; y < rows; ++y) {
-      for (std::int64_t x = 0; x < columns; ++x)
-        to.data[x * to.stride + y] = from.data[y * from.stride + x];
-    }
-    return;
-  }
-  // The last tiles overlap the ones before them.
-  for (std::int64_t left = 0; left < columns; left += kWide) {
-    const std::int64_t x = std::min(left, columns - kWide);
-    for (std::int64_t top = 0; top < rows; top += kTile) {
-      const std::int64_t y = std::min(top, rows - kTile);
-      TransposeTiles(kTag, {from.data + y * from.stride + x, from.stride},
-                     {to.data + x * to.stride + y, to.stride});
-    }
+  if (rows >= kTile && columns >= kTile)
+    return TransposeWith(hn::CappedTag<std::uint8_t, kRowAlignment>(), from, rows, columns, to);
+  for (std::int64_t y = 0; y < rows; ++y) {
+    for (std::int64_t x = 0; x < columns; ++x)
+      to.data[x * to.stride + y] = from.data[y * from.stride + x];
   }
 }
 

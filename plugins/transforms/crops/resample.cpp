@@ -9,6 +9,8 @@ namespace {
 
 // Beyond this factor, the rounding of the kernels' many small weights would add up.
 constexpr std::int64_t kMostShrink = 16;
+// The first pass takes this many rows at a time, so that its steps stay in the cache.
+constexpr std::int64_t kBand = kernels::kRowAlignment;
 
 double filter(double distance, bool bicubic) {
   const double d = std::abs(distance);
@@ -22,6 +24,9 @@ kernels::Taps taps_for(std::int64_t inputs, std::int64_t outputs, bool bicubic) 
   const double density = 1 / std::max(scale, 1.0);
   const double reach = (bicubic ? 2 : 1) / density;
   kernels::Taps taps;
+  taps.firsts.reserve(outputs);
+  taps.starts.reserve(outputs + 1);
+  taps.weights.reserve(outputs * static_cast<std::int64_t>(2 * reach + 1));
   std::array<double, 4 * kMostShrink + 2> weights{};
   for (std::int64_t i = 0; i < outputs; ++i) {
     const double centre = (static_cast<double>(i) + 0.5) * scale + 0.5;
@@ -61,25 +66,31 @@ at::Tensor resample_bytes(at::Tensor picture, Image::Size size, bool bicubic) {
 
   const kernels::Taps across = taps_for(width, size.width, bicubic);
   const kernels::Taps down = taps_for(height, size.height, bicubic);
-  const std::int64_t tall = padded(height);
   const std::int64_t wide = padded(size.width);
   const at::Tensor scratch =
-      at::empty({(width * together + size.width) * tall + height * wide}, at::kByte);
-  auto* columns = scratch.data_ptr<std::uint8_t>();            // [width, together, tall]
-  std::uint8_t* narrowed = columns + width * together * tall;  // [size.width, tall]
-  std::uint8_t* rows = narrowed + size.width * tall;           // [height, wide]
+      at::empty({(width * together + size.width) * kBand + channels * height * wide}, at::kByte);
+  auto* columns = scratch.data_ptr<std::uint8_t>();             // [width, together, kBand]
+  std::uint8_t* narrowed = columns + width * together * kBand;  // [size.width, kBand]
+  std::uint8_t* rows = narrowed + size.width * kBand;           // [channels, height, wide]
 
+  const std::int64_t band = std::min(kBand, height);
+  for (std::int64_t next = 0; next < height; next += band) {
+    const std::int64_t top = std::min(next, height - band);  // The last overlaps.
+    const auto* from = picture.const_data_ptr<std::uint8_t>() + top * picture.stride(1);
+    for (std::int64_t c = 0; c < channels; ++c) {
+      if (c % together == 0) {
+        kernels::transpose({from + c * picture.stride(0), picture.stride(1)}, band,
+                           width * together, {columns, kBand});
+      }
+      kernels::blend_rows({columns + c % together * kBand, together * kBand}, band, across,
+                          {narrowed, kBand});
+      kernels::transpose({narrowed, kBand}, size.width, band,
+                         {rows + (c * height + top) * wide, wide});
+    }
+  }
   at::Tensor out = at::empty({channels, size.height, size.width}, at::kByte);
   for (std::int64_t c = 0; c < channels; ++c) {
-    if (c % together == 0) {
-      kernels::transpose(
-          {picture.const_data_ptr<std::uint8_t>() + c * picture.stride(0), picture.stride(1)},
-          height, width * together, {columns, tall});
-    }
-    kernels::blend_rows({columns + c % together * tall, together * tall}, height, across,
-                        {narrowed, tall});
-    kernels::transpose({narrowed, tall}, size.width, height, {rows, wide});
-    kernels::blend_rows({rows, wide}, size.width, down,
+    kernels::blend_rows({rows + c * height * wide, wide}, size.width, down,
                         {out.data_ptr<std::uint8_t>() + c * out.stride(0), size.width});
   }
   return out;
