@@ -79,8 +79,9 @@ if(NOT GTest_FOUND)
 endif()
 
 # One executable, since loading LibTorch takes longer than most tests.
-file(GLOB sources CONFIGURE_DEPENDS core/*.cpp sdk/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS core/*.cpp plugins/*_test.cpp sdk/*.cpp)
 add_executable(unit_tests ${sources})
-target_link_libraries(unit_tests PRIVATE trainyard_host Trainyard::layers GTest::gtest_main GTest::gmock)
+target_link_libraries(unit_tests PRIVATE
+  trainyard_host Trainyard::layers pixels GTest::gtest_main GTest::gmock)
 trainyard_use_pch(unit_tests)
 add_dependencies(tests unit_tests)

@@ -1,10 +1,11 @@
 #include <ATen/ATen.h>
 #include <gtest/gtest.h>
-#include <hwy/targets.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/nn/modules/batchnorm.h>
 
 #include <trainyard/layers/batch_norm.hpp>
+
+#include "../instruction_sets.hpp"
 
 namespace trainyard::layers {
 namespace {
@@ -68,32 +69,29 @@ TEST(BatchNorm, FusedFormMatchesLibTorchOnOddSizes) {
   }
 }
 
-TEST(BatchNorm, FusedConvolutionMatchesLibTorchOnEveryInstructionSet) {
+struct FusedConvolution : OnInstructionSet {};
+ON_EACH_INSTRUCTION_SET(FusedConvolution);
+
+TEST_P(FusedConvolution, MatchesLibTorch) {
   at::manual_seed(0);
-  for (const std::int64_t target : {HWY_AVX3, HWY_AVX2, HWY_SSE2}) {
-    hwy::SetSupportedTargetsForTest(0);
-    hwy::SetSupportedTargetsForTest(hwy::SupportedTargets() & ~(target - 1));  // None better.
-    for (const auto& [in, out] : {std::pair(1, 16), {3, 48}, {16, 32}, {32, 16}, {5, 7}}) {
-      for (const auto& [height, width] : {std::pair(2, 3), {7, 5}, {14, 14}}) {
-        SCOPED_TRACE(c10::str(in, " to ", out, " on ", height, "x", width, ", target ", target));
-        const at::Tensor x = at::randn({3, in, height, width}).requires_grad_(in >= 5);
-        const at::Tensor weight = at::randn({out, in, 3, 3}).requires_grad_();
-        BatchNorm2d ours(out);
-        torch::nn::BatchNorm2d theirs(out);
-        const at::Tensor y = ours.forward_conv_relu_pool(x, weight);
-        const at::Tensor expected =
-            at::max_pool2d(theirs(at::conv2d(x, weight, {}, 1, 1)).relu(), 2);
-        expect_close(y, expected, "output");
-        const Tensors inputs = x.requires_grad() ? Tensors{weight, x} : Tensors{weight};
-        const at::Tensor seed = at::randn(y.sizes());
-        const Tensors gradients = torch::autograd::grad({y}, inputs, {seed});
-        const Tensors wanted = torch::autograd::grad({expected}, inputs, {seed});
-        for (std::size_t i = 0; i < inputs.size(); ++i)
-          expect_close(gradients[i], wanted[i], "gradient");
-      }
+  for (const auto& [in, out] : {std::pair(1, 16), {3, 48}, {16, 32}, {32, 16}, {5, 7}}) {
+    for (const auto& [height, width] : {std::pair(2, 3), {7, 5}, {14, 14}}) {
+      SCOPED_TRACE(c10::str(in, " to ", out, " on ", height, "x", width));
+      const at::Tensor x = at::randn({3, in, height, width}).requires_grad_(in >= 5);
+      const at::Tensor weight = at::randn({out, in, 3, 3}).requires_grad_();
+      BatchNorm2d ours(out);
+      torch::nn::BatchNorm2d theirs(out);
+      const at::Tensor y = ours.forward_conv_relu_pool(x, weight);
+      const at::Tensor expected = at::max_pool2d(theirs(at::conv2d(x, weight, {}, 1, 1)).relu(), 2);
+      expect_close(y, expected, "output");
+      const Tensors inputs = x.requires_grad() ? Tensors{weight, x} : Tensors{weight};
+      const at::Tensor seed = at::randn(y.sizes());
+      const Tensors gradients = torch::autograd::grad({y}, inputs, {seed});
+      const Tensors wanted = torch::autograd::grad({expected}, inputs, {seed});
+      for (std::size_t i = 0; i < inputs.size(); ++i)
+        expect_close(gradients[i], wanted[i], "gradient");
     }
   }
-  hwy::SetSupportedTargetsForTest(0);
 }
 
 TEST(BatchNorm, TiesInAWindowGoToTheFirstPixel) {

@@ -8,6 +8,8 @@
 #include <trainyard/layers/products.hpp>
 #include <trainyard/layers/rows.hpp>
 
+#include "../instruction_sets.hpp"
+
 namespace trainyard::layers {
 namespace {
 
@@ -36,12 +38,13 @@ void expect_as_aten(const Shapes& shapes,
 }
 
 // On any processor.
-struct Fused : testing::Test {
+struct Fused : OnInstructionSet {
   ~Fused() override { use_own_products(before); }
   bool before = use_own_products(true);
 };
+ON_EACH_INSTRUCTION_SET(Fused);
 
-TEST_F(Fused, LinearMatchesAcrossTilesAndBlocks) {
+TEST_P(Fused, LinearMatchesAcrossTilesAndBlocks) {
   for (const auto& [rows, inner, columns] : {std::array<std::int64_t, 3>{8, 1, 1},
                                              {13, 7, 17},
                                              {29, 64, 48},
@@ -58,7 +61,7 @@ TEST_F(Fused, LinearMatchesAcrossTilesAndBlocks) {
   }
 }
 
-TEST_F(Fused, RowsAreRepeatedSummedAndLeftOut) {
+TEST_P(Fused, RowsAreRepeatedSummedAndLeftOut) {
   const RowMap map{at::tensor({2, 0, -1, 2, -1, -1}, at::kLong).view({3, 2}),
                    at::tensor({0, -1, -1, -1, 0, 1}, at::kLong).view({3, 2})};
   expect_as_aten({{3, 5, 7}}, [&](const Tensors& t) { return move_rows(t[0], map); });
@@ -68,14 +71,14 @@ TEST_F(Fused, RowsAreRepeatedSummedAndLeftOut) {
   EXPECT_TRUE(torch::autograd::grad({y}, {x}, {x})[0].equal(at::tensor({1.0F, 0.0F, 11.0F})));
 }
 
-TEST_F(Fused, ProductsAddUpAndDoNotDependOnTheThreads) {
+TEST_P(Fused, ProductsAddUpAndDoNotDependOnTheThreads) {
   const at::Tensor a = at::randn({130, 500}), b = at::randn({500, 200}), sum = at::ones({130, 200});
   add_product(sum, a, b);
   EXPECT_TRUE(at::allclose(sum, a.mm(b) + 1, 1e-4, 1e-3));
   EXPECT_TRUE(product(a, b).slice(0, 40, 60).equal(product(a.slice(0, 40, 60), b)));
 }
 
-TEST_F(Fused, NormsMatchWithSharedWeightsAndWithOneForEachSample) {
+TEST_P(Fused, NormsMatchWithSharedWeightsAndWithOneForEachSample) {
   for (const bool rms : {false, true}) {
     for (const std::int64_t width : {3, 16, 37, 200}) {
       const auto with_bias = [&](const Tensors& t) { return norm(t[0], t[1], t[2], {rms, 1e-2}); };
@@ -87,7 +90,7 @@ TEST_F(Fused, NormsMatchWithSharedWeightsAndWithOneForEachSample) {
   }
 }
 
-TEST_F(Fused, ActivationsMatchWithBiasesAndGates) {
+TEST_P(Fused, ActivationsMatchWithBiasesAndGates) {
   for (const std::string& name : activations()) {
     for (const std::int64_t width : {5, 32, 70}) {
       expect_as_aten({{3, 50, width}, {width}, {9, width}, {9}}, [&](const Tensors& t) {
@@ -100,7 +103,7 @@ TEST_F(Fused, ActivationsMatchWithBiasesAndGates) {
   }
 }
 
-TEST_F(Fused, GatesAndRotationsMatch) {
+TEST_P(Fused, GatesAndRotationsMatch) {
   for (const std::int64_t width : {2, 32, 38}) {
     expect_as_aten({{3, 5, width}, {3, width}, {3, 5, width}},
                    [](const Tensors& t) { return add_gated(t[0], t[1], t[2]); });
@@ -111,7 +114,7 @@ TEST_F(Fused, GatesAndRotationsMatch) {
   }
 }
 
-TEST_F(Fused, OperationsOnMapsMatch) {
+TEST_P(Fused, OperationsOnMapsMatch) {
   for (const auto& [h, w, c] : {std::array<std::int64_t, 3>{1, 2, 16}, {5, 4, 10}, {7, 9, 32}}) {
     const std::vector<std::int64_t> maps{3, h, w, c};
     for (const std::int64_t outputs : {16, 21})
@@ -126,7 +129,7 @@ TEST_F(Fused, OperationsOnMapsMatch) {
   }
 }
 
-TEST_F(Fused, AttentionMatchesWithMasksAndSharedKeys) {
+TEST_P(Fused, AttentionMatchesWithMasksAndSharedKeys) {
   for (const auto& [tokens, width] :
        {std::pair<std::int64_t, std::int64_t>{2, 3}, {17, 16}, {49, 24}, {83, 70}}) {
     const at::Tensor mask = (at::rand({2, 1, tokens, tokens}) < 0.5) | at::eye(tokens, at::kBool);
