@@ -68,6 +68,8 @@ def test_a_report_compares_runs_and_its_controls_work(yard, page):
     expect(plot.locator(".hoverlayer")).to_contain_text(
         f"{names[1]} : {runs[1].column('train/loss')[3]:.5g}"
     )
+    buttons = plot.locator(".modebar-btn").evaluate_all("all => all.map(b => b.dataset.title)")
+    assert [title.split()[0] for title in buttons] == ["Download", "Zoom", "Pan", "Reset"]
     page.check("#log")
     assert plot.evaluate("p => p.layout.yaxis.type") == "log"
     page.select_option("#axis", "epoch")

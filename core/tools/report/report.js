@@ -3,7 +3,9 @@ const byId = (id) => document.getElementById(id);
 const runs = JSON.parse(byId("data").textContent);
 const COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#555555"];
 const DASHES = ["solid", "dash", "dot", "dashdot"];
-const CONFIG = { displaylogo: false, responsive: true };
+// The buttons are listed, as Plotly's own choice includes one that uploads the chart.
+const BUTTONS = ["toImage", "zoom2d", "pan2d", "resetScale2d"];
+const CONFIG = { displaylogo: false, responsive: true, modeBarButtons: [BUTTONS] };
 runs.forEach((run, i) => Object.assign(run, { colour: COLOURS[i % COLOURS.length], shown: true }));
 
 // Plotly takes some HTML in names.
@@ -91,7 +93,7 @@ function showCurves() {
     const traces = runs.filter((run) => run.shown)
       .flatMap((run) => keys.flatMap((key, i) => (run.curves[key] ? [traceOf(run, key, i, axis)] : [])));
     Plotly.newPlot(plot, traces, {
-      margin: { l: 50, r: 10, t: 10, b: 35 },
+      margin: { l: 50, r: 10, t: 24, b: 35 },
       showlegend: false,
       hovermode: traces.length > 12 ? "closest" : "x unified",
       hoverlabel: { namelength: -1 },
