@@ -18,8 +18,8 @@ add_subdirectory(layers)
 set(package lib/cmake/Trainyard)
 set(package_files TrainyardTorch.cmake TrainyardPlugin.cmake TrainyardConfig.cmake)
 configure_file(cmake/TrainyardConfig.cmake.in "${PROJECT_BINARY_DIR}/${package}/TrainyardConfig.cmake" @ONLY)
-configure_file(cmake/TrainyardTorch.cmake "${PROJECT_BINARY_DIR}/${package}/" COPYONLY)
-configure_file(cmake/TrainyardPlugin.cmake "${PROJECT_BINARY_DIR}/${package}/" COPYONLY)
+configure_file(cmake/TrainyardTorch.cmake "${PROJECT_BINARY_DIR}/${package}/TrainyardTorch.cmake" COPYONLY)
+configure_file(cmake/TrainyardPlugin.cmake "${PROJECT_BINARY_DIR}/${package}/TrainyardPlugin.cmake" COPYONLY)
 list(TRANSFORM package_files PREPEND "${PROJECT_BINARY_DIR}/${package}/")
 
 install(TARGETS trainyard_sdk trainyard_layers EXPORT Trainyard

@@ -56,7 +56,8 @@ cp -a "$deps"/lib/lib{tbb,z}.so* "$build/lib"  # CMake gives no run path to a fo
 
 export PYTHONPATH=$deps/python TRAINYARD_BUILD=$build TRAINYARD_DEVICE=$device
 export FASHION_MNIST=${FASHION_MNIST:-$PWD/pipelines/data/fashion-mnist}
-PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python3 -m pytest --tb=short tests/gpu/test_*.py
+PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python3 -m pytest -q -ra --tb=short \
+  -o addopts=--import-mode=importlib tests/gpu/test_*.py  # The usual options need pytest-xdist.
 python3 -m tests.bench convnet
 for model in vit64 vit192 experts llama dit phileo textbind janus; do
   python3 -m tests.bench $model || echo "$model is not measured; it may need timm, transformers or a plugin"

@@ -1,10 +1,11 @@
 #include "product_kernels.hpp"
 
 #include <algorithm>
+#include <array>
+#include <memory>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "product_kernels.cpp"
-#include <hwy/aligned_allocator.h>
 #include <hwy/foreach_target.h>  // Must come before highway.h.
 
 #include "products-inl.hpp"
@@ -34,7 +35,9 @@ std::int64_t EvenPart(std::int64_t whole, std::int64_t most, std::int64_t multip
 }
 
 void MultiplyBlocks(const Multiplication& m) {
-  thread_local const auto panels = hwy::AllocateAligned<float>(kBlockFloats);
+  // Highway's own aligned allocator would need its library, which a build may lack.
+  struct alignas(64) Panels : std::array<float, kBlockFloats> {};
+  thread_local const auto panels = std::make_unique_for_overwrite<Panels>();
   // Down the columns of a, every step touches another line of the cache.
   const std::int64_t depth = EvenPart(m.inner, m.a.column_step == 1 ? 384 : 128, 1);
   const std::int64_t breadth = EvenPart(m.columns, kBlockFloats / depth / kPanel * kPanel, kPanel);
@@ -42,7 +45,7 @@ void MultiplyBlocks(const Multiplication& m) {
     const std::int64_t columns = std::min(breadth, m.columns - column);
     for (std::int64_t k = 0; k < m.inner; k += depth) {
       const std::int64_t inner = std::min(depth, m.inner - k);
-      Pack(m.b.from(k, column), inner, columns, panels.get());
+      Pack(m.b.from(k, column), inner, columns, panels->data());
       for (std::int64_t row = 0; row < m.rows; row += kRowsAtOnce) {
         for (std::int64_t at = 0; at < columns; at += kPanel) {
           const Tokens c{m.c.from(row, column + at).data, m.c.row_step};
@@ -54,7 +57,7 @@ void MultiplyBlocks(const Multiplication& m) {
           Multiply({m.a.from(row, k).data,
                     m.a.row_step,
                     m.a.column_step,
-                    {panels.get() + at * inner, kPanel},
+                    {panels->data() + at * inner, kPanel},
                     c,
                     inner,
                     start},
