@@ -19,10 +19,18 @@ if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")
   add_compile_options("SHELL:-Xclang -fno-pch-timestamp")
 endif()
 
+# Checkouts share ccache's objects: paths count from the checkout, and a file is known by the headers
+# that it includes. A precompiled header holds absolute paths, so each checkout compiles its own, and
+# the fixed .sum file beside it keeps its bytes out of the comparison.
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER "${CMAKE_COMMAND}" -E env
-      CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime "${CCACHE}")
+  set(ccache_here env CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+      CCACHE_DEPEND=1 CCACHE_COMPILERCHECK=content)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${ccache_here} "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}"
+      CCACHE_NOHASHDIR=1 "${CCACHE}")
+  if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")  # GCC does not list a precompiled header's own headers.
+    list(INSERT CMAKE_CXX_COMPILER_LAUNCHER 1 CCACHE_PCH_EXTSUM=1)
+  endif()
 endif()
 
 include(sdk/cmake/TrainyardTorch.cmake)
@@ -38,6 +46,10 @@ function(trainyard_add_pch name)
   target_precompile_headers(${name} PRIVATE
     <ATen/ATen.h> <ATen/Parallel.h> <ATen/autocast_mode.h> <torch/csrc/autograd/custom_function.h>
     <torch/nn/module.h> <filesystem> <fstream> <future> <map> <regex> <set> <span> ${ARGN})
+  if(ccache_here)
+    set_property(TARGET ${name} PROPERTY CXX_COMPILER_LAUNCHER ${ccache_here} "${CCACHE}")
+    file(CONFIGURE OUTPUT CMakeFiles/${name}.dir/cmake_pch.hxx.pch.sum CONTENT "${name}")
+  endif()
 endfunction()
 trainyard_add_pch(trainyard_pch)
 

@@ -19,7 +19,8 @@ target_link_libraries(trainyard_host
   PRIVATE TBB::tbb tomlplusplus::tomlplusplus ${CMAKE_DL_LIBS})
 target_compile_definitions(trainyard_host
   PUBLIC TRAINYARD_VERSION="${PROJECT_VERSION}"
-  PRIVATE BOOST_DLL_USE_STD_FS TRAINYARD_MPIRUN="${MPIRUN}")
+  PRIVATE BOOST_DLL_USE_STD_FS)
+set_property(SOURCE dist/launch.cpp PROPERTY COMPILE_DEFINITIONS TRAINYARD_MPIRUN="${MPIRUN}")
 trainyard_use_pch(trainyard_host)
 
 file(GLOB sources CONFIGURE_DEPENDS cli/*.cpp tools/*.cpp tools/kit/*.cpp)
