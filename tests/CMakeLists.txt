@@ -7,8 +7,10 @@ trainyard_add_plugin(probes ${sources} "${PROJECT_SOURCE_DIR}/plugins/communicat
 target_include_directories(probes PRIVATE "${PROJECT_SOURCE_DIR}/plugins/communicators/nccl")
 trainyard_use_pch(probes)
 
-# One source under several ABI tags.
 add_custom_target(tests DEPENDS probes)
+add_subdirectory(sim)
+
+# One source under several ABI tags.
 foreach(variant MATCHING OTHER_MAJOR NEWER_MINOR OTHER_TORCH)
   string(TOLOWER ${variant} name)
   trainyard_add_plugin(${name} plugins/tagged.cpp)

@@ -1,0 +1,30 @@
+# The simulated GPU, and the stand-in for NCCL. Each has the name of the library that it replaces.
+if(EXISTS "${TRAINYARD_TORCH_ROOT}/lib/libtorch_cuda.so")
+  return()
+endif()
+
+trainyard_add_plugin(planted planted/planted.cpp)
+trainyard_use_pch(planted)
+add_dependencies(tests planted)
+
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/sim")
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(simulated_cuda SHARED ${sources})
+set_target_properties(simulated_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+  INSTALL_RPATH "$ORIGIN/../../lib")
+target_link_libraries(simulated_cuda PUBLIC Trainyard::sdk ${CMAKE_DL_LIBS})
+trainyard_use_pch(simulated_cuda)
+add_custom_target(simulator DEPENDS simulated_cuda)
+add_dependencies(tests simulator)
+
+if(TARGET found::nccl)
+  add_library(simulated_nccl SHARED nccl/nccl.cpp)
+  set_target_properties(simulated_nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2
+    INSTALL_RPATH "$ORIGIN;$ORIGIN/../../lib")
+  target_include_directories(simulated_nccl SYSTEM PRIVATE
+    "$<TARGET_PROPERTY:found::nccl,INTERFACE_INCLUDE_DIRECTORIES>")
+  target_link_libraries(simulated_nccl PRIVATE simulated_cuda rt)
+  trainyard_use_pch(simulated_nccl)
+  add_dependencies(simulator simulated_nccl)
+endif()
