@@ -14,7 +14,7 @@
 set -u
 
 # Five minutes before the limit, Slurm sends SIGUSR1 to the ranks. They save, and exit with 138.
-srun --mpi=pmix --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+srun --gpu-bind=none --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" \
   "${TRAINYARD:-build/bin/trainyard}" run "$@"
 status=$?
 

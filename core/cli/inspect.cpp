@@ -5,6 +5,7 @@
 #include "config/reader.hpp"
 #include "config/render.hpp"
 #include "store/initial_weights.hpp"
+#include "system/gpu.hpp"
 #include "train/trainer.hpp"
 
 namespace trainyard::cli {
@@ -76,6 +77,8 @@ int check_step(const Sources& sources) {
       "memory: weights {}, gradients {}, optimizer state {}; the process peaked at {}\n",
       size_text(bytes_in(experiment.weights.pieces())), size_text(gradient_bytes),
       size_text(bytes_in(trainer.optimizers().state())), size_text(peak_memory())));
+  if (const at::Device device = experiment.machine.device; !device.is_cpu())
+    print(fmt::format("{} peaked at {}\n", device.str(), size_text(peak_device_bytes(device))));
   experiment.group.close();
   return 0;
 }

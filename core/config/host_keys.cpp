@@ -105,6 +105,11 @@ void RunKeys::describe(Spec<RunKeys>& spec) {
   spec.option("precision", &K::precision, "What forward passes compute in.")
       .one_of({"auto", "fp32", "tf32", "bf16", "fp16"});
   spec.option("cast_frozen", &K::cast_frozen, "Store frozen matrices in the low precision.");
+  spec.option("peak_tflops", &K::peak_tflops,
+              "One GPU's peak TFLOP/s in this precision, which time/mfu is a share of. It is known "
+              "for common GPUs.")
+      .incidental()
+      .above(0);
   spec.option("deterministic", &K::deterministic, "Reproducible kernels only; auto: on CPUs.")
       .alternative()
       .one_of({"auto"});

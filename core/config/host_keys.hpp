@@ -40,6 +40,7 @@ struct RunKeys {
   std::string device = "auto";
   std::string precision = "fp32";
   bool cast_frozen = false;
+  std::optional<double> peak_tflops;
   std::variant<bool, std::string> deterministic = "auto";
   Automatic workers;
   Automatic threads;

@@ -289,6 +289,8 @@ Names logged_figures(const Pipeline& pipeline) {
                                  "skipped_updates", "bad_samples", "time/samples_per_second",
                                  "time/steps_per_second", "time/callbacks", "time/data",
                                  "time/step", "time/log", "time/checkpoint", "time/eval"});
+  figures.insert(figures.end(),
+                 {"time/tokens_per_second", "time/device_peak_bytes", "time/tflops", "time/mfu"});
   if (pipeline.stages(Kind::optimizer).size() > 1) {
     for (const auto& entry : pipeline.stages(Kind::optimizer))
       figures.push_back("lr/" + entry.first);

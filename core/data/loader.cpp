@@ -1,8 +1,7 @@
 #include "data/loader.hpp"
 
 #include <ATen/Parallel.h>
-#include <c10/core/StreamGuard.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
+#include <c10/core/DeviceGuard.h>
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/task_arena.h>
 
@@ -11,20 +10,13 @@
 namespace trainyard::host {
 namespace {
 
-// Copies from pinned memory on a stream of its own, so that it overlaps the training step.
-Fields to_device(const Fields& fields, at::Device device) {
-  const c10::impl::VirtualGuardImpl backend(device.type());
-  const c10::Stream stream = backend.getStreamFromGlobalPool(device);
-  const c10::StreamGuard guard(stream);
-  Fields moved = fields;
+Fields pinned(const Fields& fields, at::Device device) {
+  const c10::DeviceGuard guard(device);  // Or this thread could open a context on the first GPU.
+  Fields copies = fields;
   for (const auto& [name, field] : fields) {
-    if (!field.is_tensor()) continue;
-    const at::Tensor copy = field.tensor().pin_memory().to(device, /*non_blocking=*/true);
-    backend.recordDataPtrOnStream(copy.storage().data_ptr(), backend.getDefaultStream(device));
-    moved.set(name, copy);
+    if (field.is_tensor()) copies.set(name, field.tensor().pin_memory());
   }
-  stream.synchronize();
-  return moved;
+  return copies;
 }
 
 }  // namespace
@@ -137,7 +129,7 @@ MicroBatch Loader::load(const MicroBatch& wanted) const {
   }
   if (samples.empty()) return batch;
   batch.fields = dataset_.collate(samples, batch.key.fork("collator"));
-  if (!device_.is_cpu()) batch.fields = to_device(batch.fields, device_);
+  if (!device_.is_cpu()) batch.fields = pinned(batch.fields, device_);
   return batch;
 }
 

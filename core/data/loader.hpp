@@ -10,7 +10,8 @@
 namespace trainyard::host {
 
 struct MicroBatch {
-  /// On the run's device. Empty only on a lone rank, if every sample was bad.
+  /// On the CPU, and pinned if the run is on a GPU. Empty only on a lone rank, if every sample was
+  /// bad.
   Fields fields;
   std::vector<std::int64_t> indices;
   std::vector<Random> keys;  // Of its samples.

@@ -49,9 +49,9 @@ std::unique_ptr<Work> Group::start_reduce_scatter(const at::Tensor& rows) {
   return communicator_ ? start(&Communicator::reduce_scatter, rows) : nullptr;
 }
 
-void Group::all_gather(const at::Tensor& rows) {
-  RECORD_USER_SCOPE("collective: all_gather");
-  if (communicator_) wait(start(&Communicator::all_gather, rows));
+std::unique_ptr<Work> Group::start_all_gather(const at::Tensor& rows) {
+  RECORD_USER_SCOPE("collective: start all_gather");
+  return communicator_ ? start(&Communicator::all_gather, rows) : nullptr;
 }
 
 void Group::broadcast(const at::Tensor& tensor) {
@@ -94,7 +94,7 @@ std::string Group::call_the_roll() const {
 }
 
 Readback Group::start_sum(const std::vector<double>& numbers) {
-  const at::Tensor terms = upload(numbers, device_);
+  const at::Tensor terms = upload_numbers(numbers, device_);
   all_reduce(terms);
   return Readback(terms);
 }
@@ -107,7 +107,7 @@ Names Group::gather(const std::string& text) {
   at::Tensor rows =
       at::zeros({size_, static_cast<std::int64_t>(std::ranges::max(lengths)) + 1}, at::kByte);
   std::memcpy(rows[rank_].data_ptr(), text.data(), text.size());
-  rows = rows.to(device_);
+  rows = upload(rows, device_);
   all_gather(rows);
   rows = rows.cpu();
   Names texts;

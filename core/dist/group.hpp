@@ -29,14 +29,15 @@ class Group {
   bool is_first() const { return rank_ == 0; }
   bool has_communicator() const { return communicator_ != nullptr; }
 
-  /// These two return at once; null on one rank.
+  /// These three return at once; null on one rank.
   std::unique_ptr<Work> start_all_reduce(const at::Tensor& tensor);
   std::unique_ptr<Work> start_reduce_scatter(const at::Tensor& rows);
+  std::unique_ptr<Work> start_all_gather(const at::Tensor& rows);
   /// On a GPU it is the stream that waits, and not this thread.
   void wait(std::unique_ptr<Work> work);
 
   void all_reduce(const at::Tensor& tensor) { wait(start_all_reduce(tensor)); }
-  void all_gather(const at::Tensor& rows);
+  void all_gather(const at::Tensor& rows) { wait(start_all_gather(rows)); }
   void broadcast(const at::Tensor& tensor);
   Readback start_sum(const std::vector<double>& numbers);
   std::vector<double> sum(const std::vector<double>& numbers) { return start_sum(numbers).get(); }

@@ -15,7 +15,10 @@ Tensors Blocks::run(Block block, const Tensors& inputs, BlockBody body) {
   const bool sharded = weights_.sharding().mode == Shard::parameters;
   const bool recording = at::GradMode::is_enabled();
 
-  if (sharded) weights_.gather(parameters);
+  if (sharded) {
+    pass_.push_back(static_cast<int>(number));
+    gather(pass_.back(), guess_block_after(pass_.back()));
+  }
   const Tensors outputs =
       recording && settings_[number].recompute
           ? run_recomputed(std::move(body), inputs, parameters, settings_[number].buffers, device_)
@@ -31,6 +34,31 @@ Tensors Blocks::run(Block block, const Tensors& inputs, BlockBody body) {
       output.register_hook([this, call](const at::Tensor&) { rewind_to(call); });
   }
   return outputs;
+}
+
+// Every rank enters the same blocks, so every rank guesses alike.
+int Blocks::guess_block_after(int block) const {
+  const std::size_t next = pass_.size();
+  if (next <= last_pass_.size() && last_pass_[next - 1] == block)
+    return next < last_pass_.size() ? last_pass_[next] : kNone;
+  return block + 1 < std::ssize(settings_) ? block + 1 : kNone;
+}
+
+// The next block's shards travel while this one computes.
+void Blocks::gather(int block, int next) {
+  if (block_ahead_ != block) {
+    weights_.abandon_gather(std::exchange(gather_ahead_, {}));
+    gather_ahead_ = weights_.start_gather(weights_.blocks()[block]);
+  }
+  weights_.finish_gather(std::exchange(gather_ahead_, {}));
+  block_ahead_ = next;
+  if (next != kNone) gather_ahead_ = weights_.start_gather(weights_.blocks()[next]);
+}
+
+void Blocks::end_forward() {
+  weights_.abandon_gather(std::exchange(gather_ahead_, {}));
+  block_ahead_ = kNone;
+  if (!pass_.empty()) last_pass_ = std::exchange(pass_, {});
 }
 
 void Blocks::begin_backward(std::function<void(int)> done) {
@@ -53,7 +81,7 @@ void Blocks::rewind_to(std::ptrdiff_t call) {
       Weights::release(weights_.blocks()[block]);
       if (std::ranges::find(calls_, block) - calls_.begin() == cursor_) done_(block);
     }
-    if (--cursor_ >= 0) weights_.gather(weights_.blocks()[calls_[cursor_]]);
+    if (--cursor_ >= 0) gather(calls_[cursor_], cursor_ > 0 ? calls_[cursor_ - 1] : kNone);
   }
 }
 

@@ -12,6 +12,8 @@ class Blocks {
   /// Says how to run the blocks that were declared since the last call.
   void configure(bool recompute, const Pieces& buffers);
   Tensors run(Block block, const Tensors& inputs, BlockBody body);
+  /// Follows each forward pass, and precedes any change to the weights within one.
+  void end_forward();
 
   /// Bracket each backward pass. `done(block)` is told when a sharded block's gradients are whole.
   void begin_backward(std::function<void(int)> done);
@@ -23,12 +25,20 @@ class Blocks {
     Pieces buffers;
   };
 
+  static constexpr int kNone = -1;
+
+  int guess_block_after(int block) const;
+  void gather(int block, int next);
   void rewind_to(std::ptrdiff_t call);
 
   Weights& weights_;
   at::Device device_;
   std::vector<Settings> settings_;
-  std::vector<int> calls_;  // The sharded blocks that this forward pass ran, in order.
+  std::vector<int> pass_;  // The sharded blocks that this forward pass ran, in order.
+  std::vector<int> last_pass_;
+  std::vector<int> calls_;  // Those of `pass_` that the backward pass will run again.
+  int block_ahead_ = kNone;
+  std::vector<Gather> gather_ahead_;
   std::ptrdiff_t cursor_ = 0;
   std::function<void(int)> done_;
   bool inside_ = false;

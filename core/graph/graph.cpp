@@ -1,5 +1,7 @@
 #include "graph/graph.hpp"
 
+#include <ATen/SequenceNumber.h>
+
 #include "config/reader.hpp"
 #include "graph/autocast.hpp"
 
@@ -46,11 +48,15 @@ Graph::Graph(const Pipeline& pipeline, Stages& stages, Weights& weights, Group& 
     : weights_(weights),
       group_(group),
       blocks_(weights, stages.services().device),
+      upload_(stages.services().device),
       device_(stages.services().device),
       autocast_(autocast) {
   Services& services = stages.services();
   services.interfaces[Nodes::kInterface] = static_cast<Nodes*>(this);
   services.interfaces[Collectives::kInterface] = static_cast<Collectives*>(this);
+  services.interfaces[TokenCounter::kInterface] = static_cast<TokenCounter*>(this);
+  services.interfaces[MixedBlocks::kInterface] = static_cast<MixedBlocks*>(&weights);
+  weights.set_precision(autocast, pipeline.run.cast_frozen);
   services.sample_randoms = [this] { return sample_randoms(); };
   services.block = std::bind_front(&Blocks::run, &blocks_);
 
@@ -65,7 +71,7 @@ Graph::Graph(const Pipeline& pipeline, Stages& stages, Weights& weights, Group& 
       node.weight = keys.weight;
       if (keys.count) node.count_field = batch_field(*keys.count);
     } else if (plan.owner == plan.name) {
-      build_model(node, stages, pipeline.run.cast_frozen ? autocast : std::nullopt);
+      build_model(node, stages);
     }
   }
   for (Node& each : nodes_) {
@@ -80,13 +86,13 @@ Graph::Graph(const Pipeline& pipeline, Stages& stages, Weights& weights, Group& 
   }
 }
 
-void Graph::build_model(Node& node, Stages& stages, std::optional<at::ScalarType> frozen_dtype) {
+void Graph::build_model(Node& node, Stages& stages) {
   const NodePlan& plan = node.plan;
   const std::size_t blocks_before = weights_.blocks().size();
-  stages.services().declare_block = std::bind_front(&Weights::declare_block, &weights_);
+  stages.services().declare_block = std::bind_front(&Weights::declare_block, &weights_, plan.table);
   node.model = std::make_shared<Staged<Model>>(stages.create<Model>(plan.table, plan.key()));
   stages.services().declare_block = nullptr;
-  weights_.adopt(plan.name, *node.model, plan.table, frozen_dtype);
+  weights_.adopt(plan.name, *node.model, plan.table);
   node.frozen = plan.table["freeze"] == true;
 
   const bool recompute = plan.table["recompute"] == true;
@@ -140,7 +146,8 @@ std::vector<Score> Graph::run(const std::function<bool(const Node&)>& picks,
   at::manual_seed(Random(batch.key).bits());
   filler_ = batch.filler;
   running_batch_ = &batch;
-  outputs[kBatch] = batch.fields;
+  pass_ = {};
+  outputs[kBatch] = guarded("the batch", [&] { return upload_(batch.fields); });
   std::vector<Score> scores;
   for (const Node& node : nodes_) {
     if (!picks(node)) continue;
@@ -148,6 +155,7 @@ std::vector<Score> Graph::run(const std::function<bool(const Node&)>& picks,
     const at::AutoGradMode mode(recording && node.needs_gradient);
     Fields in;
     running_node_ = &node;
+    const std::uint64_t first_operation = at::sequence_number::peek();
     try {
       in = inputs_of(node.plan.in, outputs);
       if (node.model) {
@@ -161,11 +169,29 @@ std::vector<Score> Graph::run(const std::function<bool(const Node&)>& picks,
               [] { throw; });
     }
     running_node_ = nullptr;
-    if (observer)
-      observer(node, in,
-               node.model ? outputs[node.plan.name] : Fields{{"sum", scores.back().terms.sum}});
+    const Fields out =
+        node.model ? outputs[node.plan.name] : Fields{{"sum", scores.back().terms.sum}};
+    follow_backward(node, out, first_operation);
+    if (observer) observer(node, in, out);
   }
+  blocks_.end_forward();
   return scores;
+}
+
+// Autograd runs later operations first, so the last output to get its gradient tells which node the
+// backward pass is in. That is for messages.
+void Graph::follow_backward(const Node& node, const Fields& out, std::uint64_t first_operation) {
+  for (const auto& [port, field] : out) {
+    if (!field.is_tensor()) continue;
+    const at::Tensor tensor = field.tensor();
+    if (tensor.grad_fn() && tensor.grad_fn()->sequence_nr() >= first_operation)
+      tensor.register_hook([this, &node](const at::Tensor&) { pass_.rewound_to = &node; });
+  }
+}
+
+void Graph::all_reduce(const at::Tensor& tensor) {
+  pass_.communicated |= group_.size() > 1;
+  group_.all_reduce(tensor);
 }
 
 std::vector<Score> Graph::forward(const std::string& phase, const MicroBatch& batch,
@@ -208,7 +234,9 @@ Fields Graph::call(const std::string& name, const std::string& method, const Fie
     const Autocast autocast(device_.type(), autocast_);
     out = method == "forward" ? called.model->call(&Model::forward, in)
                               : called.model->call(&Model::call, method, in);
+    blocks_.end_forward();
   };
+  blocks_.end_forward();
   running_node_ != nullptr&& weight_set.empty() ? body() : weights_.with_set(weight_set, body);
   return out;
 }

@@ -27,7 +27,7 @@ struct Score {
   Terms terms;
 };
 
-class Graph final : public Nodes, public Collectives {
+class Graph final : public Nodes, public Collectives, public TokenCounter {
  public:
   /// Is shown each model's outputs, and each loss's and metric's sum.
   using Observer = std::function<void(const Node&, const Fields& in, const Fields& out)>;
@@ -41,6 +41,16 @@ class Graph final : public Nodes, public Collectives {
   /// Runs only what the given ports need, in evaluation mode.
   Fields outputs(const std::vector<Wire>& ports, const MicroBatch& batch);
 
+  /// What there is to know of the last forward pass, besides its scores.
+  struct Pass {
+    std::int64_t tokens = 0;
+    /// A node summed over the ranks, so its backward pass may too, and no rank can leave that out.
+    bool communicated = false;
+    /// The node that the backward pass has reached, if any.
+    const Node* rewound_to = nullptr;
+  };
+  const Pass& last_pass() const { return pass_; }
+
   const std::vector<Node>& nodes() const { return nodes_; }
   const Node& node(const std::string& name) const;
   Blocks& blocks() { return blocks_; }
@@ -52,13 +62,16 @@ class Graph final : public Nodes, public Collectives {
 
   int rank() const override { return group_.rank(); }
   int size() const override { return group_.size(); }
-  void all_reduce(const at::Tensor& tensor) override { group_.all_reduce(tensor); }
+  void all_reduce(const at::Tensor& tensor) override;
   bool filler() const override { return filler_; }
+
+  void add_tokens(std::int64_t count) override { pass_.tokens += count; }
 
  private:
   using Outputs = std::map<std::string, Fields>;
 
-  void build_model(Node& node, Stages& stages, std::optional<at::ScalarType> frozen_dtype);
+  void build_model(Node& node, Stages& stages);
+  void follow_backward(const Node& node, const Fields& out, std::uint64_t first_operation);
   void set_training(bool training);
   std::vector<Score> run(const std::function<bool(const Node&)>& picks, const MicroBatch& batch,
                          Outputs& outputs, const Observer& observer);
@@ -67,11 +80,13 @@ class Graph final : public Nodes, public Collectives {
   Weights& weights_;
   Group& group_;
   Blocks blocks_;
+  BatchUploader upload_;
   at::Device device_;
   std::optional<at::ScalarType> autocast_;
   std::vector<Node> nodes_;
   std::optional<bool> training_;
   bool filler_ = false;
+  Pass pass_;
   const MicroBatch* running_batch_ = nullptr;
   const Node* running_node_ = nullptr;
 };

@@ -26,6 +26,12 @@ inline at::Tensor flat_like(const at::Tensor& tensor, const at::Tensor& like) {
   return flat(at::empty_strided(like.sizes(), like.strides(), tensor.options()).copy_(tensor));
 }
 
+/// How many elements to send in one collective, so that `total` takes about `pieces` of them. Fewer
+/// would not keep a link busy, and more would need large buffers.
+inline std::int64_t collective_size(std::int64_t total, std::int64_t pieces) {
+  return std::clamp<std::int64_t>(total / pieces, 64 << 10, 4 << 20);
+}
+
 struct Sharding {
   Shard mode = Shard::none;
   std::int64_t parts = 1;

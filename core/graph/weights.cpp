@@ -5,8 +5,6 @@
 namespace trainyard::host {
 namespace {
 
-constexpr std::int64_t kGatherElements = 4 << 20;
-
 // Autograd keeps the tensors that it saved, so their memory can come and go only underneath them.
 void resize_storage(const at::Tensor& tensor, std::size_t bytes) {
   c10::StorageImpl* storage = tensor.storage().unsafeGetStorageImpl();
@@ -14,17 +12,11 @@ void resize_storage(const at::Tensor& tensor, std::size_t bytes) {
   storage->set_nbytes(bytes);
 }
 
-void cast(Parameter& parameter, at::ScalarType dtype, const Sharding& sharding) {
-  const at::Tensor& tensor = parameter.tensor;
-  if (parameter.transient) {
-    parameter.share = parameter.share.to(dtype);
-    tensor.set_data(
-        at::empty_strided(tensor.sizes(), tensor.strides(), tensor.options().dtype(dtype)));
-    resize_storage(tensor, 0);
-  } else {
-    tensor.set_data(tensor.variable_data().to(dtype));
-    parameter.share = sharding.share_of(flat(tensor));
-  }
+// Keeps the shape and the strides, and has no memory.
+void make_hollow(const at::Tensor& tensor, at::Device device, at::ScalarType dtype) {
+  tensor.set_data(
+      at::empty_strided(tensor.sizes(), tensor.strides(), at::dtype(dtype).device(device)));
+  resize_storage(tensor, 0);
 }
 
 }  // namespace
@@ -33,24 +25,41 @@ Weights::Weights(Group& group, Shard mode, at::Device device) : group_(group), d
   if (mode != Shard::none && group.size() > 1) sharding_ = {mode, group.size(), group.rank()};
 }
 
+void Weights::set_precision(std::optional<at::ScalarType> autocast, bool cast_frozen) {
+  autocast_ = autocast;
+  casts_frozen_ = cast_frozen && autocast;
+}
+
 Parameter& Weights::add(const at::Tensor& tensor, bool transient) {
-  const bool copy = transient || !tensor.is_non_overlapping_and_dense();
-  if (copy || tensor.device() != device_) {
-    tensor.set_data(tensor.variable_data().to(device_, tensor.scalar_type(), false, true));
-  }
+  if (!tensor.is_non_overlapping_and_dense()) tensor.set_data(tensor.variable_data().clone());
   Parameter& parameter = all_.emplace_back();
   parameter.tensor = tensor;
   parameter.transient = transient;
   parameter.share = sharding_.share_of(flat(tensor));
   if (transient) {
     parameter.share = parameter.share.clone();
-    resize_storage(tensor, 0);
+    make_hollow(tensor, device_, tensor.scalar_type());
   }
   by_tensor_[tensor.unsafeGetTensorImpl()] = &parameter;
   return parameter;
 }
 
-Block Weights::declare_block(const Tensors& tensors) {
+// Moves it to the device. A frozen matrix is cast first, so that it never is there in float32.
+void Weights::place(Parameter& parameter, bool frozen) const {
+  const at::Tensor& tensor = parameter.tensor;
+  const bool casts =
+      casts_frozen_ && frozen && tensor.dim() > 1 && parameter.share.scalar_type() == at::kFloat;
+  const at::ScalarType dtype = casts ? *autocast_ : parameter.share.scalar_type();
+  if (parameter.transient) {
+    parameter.share = parameter.share.to(dtype).to(device_);
+    if (casts) make_hollow(tensor, device_, dtype);
+  } else if (casts || tensor.device() != device_) {
+    tensor.set_data(tensor.variable_data().to(dtype).to(device_));
+    parameter.share = sharding_.share_of(flat(tensor));
+  }
+}
+
+Block Weights::declare_block(const Value& table, const Tensors& tensors) {
   const auto number = static_cast<int>(blocks_.size());
   std::vector<Parameter*>& block = blocks_.emplace_back();
   for (const at::Tensor& tensor : tensors) {
@@ -62,12 +71,23 @@ Block Weights::declare_block(const Tensors& tensors) {
     }
     block.push_back(&add(tensor, sharding_.mode == Shard::parameters));
     block.back()->block = number;
+    // What a list in `freeze` picks is known only from the names, when the model is complete.
+    const bool frozen = table["freeze"] == true || !tensor.requires_grad();
+    if (frozen || !casts_frozen_ || !table["freeze"].is_list()) place(*block.back(), frozen);
   }
   return static_cast<Block>(number);
 }
 
-void Weights::adopt(const std::string& node, const Staged<Model>& model, const Value& table,
-                    std::optional<at::ScalarType> frozen_dtype) {
+void Weights::allow_low_precision(const Tensors& tensors) {
+  for (const at::Tensor& tensor : tensors) {
+    const auto known = by_tensor_.find(tensor.unsafeGetTensorImpl());
+    if (known == by_tensor_.end()) throw Error("allow_low_precision takes parameters of a block");
+    if (autocast_ && known->second->transient && tensor.scalar_type() == at::kFloat)
+      make_hollow(tensor, device_, *autocast_);
+  }
+}
+
+void Weights::adopt(const std::string& node, const Staged<Model>& model, const Value& table) {
   const bool all_frozen = table["freeze"] == true;
   Globs freeze(table["freeze"].is_list() ? table["freeze"] : Value(), model.key() + ".freeze");
   const std::size_t first = named_.size();
@@ -95,10 +115,7 @@ void Weights::adopt(const std::string& node, const Staged<Model>& model, const V
   for (Parameter* parameter : std::span(named_).subspan(first)) {
     parameter->tensor.set_requires_grad(parameter->trains);
     any_trains |= parameter->trains;
-    if (frozen_dtype && !parameter->trains && parameter->tensor.dim() > 1 &&
-        parameter->tensor.scalar_type() == at::kFloat) {
-      cast(*parameter, *frozen_dtype, sharding_);
-    }
+    guarded(model.key(), [&] { place(*parameter, !parameter->trains); });
   }
   for (const auto& [name, tensor] : model.call(&Model::statistics)) {
     if (tensor.device() != device_) tensor.set_data(tensor.to(device_));
@@ -146,29 +163,47 @@ void Weights::assign(const Piece& piece, const at::Tensor& whole) const {
       piece.layout == nullptr ? whole : sharding_.share_of(flat_like(whole, piece.layout->tensor)));
 }
 
-void Weights::gather(const std::vector<Parameter*>& parameters) {
-  // Small parameters travel together; a batch has one type, and a size that bounds its buffer.
-  for (std::size_t begin = 0, end = 0; begin < parameters.size(); begin = end) {
-    const auto options = parameters[begin]->share.options();
-    std::vector<std::int64_t> offsets{0};
-    while (end < parameters.size() && parameters[end]->share.dtype() == options.dtype() &&
-           offsets.back() * sharding_.parts < kGatherElements) {
-      offsets.push_back(offsets.back() + sharding_.chunk(parameters[end++]->tensor.numel()));
+// The parameters of one type travel together.
+std::vector<Gather> Weights::start_gather(const std::vector<Parameter*>& parameters) {
+  std::map<at::ScalarType, std::vector<Parameter*>> by_type;
+  for (Parameter* parameter : parameters)
+    by_type[parameter->tensor.scalar_type()].push_back(parameter);
+  std::vector<Gather> gathers;
+  for (const auto& [dtype, alike] : by_type) {
+    std::int64_t width = 0;
+    for (const Parameter* parameter : alike) width += sharding_.chunk(parameter->tensor.numel());
+    const at::Tensor rows = at::empty({sharding_.parts, width}, at::dtype(dtype).device(device_));
+    const at::Tensor own = rows[sharding_.part];
+    Tensors places;
+    Tensors shares;
+    for (std::int64_t offset = 0; const Parameter* parameter : alike) {
+      places.push_back(own.narrow(0, offset, parameter->share.numel()));
+      shares.push_back(parameter->share);
+      offset += sharding_.chunk(parameter->tensor.numel());
     }
-    const at::Tensor rows = at::empty({sharding_.parts, offsets.back()}, options);
-    for (std::size_t i = begin; i < end; ++i) {
-      const at::Tensor& share = parameters[i]->share;
-      rows[sharding_.part].narrow(0, offsets[i - begin], share.numel()).copy_(share);
-    }
-    group_.all_gather(rows);
-    for (std::size_t i = begin; i < end; ++i) {
-      const at::Tensor& tensor = parameters[i]->tensor;
-      if (parameters[i]->transient) resize_storage(tensor, tensor.nbytes());
+    at::_foreach_copy_(places, shares);
+    gathers.push_back({alike, rows, group_.start_all_gather(rows)});
+  }
+  return gathers;
+}
+
+void Weights::finish_gather(std::vector<Gather> gathers) {
+  for (Gather& gather : gathers) {
+    group_.wait(std::move(gather.work));
+    for (std::int64_t offset = 0; const Parameter* parameter : gather.parameters) {
+      const at::Tensor& tensor = parameter->tensor;
+      const std::int64_t chunk = sharding_.chunk(tensor.numel());
+      if (parameter->transient) resize_storage(tensor, tensor.nbytes());
       Sharding::pair_up(
-          flat(tensor), rows.slice(1, offsets[i - begin], offsets[i - begin + 1]),
+          flat(tensor), gather.rows.narrow(1, offset, chunk),
           [](const at::Tensor& elements, const at::Tensor& place) { elements.copy_(place); });
+      offset += chunk;
     }
   }
+}
+
+void Weights::abandon_gather(std::vector<Gather> gathers) {
+  for (Gather& gather : gathers) group_.wait(std::move(gather.work));
 }
 
 void Weights::release(const std::vector<Parameter*>& parameters) {
@@ -177,12 +212,21 @@ void Weights::release(const std::vector<Parameter*>& parameters) {
   }
 }
 
+// A few at a time, since each gather needs a buffer of its size.
 void Weights::gather_resident(bool frozen_too) {
-  std::vector<Parameter*> resident;
-  std::ranges::copy_if(named_, std::back_inserter(resident), [&](const Parameter* p) {
-    return !p->transient && (p->trains || frozen_too);
-  });
-  gather(resident);
+  std::int64_t total = 0;
+  for (const Parameter* parameter : named_) total += parameter->tensor.numel();
+  std::vector<Parameter*> some;
+  std::int64_t elements = 0;
+  for (Parameter* parameter : named_) {
+    if (parameter->transient || !(parameter->trains || frozen_too)) continue;
+    some.push_back(parameter);
+    elements += parameter->tensor.numel();
+    if (elements < collective_size(total, 32)) continue;
+    finish_gather(start_gather(std::exchange(some, {})));
+    elements = 0;
+  }
+  finish_gather(start_gather(some));
 }
 
 void Weights::spread_updates() {
@@ -237,16 +281,24 @@ void Weights::with_set(const std::string& name, const std::function<void()>& bod
 }
 
 Snapshot::Snapshot(const Pieces& pieces) {
+  std::map<at::ScalarType, Tensors> by_type;
   for (const Piece& piece : pieces)
-    saved_.emplace_back(piece.local.variable_data(), piece.local.clone());
+    by_type[piece.local.scalar_type()].push_back(piece.local.variable_data());
+  for (const auto& [dtype, alike] : by_type) {
+    Tensors elements;
+    for (const at::Tensor& tensor : alike) elements.push_back(tensor.reshape(-1));
+    tensors_.insert(tensors_.end(), alike.begin(), alike.end());
+    std::ranges::copy(at::unflatten_dense_tensors(at::cat(elements), alike),
+                      std::back_inserter(saved_));
+  }
 }
 
 void Snapshot::restore() const {
-  for (const auto& [tensor, contents] : saved_) tensor.copy_(contents);
+  if (!tensors_.empty()) at::_foreach_copy_(tensors_, saved_);
 }
 
 void Snapshot::restore_unless(const at::Tensor& keep) {
-  for (auto& [tensor, contents] : saved_) at::where_out(tensor, keep, tensor, contents);
+  if (!tensors_.empty()) copy_if(keep.logical_not(), tensors_, saved_);
 }
 
 }  // namespace trainyard::host

@@ -7,6 +7,7 @@
 #include "dist/group.hpp"
 #include "graph/sharding.hpp"
 #include "trainyard/callback.hpp"
+#include "trainyard/device.hpp"
 #include "trainyard/nodes.hpp"
 
 namespace trainyard::host {
@@ -18,7 +19,7 @@ struct Parameter {
   std::string name;  // NODE.PARAMETER
   Names aliases;     // The other names of a tied weight.
   at::Tensor tensor;
-  /// Flat. A view of `tensor`, unless that is transient.
+  /// Flat. A view of `tensor`, unless that is transient; then it may also have a wider type.
   at::Tensor share;
   bool trains = true;
   /// `tensor` has memory only while its block runs.
@@ -39,16 +40,25 @@ struct Piece {
 };
 using Pieces = std::vector<Piece>;
 
+/// One collective of a gather that is under way.
+struct Gather {
+  std::vector<Parameter*> parameters;
+  at::Tensor rows;  // [ranks, the parameters' chunks one after another]
+  std::unique_ptr<Work> work;
+};
+
 /// Functions marked "collective" must be called by every rank.
-class Weights {
+class Weights final : public MixedBlocks {
  public:
   Weights(Group& group, Shard mode, at::Device device);
 
-  /// Takes over a block of the model that is being constructed.
-  Block declare_block(const Tensors& tensors);
-  /// Takes over the rest, once it is. `table` is the node's; `frozen_dtype` is for cast_frozen.
-  void adopt(const std::string& node, const Staged<Model>& model, const Value& table,
-             std::optional<at::ScalarType> frozen_dtype);
+  /// Comes before any model is constructed. `autocast` is the low precision, if there is one.
+  void set_precision(std::optional<at::ScalarType> autocast, bool cast_frozen);
+  /// Takes over a block of the model that is being constructed. `table` is the node's.
+  Block declare_block(const Value& table, const Tensors& tensors);
+  void allow_low_precision(const Tensors& tensors) override;
+  /// Takes over the rest, once it is.
+  void adopt(const std::string& node, const Staged<Model>& model, const Value& table);
 
   const Sharding& sharding() const { return sharding_; }
   /// In the models' own order.
@@ -65,8 +75,12 @@ class Weights {
   /// Takes this rank's part of a whole tensor. Follow changes to parameters with `synchronize`.
   void assign(const Piece& piece, const at::Tensor& whole) const;
 
-  /// Collective. Makes the parameters' tensors whole from every rank's share.
-  void gather(const std::vector<Parameter*>& parameters);
+  /// Collective. Begins to make the parameters' tensors whole from every rank's share.
+  std::vector<Gather> start_gather(const std::vector<Parameter*>& parameters);
+  /// Waits for that, and fills the tensors.
+  void finish_gather(std::vector<Gather> gathers);
+  /// Waits for it, and leaves the tensors as they are.
+  void abandon_gather(std::vector<Gather> gathers);
   /// Frees transient parameters.
   static void release(const std::vector<Parameter*>& parameters);
   /// Collective. Follows an update of the shares.
@@ -84,6 +98,7 @@ class Weights {
 
  private:
   Parameter& add(const at::Tensor& tensor, bool transient);
+  void place(Parameter& parameter, bool frozen) const;
   Pieces changing() const;
   void gather_resident(bool frozen_too);
   void exchange(const Pieces& copies);
@@ -91,6 +106,8 @@ class Weights {
   Group& group_;
   Sharding sharding_;
   at::Device device_;
+  std::optional<at::ScalarType> autocast_;
+  bool casts_frozen_ = false;
   std::deque<Parameter> all_;
   std::map<const void*, Parameter*> by_tensor_;
   std::vector<Parameter*> named_;
@@ -109,7 +126,8 @@ class Snapshot {
   void restore_unless(const at::Tensor& keep);
 
  private:
-  std::vector<std::pair<at::Tensor, at::Tensor>> saved_;
+  Tensors tensors_;
+  Tensors saved_;
 };
 
 }  // namespace trainyard::host

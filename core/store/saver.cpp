@@ -30,14 +30,17 @@ void Saver::poll() {
 
 Parts Saver::stage(const Parts& parts) {
   Parts copies;
-  std::size_t next = 0;
+  std::size_t first = 0;
   for (const auto& [name, pieces] : parts) {
+    for (std::size_t i = staging_.size() - first; i < pieces.size(); ++i)
+      staging_.push_back(at::empty(pieces[i].shape(), pieces[i].local.scalar_type()));
     Pieces& part = copies[name];
-    for (const Piece& piece : pieces) {
-      if (next == staging_.size())
-        staging_.push_back(at::empty(piece.shape(), piece.local.scalar_type()));
-      part.push_back({piece.name, staging_[next++].copy_(weights_.whole(piece).detach())});
-    }
+    for_each_on_host(
+        pieces.size(), [&](std::size_t i) { return weights_.whole(pieces[i]).detach(); },
+        [&](std::size_t i, const at::Tensor& tensor) {
+          part.push_back({pieces[i].name, staging_[first + i].copy_(tensor)});
+        });
+    first += pieces.size();
   }
   return copies;
 }

@@ -84,13 +84,17 @@ void write_pieces(const Staged<Checkpointer>& format, const fs::path& path, cons
   for (const Piece& piece : pieces)
     layout.push_back({piece.name, piece.local.scalar_type(), piece.shape().vec()});
   const std::string where = "cannot write " + shown(path);
-  std::unique_ptr<TensorWriter> writer;
-  if (is_first) writer = guarded(where, [&] { return format.unguarded().create(path, layout); });
-  for (const Piece& piece : pieces) {
-    const at::Tensor tensor = whole(piece);
-    if (writer) guarded(where, [&] { writer->write(piece.name, tensor.cpu().contiguous()); });
+  if (!is_first) {
+    for (const Piece& piece : pieces) whole(piece);
+    return;
   }
-  if (writer) guarded(where, [&] { writer->close(); });
+  const auto writer = guarded(where, [&] { return format.unguarded().create(path, layout); });
+  for_each_on_host(
+      pieces.size(), [&](std::size_t i) { return whole(pieces[i]); },
+      [&](std::size_t i, const at::Tensor& tensor) {
+        guarded(where, [&] { writer->write(pieces[i].name, tensor.contiguous()); });
+      });
+  guarded(where, [&] { writer->close(); });
 }
 
 }  // namespace trainyard::host

@@ -61,7 +61,15 @@ std::string message_of(const std::exception& error) {
   const auto* torch_error = dynamic_cast<const c10::Error*>(&error);
   const std::string text =
       torch_error != nullptr ? torch_error->what_without_backtrace() : error.what();
-  return text.substr(0, text.find("\nException raised from"));
+  const std::string message = text.substr(0, text.find("\nException raised from"));
+  if (dynamic_cast<const c10::OutOfMemoryError*>(&error) == nullptr) return message;
+  return message +
+         "\n  To hold fewer activations, lower run.micro_batch_size, set recompute = true on the "
+         "model, or set run.precision = \"bf16\".\n  To hold fewer weights and less optimizer "
+         "state, "
+         "set run.shard on several GPUs, set offload = true on the optimizer, or freeze weights "
+         "and "
+         "set run.cast_frozen = true.";
 }
 
 std::string join(const Names& names, const std::string& separator) {

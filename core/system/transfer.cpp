@@ -1,31 +1,83 @@
 #include "system/transfer.hpp"
 
+#include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 namespace trainyard::host {
+namespace {
 
-at::Tensor upload(const at::Tensor& tensor, at::Device device) {
-  if (device.is_cpu() || !tensor.is_cpu()) return tensor.to(device);
-  return tensor.pin_memory().to(device, /*non_blocking=*/true);
+constexpr std::size_t kMostPinnedBytes = 256 << 20;
+
+c10::Stream current_stream(at::Device device) {
+  return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
 }
 
-at::Tensor upload(const std::vector<double>& numbers, at::Device device) {
+}  // namespace
+
+at::Tensor upload_numbers(const std::vector<double>& numbers, at::Device device) {
   return upload(at::tensor(numbers, at::kDouble), device);
 }
 
-Readback::Readback(const at::Tensor& numbers) : copy_(numbers) {
-  if (numbers.is_cpu()) return;
-  copy_ = at::empty(numbers.sizes(), at::TensorOptions(at::kDouble).pinned_memory(true));
-  copy_.copy_(numbers, /*non_blocking=*/true);
-  const at::Device device = numbers.device();
-  arrived_.emplace(device.type())
-      .record(c10::impl::VirtualGuardImpl(device.type()).getStream(device));
+BatchUploader::BatchUploader(at::Device device) {
+  if (!device.is_cpu())
+    stream_ = c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device);
 }
 
-std::vector<double> Readback::get() const {
+Fields BatchUploader::operator()(const Fields& fields) const {
+  if (!stream_) return fields;
+  const c10::impl::VirtualGuardImpl backend(stream_->device_type());
+  const c10::Stream user = backend.getStream(stream_->device());
+  const c10::StreamGuard guard(*stream_);
+  Fields moved = fields;
+  for (const auto& [name, field] : fields) {
+    if (!field.is_tensor()) continue;
+    const at::Tensor copy = upload(field.tensor(), stream_->device());
+    backend.recordDataPtrOnStream(copy.storage().data_ptr(), user);
+    moved.set(name, copy);
+  }
+  c10::Event arrived(stream_->device_type());
+  arrived.record(*stream_);
+  arrived.block(user);
+  return moved;
+}
+
+at::Tensor Downloads::add(const at::Tensor& tensor) {
+  if (tensor.is_cpu()) return tensor;
+  const at::Tensor copy =
+      at::empty(tensor.sizes(), at::dtype(tensor.scalar_type()).pinned_memory(true));
+  copy.copy_(tensor, /*non_blocking=*/true);
+  if (!arrived_) arrived_.emplace(tensor.device().type());
+  arrived_->record(current_stream(tensor.device()));
+  return copy;
+}
+
+void Downloads::wait() const {
   if (arrived_) arrived_->synchronize();
+}
+
+Readback::Readback(const at::Tensor& numbers) : copy_(download_.add(numbers)) {}
+
+std::vector<double> Readback::get() const {
+  download_.wait();
   const auto* first = copy_.const_data_ptr<double>();
   return {first, first + copy_.numel()};
+}
+
+void for_each_on_host(std::size_t count, const std::function<at::Tensor(std::size_t)>& make,
+                      const std::function<void(std::size_t, const at::Tensor&)>& visit) {
+  Downloads downloads;
+  Tensors copies;
+  std::size_t bytes = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    const at::Tensor tensor = make(i);
+    bytes += copies.emplace_back(downloads.add(tensor)).nbytes();
+    const bool is_alone = tensor.is_cpu() && copies.size() == 1;
+    if (!is_alone && bytes < kMostPinnedBytes && i + 1 < count) continue;
+    downloads.wait();
+    for (std::size_t j = 0; j < copies.size(); ++j) visit(i + 1 - copies.size() + j, copies[j]);
+    copies.clear();
+    bytes = 0;
+  }
 }
 
 }  // namespace trainyard::host

@@ -73,7 +73,7 @@ Machine Experiment::start() {
                placement.timeout);
     check_same_pipeline(pipeline, group);
   }
-  return set_up_machine(pipeline.run, services.device, group);
+  return set_up_machine(pipeline.run, placement, services.device, group);
 }
 
 void Experiment::build_graph() {

@@ -6,8 +6,6 @@
 namespace trainyard::host {
 namespace {
 
-constexpr std::int64_t kSmallestBucket = 64 << 10;  // In elements.
-constexpr std::int64_t kLargestBucket = 4 << 20;
 constexpr std::int64_t kAlignment = 16;
 
 struct Hook final : torch::autograd::PostAccumulateGradHook {
@@ -18,9 +16,9 @@ struct Hook final : torch::autograd::PostAccumulateGradHook {
 
 }  // namespace
 
-Gradients::Gradients(Weights& weights, Blocks& blocks, Group& group)
+Gradients::Gradients(Weights& weights, Graph& graph, Group& group)
     : sharding_(weights.sharding()),
-      blocks_(blocks),
+      graph_(graph),
       group_(group),
       transient_(sharding_.mode >= Shard::gradients) {
   for (Parameter* parameter : weights.trainable()) {
@@ -31,13 +29,12 @@ Gradients::Gradients(Weights& weights, Blocks& blocks, Group& group)
   }
   plan_buckets();
   for (Bucket& bucket : buckets_) {
-    if (transient_) {
-      bucket.share =
-          at::zeros({bucket.width}, entries_[bucket.entries.front()].parameter->share.options());
-    } else {
-      allocate_rows(bucket);
-      bucket.share = bucket.rows[sharding_.part];
-    }
+    const Parameter& first = *entries_[bucket.entries.front()].parameter;
+    guarded("the gradient of " + first.name, [&] {
+      if (!transient_) allocate_rows(bucket);
+      bucket.share = transient_ ? at::zeros({bucket.width}, first.share.options())
+                                : bucket.rows[sharding_.part];
+    });
   }
   for (Entry& entry : entries_) {
     entry.share =
@@ -54,13 +51,13 @@ Gradients::~Gradients() {
 void Gradients::plan_buckets() {
   std::int64_t total = 0;
   for (const Entry& entry : entries_) total += entry.parameter->tensor.numel();
-  const std::int64_t capacity = std::clamp(total / 8, kSmallestBucket, kLargestBucket);
+  capacity_ = collective_size(total, transient_ ? 32 : 8);  // Transient ones cost extra memory.
   for (std::size_t i = entries_.size(); i-- > 0;) {
     const Parameter& parameter = *entries_[i].parameter;
     const int block = parameter.transient ? parameter.block : -1;
     if (buckets_.empty() || buckets_.back().block != block ||
-        buckets_.back().width * sharding_.parts >= capacity ||
-        entries_[i + 1].parameter->tensor.dtype() != parameter.tensor.dtype()) {
+        buckets_.back().width * sharding_.parts >= capacity_ ||
+        entries_[i + 1].parameter->share.dtype() != parameter.share.dtype()) {
       buckets_.emplace_back().block = block;
     }
     Bucket& bucket = buckets_.back();
@@ -99,16 +96,23 @@ void Gradients::backward(const at::Tensor& objective, bool last, bool filler) {
     bucket.waiting = bucket.entries.size();
     bucket.launched = false;
   }
-  blocks_.begin_backward([this](int block) {
+  graph_.blocks().begin_backward([this](int block) {
     for (Bucket& bucket : buckets_) {
       if (bucket.block == block) launch(bucket);
     }
   });
   if (objective.defined() && objective.requires_grad()) {
     RECORD_USER_SCOPE("backward");
-    guarded("the backward pass", [&] { objective.backward(); });
+    try {
+      objective.backward();
+    } catch (...) {
+      const Node* node = graph_.last_pass().rewound_to;
+      guarded("the backward pass" + (node != nullptr ? " of " + node->plan.key() : ""),
+              [] { throw; });
+    }
   }
-  blocks_.end_backward();
+  graph_.blocks().end_backward();
+  store_received();
   if (!reducing_) return;
   for (Bucket& bucket : buckets_) launch(bucket);
   if (transient_) finish_update();
@@ -129,7 +133,9 @@ void Gradients::receive(std::size_t parameter) {
     if (gradient.is_sparse()) gradient = gradient.to_dense();
     allocate_rows(bucket);
     const auto store = [&](const at::Tensor& elements, const at::Tensor& place) {
-      entry.written ? place.add_(elements) : place.copy_(elements);
+      Moves& moves = entry.written ? to_add_ : to_copy_;
+      moves.places.push_back(place);
+      moves.gradients.push_back(elements);
     };
     if (sharding_.parts == 1) {
       store(gradient, entry.place);
@@ -137,6 +143,9 @@ void Gradients::receive(std::size_t parameter) {
       Sharding::pair_up(flat_like(gradient, entry.parameter->tensor), entry.place, store);
     }
     entry.written = entry.used = true;
+    // A GPU moves many in one launch. A CPU moves each while it is still in the cache.
+    elements_to_move_ += gradient.numel();
+    if (gradient.is_cpu() || elements_to_move_ >= capacity_ / 2) store_received();
   }
   --bucket.waiting;
   // In a fixed order. Among the gathers of sharded blocks, only Blocks knows the moment.
@@ -145,13 +154,26 @@ void Gradients::receive(std::size_t parameter) {
     launch(buckets_[next_bucket_++]);
 }
 
+void Gradients::store_received() {
+  if (!to_copy_.places.empty()) at::_foreach_copy_(to_copy_.places, to_copy_.gradients);
+  if (!to_add_.places.empty()) at::_foreach_add_(to_add_.places, to_add_.gradients);
+  to_copy_ = to_add_ = {};
+  elements_to_move_ = 0;
+}
+
 void Gradients::launch(Bucket& bucket) {
   if (std::exchange(bucket.launched, true)) return;
-  if (transient_ && in_flight_.size() > 1) retire_oldest();
+  store_received();
+  // Transient buckets take memory until they are retired: one block's at a time, or else two.
+  while (transient_ && !in_flight_.empty() &&
+         (bucket.block >= 0 ? in_flight_.front()->block != bucket.block : in_flight_.size() > 1))
+    retire_oldest();
   allocate_rows(bucket);
+  Tensors unwritten;
   for (const std::size_t i : bucket.entries) {
-    if (!entries_[i].written) entries_[i].place.zero_();
+    if (!entries_[i].written) unwritten.push_back(entries_[i].place);
   }
+  if (!unwritten.empty()) at::_foreach_zero_(unwritten);
   bucket.work = sharding_.parts > 1 ? group_.start_reduce_scatter(bucket.rows)
                                     : group_.start_all_reduce(bucket.rows);
   in_flight_.push_back(&bucket);

@@ -1,14 +1,14 @@
 // Collects gradients in flat buckets, and sums them over ranks while the backward pass goes on.
 #pragma once
 
-#include "graph/blocks.hpp"
+#include "graph/graph.hpp"
 
 namespace trainyard::host {
 
 /// Parameters are numbered as in Weights::trainable. Every function is collective.
 class Gradients {
  public:
-  Gradients(Weights& weights, Blocks& blocks, Group& group);
+  Gradients(Weights& weights, Graph& graph, Group& group);
   Gradients(const Gradients&) = delete;
   Gradients& operator=(const Gradients&) = delete;
   ~Gradients();
@@ -49,18 +49,29 @@ class Gradients {
     std::unique_ptr<Work> work;
   };
 
+  /// Gradients on their way into buckets.
+  struct Moves {
+    Tensors places;
+    Tensors gradients;
+  };
+
   void plan_buckets();
   void allocate_rows(Bucket& bucket);
   void receive(std::size_t parameter);
+  void store_received();
   void launch(Bucket& bucket);
   void retire_oldest();
 
   Sharding sharding_;
-  Blocks& blocks_;
+  Graph& graph_;
   Group& group_;
   bool transient_;
   std::vector<Entry> entries_;
   std::vector<Bucket> buckets_;
+  std::int64_t capacity_ = 0;  // Of a bucket, in elements.
+  Moves to_copy_;
+  Moves to_add_;
+  std::int64_t elements_to_move_ = 0;
   std::deque<Bucket*> in_flight_;
   std::size_t next_bucket_ = 0;
   bool first_round_ = true;

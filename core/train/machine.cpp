@@ -3,13 +3,16 @@
 #include <ATen/Context.h>
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/Parallel.h>
+#include <ATen/Version.h>
 #include <c10/core/AutogradState.h>
+#include <dlfcn.h>
 #include <sched.h>
 #include <sys/resource.h>
 #include <torch/cuda.h>
 #include <unistd.h>
 
 #include "system/allocator.hpp"
+#include "system/gpu.hpp"
 #include "system/threads.hpp"
 
 namespace trainyard::host {
@@ -26,20 +29,73 @@ bool has_native_bf16(at::Device device) {
 #endif
 }
 
-// Equal for ranks that compete for the same cores.
-std::string cores_of_this_process() {
+// The cores that this process may use, and how many ranks may use the same ones.
+struct Cores {
+  int all;
+  int sharers;
+};
+
+Cores count_cores(Group& group) {
   std::array<char, 256> host{};
   gethostname(host.data(), host.size() - 1);
-  cpu_set_t cores{};
-  sched_getaffinity(0, sizeof cores, &cores);
-  return host.data() + std::string(reinterpret_cast<const char*>(&cores), sizeof cores);
+  cpu_set_t mask{};
+  sched_getaffinity(0, sizeof mask, &mask);
+  const std::string own =
+      host.data() + std::string(reinterpret_cast<const char*>(&mask), sizeof mask);
+  return {CPU_COUNT(&mask), static_cast<int>(std::ranges::count(group.gather(own), own))};
+}
+
+void divide_cores(const RunKeys& run, const Placement& placement, Group& group, Machine& machine) {
+  const Cores cores = count_cores(group);
+  const int own = std::max(1, cores.all / cores.sharers);
+  const char* preset = std::getenv("OMP_NUM_THREADS");  // Already meant per process.
+  // torchrun sets it to 1 where the user has not set it.
+  const bool by_torchrun =
+      placement.launcher == "torchrun" && preset != nullptr && std::string_view(preset) == "1";
+  const int threads =
+      by_torchrun ? own
+                  : std::max(1, at::get_num_threads() / (preset != nullptr ? 1 : cores.sharers));
+  machine.threads = static_cast<int>(run.threads.number.value_or(threads));
+  machine.workers = static_cast<int>(
+      run.workers.number.value_or(std::min(machine.device.is_cpu() ? threads : own, 16)));
+  if (!set_threads_here(machine.threads)) at::set_num_threads(machine.threads);
+}
+
+void set_up_gpu(const RunKeys& run, bool deterministic, Machine& machine) {
+  preload_nvrtc(libtorch_file());
+  if (deterministic) setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
+  at::Context& settings = at::globalContext();
+  settings.setAllowTF32CuBLAS(machine.precision == "tf32");
+  settings.setAllowTF32CuDNN(machine.precision != "fp32");
+  settings.setDeterministicCuDNN(deterministic);
+  settings.setBenchmarkCuDNN(!deterministic);  // Its choice depends on timings.
+  at::empty({1}, machine.device);              // The driver answers only once it has been started.
+  machine.gpu_name = gpu_name(machine.device);
+  machine.peak_tflops =
+      run.peak_tflops ? run.peak_tflops : peak_tflops(machine.gpu_name, machine.precision);
+}
+
+void warn_of_unused_gpu() {
+  if (!machine_has_gpu()) return;
+  warn(fmt::format(
+      "this machine has a GPU, but the run is on its CPUs, because {}. To use the CPUs without "
+      "this "
+      "warning, set run.device = \"cpu\"",
+      at::detail::getCUDAHooks().isBuilt()
+          ? "CUDA finds no GPU that it can use; check CUDA_VISIBLE_DEVICES and the driver's version"
+          : "Trainyard was built with a LibTorch without CUDA; delete the folders .env and build, "
+            "and build again with TRAINYARD_TORCH=cuda"));
 }
 
 }  // namespace
 
 at::Device choose_device(const Value& run, const Placement& placement) {
   const std::string& wanted = run["device"].as_text();
-  if (wanted == "cpu" || (wanted == "auto" && !torch::cuda::is_available())) return at::kCPU;
+  if (wanted == "cpu") return at::kCPU;
+  if (wanted == "auto" && !torch::cuda::is_available()) {
+    warn_of_unused_gpu();
+    return at::kCPU;
+  }
   const int count = static_cast<std::uint8_t>(torch::cuda::device_count());
   // A launcher may show each rank only its own GPU.
   int index = placement.launcher == "srun" && count == 1 ? 0 : placement.local_rank;
@@ -54,7 +110,8 @@ at::Device choose_device(const Value& run, const Placement& placement) {
   return {at::kCUDA, static_cast<c10::DeviceIndex>(index)};
 }
 
-Machine set_up_machine(const RunKeys& run, at::Device device, Group& group) {
+Machine set_up_machine(const RunKeys& run, const Placement& placement, at::Device device,
+                       Group& group) {
   Machine machine{device, run.precision};
   if (run.precision == "auto") {
     const bool everywhere = group.sum({has_native_bf16(device) ? 0.0 : 1.0}).front() == 0;
@@ -64,28 +121,27 @@ Machine set_up_machine(const RunKeys& run, at::Device device, Group& group) {
         "this processor has no native bf16, which makes it very slow; consider run.precision = "
         "\"auto\"");
   }
-  at::globalContext().setAllowTF32CuBLAS(machine.precision == "tf32" && device.is_cuda());
   if (machine.precision.ends_with("16"))
     machine.autocast = machine.precision == "bf16" ? at::kBFloat16 : at::kHalf;
 
-  const std::string cores = cores_of_this_process();
-  const auto sharers = static_cast<int>(std::ranges::count(group.gather(cores), cores));
-  const bool preset = std::getenv("OMP_NUM_THREADS") != nullptr;  // Already meant per process.
-  const int share = std::max(1, at::get_num_threads() / (preset ? 1 : sharers));
-  machine.threads = static_cast<int>(run.threads.number.value_or(share));
-  machine.workers = static_cast<int>(run.workers.number.value_or(std::clamp(share, 1, 16)));
+  divide_cores(run, placement, group, machine);
   machine.lag = run.lag.number.value_or(device.is_cpu() ? 0 : 2);
-  if (!set_threads_here(machine.threads)) at::set_num_threads(machine.threads);
 
   const bool deterministic =
       run.deterministic.index() == 0 ? std::get<bool>(run.deterministic) : device.is_cpu();
-  if (deterministic && device.is_cuda()) setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
+  if (device.is_cuda()) set_up_gpu(run, deterministic, machine);
   at::globalContext().setDeterministicAlgorithms(deterministic, /*warn_only=*/false);
   at::globalContext().setDeterministicFillUninitializedMemory(false);
   // Gradient hooks issue collectives, which only the training thread may.
   c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
   use_caching_allocator();
   return machine;
+}
+
+fs::path libtorch_file() {
+  Dl_info info{};
+  dladdr(reinterpret_cast<void*>(&at::show_config), &info);
+  return info.dli_fname;
 }
 
 std::int64_t peak_memory() {

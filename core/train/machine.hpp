@@ -16,12 +16,18 @@ struct Machine {
   int threads = 1;
   int workers = 1;
   std::size_t lag = 0;
+  std::string gpu_name;
+  std::optional<double> peak_tflops;  // Of one GPU, in this precision.
 
   bool scales_loss() const { return autocast == at::kHalf; }
 };
 
 /// Collective. Settles every "auto", and sets up LibTorch and the allocator to match.
-Machine set_up_machine(const RunKeys& run, at::Device device, Group& group);
+Machine set_up_machine(const RunKeys& run, const Placement& placement, at::Device device,
+                       Group& group);
+
+/// The libtorch_cpu.so that this process has loaded.
+fs::path libtorch_file();
 
 /// The most memory that this process has held, in bytes.
 std::int64_t peak_memory();

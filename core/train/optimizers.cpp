@@ -83,7 +83,8 @@ Optimizers::Optimizers(const Pipeline& pipeline, Stages& stages, const Weights& 
   }
   faults.raise();
   for (Plan& plan : plans_) {
-    for (ParameterGroup& group : plan.groups) allocate(group, plan.keys.offload);
+    for (ParameterGroup& group : plan.groups)
+      guarded("optimizer." + plan.name, [&] { allocate(group, plan.keys.offload); });
   }
 }
 
@@ -185,36 +186,42 @@ double Optimizers::rate(const Plan& plan, double lr, std::int64_t step) const {
 void Optimizers::step(std::int64_t step, const Gradients& gradients, const std::vector<bool>& used,
                       const at::Tensor& apply) {
   const at::NoGradGuard no_gradients;
-  const at::Tensor skip = apply.logical_not().to(at::kFloat);
   for (const Plan& plan : plans_) {
     for (const ParameterGroup& group : plan.groups) {
-      if (group.members.empty()) continue;
-      count_steps(group, used, apply);
-      std::vector<ParameterUpdate> updates;
-      std::vector<std::pair<at::Tensor, at::Tensor>> offloaded;
-      for (const Member& member : group.members) {
-        if (!used[member.number]) continue;
-
-        ParameterUpdate update{member.parameter->share, gradients.share(member.number),
-                               member.slots, member.step};
-        if (update.value.numel() == 0) continue;
-        if (plan.keys.offload && !update.value.is_cpu()) {
-          update.value = offloaded.emplace_back(update.value, update.value.cpu()).second;
-          update.gradient = update.gradient.cpu();
-        }
-        if (!group.elementwise) {
-          update.value = shaped(update.value, member.parameter->tensor);
-          update.gradient = shaped(update.gradient, member.parameter->tensor);
-          for (at::Tensor& slot : update.slots) slot = shaped(slot, member.parameter->tensor);
-        }
-        updates.push_back(std::move(update));
-      }
-      if (updates.empty()) continue;
-      group.optimizer.call(&Optimizer::step_unless, skip.to(group.steps.device()), updates,
-                           rate(plan, group.lr, step));
-      for (const auto& [share, stepped] : offloaded) share.copy_(stepped);
+      if (!group.members.empty())
+        step_group(group, rate(plan, group.lr, step), gradients, used, apply);
     }
   }
+}
+
+void Optimizers::step_group(const ParameterGroup& group, double lr, const Gradients& gradients,
+                            const std::vector<bool>& used, const at::Tensor& apply) {
+  // An offloaded group steps on copies. On the CPU, those are the tensors themselves.
+  Downloads downloads;
+  const auto near_state = [&](const at::Tensor& tensor) {
+    return group.steps.is_cpu() ? downloads.add(tensor) : tensor;
+  };
+  const at::Tensor applies = near_state(apply);
+  std::vector<ParameterUpdate> updates;
+  std::vector<std::pair<at::Tensor, at::Tensor>> offloaded;
+  for (const Member& member : group.members) {
+    const at::Tensor& share = member.parameter->share;
+    if (!used[member.number] || share.numel() == 0) continue;
+    ParameterUpdate update{near_state(share), near_state(gradients.share(member.number)),
+                           member.slots, member.step};
+    if (!update.value.is_same(share)) offloaded.emplace_back(share, update.value);
+    if (!group.elementwise) {
+      update.value = shaped(update.value, member.parameter->tensor);
+      update.gradient = shaped(update.gradient, member.parameter->tensor);
+      for (at::Tensor& slot : update.slots) slot = shaped(slot, member.parameter->tensor);
+    }
+    updates.push_back(std::move(update));
+  }
+  downloads.wait();
+  count_steps(group, used, applies);
+  if (updates.empty()) return;
+  group.optimizer.call(&Optimizer::step_unless, applies.logical_not().to(at::kFloat), updates, lr);
+  for (const auto& [share, stepped] : offloaded) share.copy_(stepped, /*non_blocking=*/true);
 }
 
 void Optimizers::add_rates(Value& record, std::int64_t step) const {

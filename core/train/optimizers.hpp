@@ -55,6 +55,8 @@ class Optimizers {
   void add_plan(const std::string& name, const Value& table, std::vector<Member> members,
                 Stages& stages, Faults& faults);
   void allocate(ParameterGroup& group, bool offload);
+  static void step_group(const ParameterGroup& group, double lr, const Gradients& gradients,
+                         const std::vector<bool>& used, const at::Tensor& apply);
   static void count_steps(const ParameterGroup& group, const std::vector<bool>& used,
                           const at::Tensor& apply);
   double rate(const Plan& plan, double lr, std::int64_t step) const;

@@ -1,7 +1,6 @@
 #include "train/provenance.hpp"
 
 #include <ATen/Version.h>
-#include <dlfcn.h>
 
 #include "config/render.hpp"
 #include "trainyard/digest.hpp"
@@ -12,12 +11,6 @@ namespace {
 // LibTorch is too large to read at every start; its size and first megabytes tell builds apart.
 std::string build_id(const fs::path& file) {
   return Digest().add(digest_file(file, 4 << 20)).add(std::to_string(fs::file_size(file))).hex();
-}
-
-fs::path library_with(const void* symbol) {
-  Dl_info info{};
-  dladdr(symbol, &info);
-  return info.dli_fname;
 }
 
 }  // namespace
@@ -76,8 +69,7 @@ Value circumstances(Experiment& experiment) {
   const Machine& machine = experiment.machine;
   return Value::table({
       {"host", versioned(TRAINYARD_VERSION, executable_path())},
-      {"libtorch",
-       versioned(TORCH_VERSION, library_with(reinterpret_cast<void*>(&at::show_config)))},
+      {"libtorch", versioned(TORCH_VERSION, libtorch_file())},
       {"plugins", plugins},
       {"environment", environment},
       {"layout", Value::table({{"device", c10::DeviceTypeName(machine.device.type(), true)},

@@ -17,6 +17,7 @@ Reporter::Reporter(Experiment& experiment, const Optimizers& optimizers, const P
       plan_(experiment.training_plan()),
       steps_(steps),
       folder_(folder),
+      throughput_(experiment.machine, experiment.group.size()),
       first_step_(progress.step),
       window_start_(progress.step) {
   const std::uintmax_t history =
@@ -42,6 +43,7 @@ Value Reporter::position() const {
 }
 
 void Reporter::show_progress(const Outcome& outcome) {
+  throughput_.add(outcome);
   if (!loggers_ || since_shown_.seconds() < 0.1) return;
   since_shown_.lap();
   const double seconds = since_start_.seconds();
@@ -52,6 +54,7 @@ void Reporter::show_progress(const Outcome& outcome) {
   status.set("samples_per_second", samples / seconds);
   status.set("seconds_left", seconds * static_cast<double>(steps_ - progress_.step) /
                                  static_cast<double>(progress_.step - first_step_));
+  throughput_.describe_total(status, seconds);
   loggers_->progress(status);
 }
 
@@ -72,6 +75,7 @@ Value Reporter::record() const {
   record.set("time/checkpoint", times_.checkpoint);
   record.set("time/samples_per_second", samples > 0 ? samples / (times_.data + times_.step) : 0);
   record.set("time/steps_per_second", samples > 0 ? steps / (times_.data + times_.step) : 0);
+  throughput_.describe_window(record, times_.data + times_.step);
   return record;
 }
 
@@ -80,6 +84,7 @@ void Reporter::publish(const Value& record) {
   if (folder_ != nullptr) folder_->append(record);
   if (loggers_) loggers_->log(record);
   window_start_ = progress_.step;
+  throughput_.start_window();
   spent_["computing"] += times_.step;
   spent_[kWaiting] += times_.data;
   spent_["logging"] += times_.log;

@@ -6,6 +6,7 @@
 #include "train/experiment.hpp"
 #include "train/loggers.hpp"
 #include "train/progress.hpp"
+#include "train/throughput.hpp"
 
 namespace trainyard::host {
 
@@ -47,6 +48,7 @@ class Reporter {
   RunFolder* folder_;
   std::optional<Loggers> loggers_;
   Times times_;
+  Throughput throughput_;
   std::map<std::string, double> spent_;  // Seconds since the start, by what took them.
   std::int64_t first_step_;
   std::int64_t window_start_;

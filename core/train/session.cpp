@@ -200,12 +200,14 @@ class Session {
     const Machine& machine = experiment_.machine;
     const int ranks = experiment_.group.size();
     inform(fmt::format(
-        "{} {}: {} steps on {}, {}, {}{} thread{}", checkpoint_ ? "resuming" : "training",
+        "{} {}: {} steps on {}, {}, {}{} thread{}{}", checkpoint_ ? "resuming" : "training",
         checkpoint_ ? fmt::format("{} from step {}", shown(path_), checkpoint_->step())
                     : shown(path_),
-        with_commas(steps_), machine.device.str(), machine.precision,
-        ranks > 1 ? fmt::format("{} ranks of ", ranks) : "", machine.threads,
-        machine.threads > 1 ? "s" : ""));
+        with_commas(steps_),
+        machine.device.str() + (machine.gpu_name.empty() ? "" : " (" + machine.gpu_name + ")"),
+        machine.precision, ranks > 1 ? fmt::format("{} ranks of ", ranks) : "", machine.threads,
+        machine.threads > 1 ? "s" : "",
+        machine.device.is_cpu() ? "" : fmt::format(" and {} for loading", machine.workers)));
     for (const std::string& line : parameter_counts(experiment_.pipeline, experiment_.weights))
       inform(line);
   }

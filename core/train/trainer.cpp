@@ -58,12 +58,15 @@ int Trainer::train(const fs::path& path, RunFolder* folder) {
     updater_.scale_loss(progress_.loss_scale, progress_.finite_streak);
 
   Agenda agenda;
+  count_flops_once();
   while (!progress_.is_finished(steps_) && !agenda.signalled) {
     if (progress_.concluded) update(loader);
     agenda = agree(experiment_.group.has_communicator() ? experiment_.machine.lag : 0);
     const bool pauses =
         agenda.validate || agenda.log || agenda.save || agenda.signalled || is_ending();
-    if (pauses) settle(0);
+    if (!pauses && progress_.concluded) continue;
+    RECORD_USER_SCOPE("logging, validating or saving");
+    settle(0);
     progress_.concluded = conclude_step(agenda);
     agenda.signalled |= !progress_.concluded;
     if (agenda.save || agenda.signalled || is_ending()) save();
@@ -91,6 +94,10 @@ void Trainer::update(Loader& loader) {
 
   settle(experiment_.machine.lag);
   if (saver_) saver_->poll();
+}
+
+void Trainer::count_flops_once() {
+  if (!experiment_.machine.device.is_cpu()) updater_.count_flops_once();
 }
 
 void Trainer::settle(std::size_t lag) {
@@ -165,6 +172,7 @@ bool Trainer::conclude_step(Agenda& agenda) {
 
   agenda.save |= improves(record);
   reporter_->publish(record);
+  count_flops_once();
   log_cadence_.restart();
   progress_.meters.clear();
   progress_.grad_norm.reset();

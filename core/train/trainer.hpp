@@ -53,6 +53,8 @@ class Trainer final : public Run {
   };
 
   void update(Loader& loader);
+  /// The first update after each record stands for the others, in the logged use of the GPU.
+  void count_flops_once();
   /// Reads the outcomes of all but the last `lag` updates.
   void settle(std::size_t lag);
   /// Reads the votes of all but the last `lag` steps, or of all if there is something to do.

@@ -6,10 +6,17 @@
 
 #include <cmath>
 
+#include "train/flops.hpp"
+
 namespace trainyard::host {
 namespace {
 
 constexpr std::int64_t kLossScaleGrowthInterval = 2000;
+// The first update has to fit under a loss scale so many times that of the updates after it.
+constexpr double kLossScaleMargin = 8;
+
+// The entries of Sums::amounts.
+enum Amount : std::uint8_t { kBadSamples, kSamples, kTokens, kFlops, kAmounts };
 
 // Whether those that are not 0 agree. This waits for the device.
 bool are_alike(const at::Tensor& corrections) {
@@ -31,8 +38,15 @@ std::string first_non_finite(const Fields& fields) {
 
 Outcome QueuedUpdate::outcome() const {
   const std::vector<double> numbers = verdict.get();
-  return {tally.totals(), numbers[0], static_cast<std::int64_t>(numbers[1]), numbers[2] != 0,
-          numbers[3]};
+  const double* amounts = &numbers[3];
+  return {.totals = tally.totals(),
+          .grad_norm = numbers[0],
+          .bad_samples = static_cast<std::int64_t>(amounts[kBadSamples]),
+          .finite = numbers[1] != 0,
+          .loss_scale = numbers[2],
+          .samples = amounts[kSamples],
+          .tokens = amounts[kTokens],
+          .flops = amounts[kFlops]};
 }
 
 Updater::Updater(Graph& graph, Weights& weights, Optimizers& optimizers, Group& group,
@@ -43,7 +57,7 @@ Updater::Updater(Graph& graph, Weights& weights, Optimizers& optimizers, Group& 
       group_(group),
       device_(device),
       clip_(clip),
-      gradients_(weights, graph.blocks(), group),
+      gradients_(weights, graph, group),
       used_(weights.trainable().size()),
       loss_scale_(at::ones({}, device)) {
   for (const Node& node : graph.nodes()) {
@@ -83,14 +97,15 @@ void Updater::estimate(Divisors& divisors, const std::vector<Score>& scores,
                        const std::vector<MicroBatch>& batches, std::int64_t samples) {
   if (divisors.size() == losses_.size()) return;
   const auto planned = static_cast<double>(samples);
-  if (losses_.size() == 1) {
+  // Any estimate will do for one loss, unless a gradient that is too large overflows float16.
+  if (losses_.size() == 1 && !growth_count_.defined()) {
     divisors[losses_.front()] = at::full({}, planned, at::dtype(at::kDouble).device(device_));
     return;
   }
   Tally seen(device_);
   seen.add(scores, batches.front().filler);
-  const at::Tensor seen_samples =
-      seen.reduce(group_, {upload({static_cast<double>(batches.front().samples())}, device_)})[0];
+  const at::Tensor seen_samples = seen.reduce(
+      group_, {upload_numbers({static_cast<double>(batches.front().samples())}, device_)})[0];
   for (const Node* loss : losses_) {
     const at::Tensor count = seen.terms_of(loss->plan.name).count;
     divisors.try_emplace(loss, batches.size() == 1
@@ -104,9 +119,12 @@ at::Tensor Updater::objective_of(const std::vector<Score>& scores, const Divisor
   for (const auto& [node, terms] : scores) {
     const auto divisor = divisors.find(node);
     if (divisor == divisors.end()) continue;
-    if (terms.count.is_cpu() && terms.count.item<double>() == 0) continue;
-    const at::Tensor sum =
-        terms.count.is_cpu() ? terms.sum : at::where(terms.count != 0, terms.sum, 0);
+    const bool is_known = terms.count.is_cpu();
+    const bool is_empty = is_known && terms.count.item<double>() == 0;
+    if (is_empty && !graph_.last_pass().communicated) continue;
+    const at::Tensor sum = is_known && !is_empty
+                               ? terms.sum
+                               : at::where(upload(terms.count, device_) != 0, terms.sum, 0);
     const at::ScalarType dtype = at::promote_types(sum.scalar_type(), at::kFloat);
     const at::Tensor factor = loss_scale_.to(at::kDouble) * node->weight / divisor->second;
     const at::Tensor term = sum.to(dtype) * at::where(divisor->second != 0, factor, 0).to(dtype);
@@ -118,7 +136,9 @@ at::Tensor Updater::objective_of(const std::vector<Score>& scores, const Divisor
 Updater::Sums Updater::accumulate(const std::vector<MicroBatch>& batches, Divisors& divisors,
                                   std::int64_t samples) {
   Tally tally(device_);
-  std::vector<double> numbers(used_.size() + 1);  // Who used each parameter; then bad samples.
+  std::vector<double> amounts(kAmounts);
+  std::optional<FlopCounter> counter;
+  if (counts_flops_) counter.emplace();
   gradients_.begin_update();
   for (const MicroBatch& batch : batches) {
     const std::vector<Score> scores =
@@ -126,20 +146,24 @@ Updater::Sums Updater::accumulate(const std::vector<MicroBatch>& batches, Diviso
     estimate(divisors, scores, batches, samples);
     gradients_.backward(objective_of(scores, divisors), &batch == &batches.back(), batch.filler);
     tally.add(scores, batch.filler);
-    numbers.back() += static_cast<double>(batch.bad.size());
+    amounts[kBadSamples] += static_cast<double>(batch.bad.size());
+    amounts[kSamples] += static_cast<double>(batch.samples());
+    if (batch.samples() > 0) amounts[kTokens] += static_cast<double>(graph_.last_pass().tokens);
   }
   gradients_.finish_update();
+  if (counter) amounts[kFlops] = counter->flops();
 
+  std::vector<double> numbers = amounts;  // And then who used each parameter.
   for (std::size_t i = 0; i < used_.size(); ++i)
-    numbers[i] = (used_[i] = gradients_.used(i)) ? 1 : 0;
+    numbers.push_back((used_[i] = gradients_.used(i)) ? 1 : 0);
   const at::Tensor sums =
-      tally.reduce(group_, {upload(numbers, device_), gradients_.squared_norm_term()});
+      tally.reduce(group_, {upload_numbers(numbers, device_), gradients_.squared_norm_term()});
   // Only a rank that left a parameter out has to wait, to hear whether the others did too.
   if (group_.size() > 1 && std::ranges::count(used_, false) > 0) {
     numbers = Readback(sums).get();
-    for (std::size_t i = 0; i < used_.size(); ++i) used_[i] = numbers[i] > 0;
+    for (std::size_t i = 0; i < used_.size(); ++i) used_[i] = numbers[kAmounts + i] > 0;
   }
-  return {std::move(tally), sums[-2], sums[-1]};
+  return {std::move(tally), sums.narrow(0, 0, kAmounts), sums[-1]};
 }
 
 // For each loss, the factor that makes up for its estimate; 0 if it counted nothing.
@@ -152,11 +176,34 @@ at::Tensor Updater::corrections(const Divisors& divisors, const Tally& tally) co
   return at::stack(factors);
 }
 
+at::Tensor Updater::sum_of_losses(const Tally& tally) const {
+  at::Tensor total;
+  for (const Node& node : graph_.nodes()) {
+    if (node.weight == 0) continue;
+    const at::Tensor sum = tally.terms_of(node.plan.name).sum;
+    total = total.defined() ? total + sum : sum;
+  }
+  return total;
+}
+
+// The first scale is only a guess, so an update that overflows under it is done again, not skipped.
+void Updater::fit_loss_scale(Sums& sums, const std::function<Sums()>& again) {
+  if (!is_finite(sum_of_losses(sums.tally))) return;
+  const auto first = loss_scale_.item<double>();
+  for (double scale = first; !is_finite(sums.squared_norm) && scale >= kLossScaleMargin;) {
+    loss_scale_.fill_(scale /= kLossScaleMargin);
+    sums = again();
+  }
+  if (!is_finite(sums.squared_norm)) loss_scale_.fill_(first);  // The scale was not the cause.
+}
+
 QueuedUpdate Updater::update(std::int64_t step, const std::vector<MicroBatch>& batches,
                              std::int64_t samples) {
   Snapshot buffers(weights_.live_buffers());
   Divisors divisors = known_counts(batches);
   const bool guesses = losses_.size() > 1 && divisors.size() < losses_.size() && batches.size() > 1;
+  const bool fits_scale = step == 0 && growth_count_.defined();
+  if (fits_scale) loss_scale_.mul_(kLossScaleMargin);
   Sums sums = accumulate(batches, divisors, samples);
   if (guesses && !are_alike(corrections(divisors, sums.tally))) {
     if (!std::exchange(warned_of_counts_, true)) {
@@ -169,15 +216,19 @@ QueuedUpdate Updater::update(std::int64_t step, const std::vector<MicroBatch>& b
     sums = accumulate(batches, divisors, samples);
   }
 
+  if (fits_scale) {
+    fit_loss_scale(sums, [&] {
+      buffers.restore();
+      return accumulate(batches, divisors, samples);
+    });
+  }
+
   RECORD_USER_SCOPE("optimizer");
   has_updated_ = true;
+  counts_flops_ = false;
   at::Tensor scale = corrections(divisors, sums.tally).max() / loss_scale_;
   const at::Tensor norm = sums.squared_norm.sqrt() * scale;
-  at::Tensor everything = norm;
-  for (const Node& node : graph_.nodes()) {
-    if (node.weight != 0) everything = everything + sums.tally.terms_of(node.plan.name).sum;
-  }
-  const at::Tensor finite = everything.isfinite();
+  const at::Tensor finite = (norm + sum_of_losses(sums.tally)).isfinite();
   buffers.restore_unless(finite);
   if (clip_) scale = scale * (*clip_ / (norm + 1e-6)).clamp_max(1);
   gradients_.scale(at::where(finite, scale, 1));
@@ -187,8 +238,9 @@ QueuedUpdate Updater::update(std::int64_t step, const std::vector<MicroBatch>& b
     at::_amp_update_scale_(loss_scale_, growth_count_, finite.logical_not().to(at::kFloat), 2, 0.5,
                            kLossScaleGrowthInterval);
   }
-  const at::Tensor verdict =
-      at::stack({norm, sums.bad_samples, finite.to(at::kDouble), loss_scale_.to(at::kDouble)});
+  if (fits_scale) loss_scale_.div_(kLossScaleMargin);
+  const at::Tensor verdict = at::cat({norm.view(1), finite.to(at::kDouble).view(1),
+                                      loss_scale_.to(at::kDouble).view(1), sums.amounts});
   return {std::move(sums.tally), Readback(verdict), finite};
 }
 

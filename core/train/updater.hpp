@@ -14,6 +14,9 @@ struct Outcome {
   /// If not, nothing was changed: no weight, no buffer and no optimizer state.
   bool finite = true;
   double loss_scale = 1;  // For the next update.
+  double samples = 0;
+  double tokens = 0;
+  double flops = 0;  // 0 unless they were counted.
 };
 
 /// An update that the device may still be working on.
@@ -34,6 +37,8 @@ class Updater {
 
   /// Turns on dynamic loss scaling, as float16 needs, after so many finite updates in a row.
   void scale_loss(double scale, std::int64_t finite_streak);
+  /// Has the next update count its arithmetic, which takes some of the host's time.
+  void count_flops_once() { counts_flops_ = true; }
   /// Collective. `samples` is the planned size of the update, over all ranks.
   QueuedUpdate update(std::int64_t step, const std::vector<MicroBatch>& batches,
                       std::int64_t samples);
@@ -51,7 +56,7 @@ class Updater {
   /// Summed over the update and the ranks.
   struct Sums {
     Tally tally;
-    at::Tensor bad_samples;
+    at::Tensor amounts;  // Of samples and of work.
     at::Tensor squared_norm;
   };
 
@@ -61,6 +66,8 @@ class Updater {
   at::Tensor objective_of(const std::vector<Score>& scores, const Divisors& divisors) const;
   Sums accumulate(const std::vector<MicroBatch>& batches, Divisors& divisors, std::int64_t samples);
   at::Tensor corrections(const Divisors& divisors, const Tally& tally) const;
+  at::Tensor sum_of_losses(const Tally& tally) const;
+  void fit_loss_scale(Sums& sums, const std::function<Sums()>& again);
 
   Graph& graph_;
   Weights& weights_;
@@ -74,6 +81,7 @@ class Updater {
   at::Tensor loss_scale_;
   at::Tensor growth_count_;  // Defined if the loss scale is dynamic.
   bool warned_of_counts_ = false;
+  bool counts_flops_ = false;
   bool has_updated_ = false;
 };
 

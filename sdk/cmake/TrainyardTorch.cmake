@@ -17,3 +17,12 @@ target_include_directories(Trainyard::torch INTERFACE
 target_link_libraries(Trainyard::torch INTERFACE
   "${TRAINYARD_TORCH_ROOT}/lib/libtorch_cpu.so" "${TRAINYARD_TORCH_ROOT}/lib/libc10.so"
   OpenMP::OpenMP_CXX)
+
+# Older LibTorch declares const_data_ptr with a template parameter that clang, from version 18 on,
+# puts into the symbol's name. GCC, which built the library, does not.
+file(STRINGS "${TRAINYARD_TORCH_INCLUDE}/ATen/core/TensorBase.h" trainyard_named_differently
+  REGEX "enable_if_t<!std::is_const_v<T>, int>")
+if(trainyard_named_differently AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang"
+   AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 18)
+  target_compile_options(Trainyard::torch INTERFACE -fclang-abi-compat=17)
+endif()

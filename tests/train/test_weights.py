@@ -99,10 +99,17 @@ def test_the_loss_scale_backs_off_is_resumed_and_grows(yard):
     command += ["optimizer.main.lr=1e-6", "checkpointer.main.every=9999"]
     unbroken = yard.train(*command, "run.dir=unbroken")
     scales = unbroken.column("loss_scale")
-    assert scales[0] == 65536 / 2 ** unbroken.column("skipped_updates")[0] < 65536
-    assert scales[-1] * 2 ** unbroken.result["skipped_updates"] == 2 * 65536
+    assert scales[0] in (1024, 128, 16) and unbroken.column("skipped_updates")[0] == 0
+    assert scales[-1] * 2 ** unbroken.result["skipped_updates"] == 2 * scales[0]
     yard.fails("run", *command, env={"PROBE_FAULT": "term@70"}, status=143)
     assert yard.train(*command).figures() == unbroken.figures()
+
+
+def test_a_later_overflow_is_skipped_and_halves_the_loss_scale(yard):
+    run = yard.train(SYNTHETIC, "run.precision=fp16", "dataset.train.infinite=[3]")
+    skipped = run.column("skipped_updates")
+    first = run.column("loss_scale")[0] * 2 ** skipped[0]
+    assert skipped[-1] >= 4 and run.column("loss_scale") == [first / 2**n for n in skipped]
 
 
 def test_a_non_finite_update_leaves_no_trace(yard):

@@ -1,3 +1,4 @@
+#include <trainyard/device.hpp>
 #include <trainyard/trainyard.hpp>
 
 namespace trainyard {
@@ -32,12 +33,14 @@ class Ema final : public Callback {
 
   void start(Run& run) override {
     for (const WeightPair& pair : run.add_weight_set(options_.set)) {
-      if (pair.live.is_floating_point() && (pair.is_parameter || options_.buffers == "average")) {
-        live_.push_back(pair.live);
-        averages_.push_back(pair.copy);
-      } else {
-        copied_.push_back(pair);
-      }
+      const bool averages =
+          pair.live.is_floating_point() && (pair.is_parameter || options_.buffers == "average");
+      if (averages && (averaged_.empty() || averaged_.back().elements >= kGroupElements))
+        averaged_.emplace_back();
+      Group& group = averages ? averaged_.back() : copied_;
+      group.live.push_back(pair.live);
+      group.copies.push_back(pair.copy);
+      group.elements += pair.live.numel();
     }
   }
 
@@ -47,16 +50,34 @@ class Ema final : public Callback {
     const at::Tensor decay = options_.warmup ? ((1 + n) / (10 + n)).clamp_max(options_.decay)
                                              : at::full_like(n, options_.decay);
     const at::Tensor weight = ((1 - decay) * applied).to(at::kFloat);
-    for (std::size_t i = 0; i < live_.size(); ++i) averages_[i].lerp_(live_[i], weight);
-    for (WeightPair& pair : copied_) at::where_out(pair.copy, applied, pair.live, pair.copy);
+    for (const Group& group : averaged_) group.move_copies(weight);
+    copy_if(applied, copied_.copies, copied_.live);
   }
 
  private:
+  static constexpr std::int64_t kGroupElements = 16 << 20;  // It bounds a temporary copy.
+
+  struct Group {
+    Tensors live;
+    Tensors copies;
+    std::int64_t elements = 0;
+
+    // On a GPU, ATen's lerp of lists has no single launch for a weight that is on the device.
+    void move_copies(const at::Tensor& weight) const {
+      if (weight.is_cpu()) {
+        for (std::size_t i = 0; i < live.size(); ++i) copies[i].lerp_(live[i], weight);
+        return;
+      }
+      const Tensors steps = at::_foreach_sub(live, copies);
+      at::_foreach_mul_(steps, weight);
+      at::_foreach_add_(copies, steps);
+    }
+  };
+
   Options options_;
   at::Tensor updates_;
-  Tensors live_;
-  Tensors averages_;
-  std::vector<WeightPair> copied_;
+  std::vector<Group> averaged_;
+  Group copied_;
 };
 
 }  // namespace

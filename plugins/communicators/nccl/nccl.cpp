@@ -17,9 +17,19 @@
 namespace trainyard {
 namespace {
 
+// NCCL connects ranks when they first need it, so any call can fail for this reason.
+const char* slurm_remedy() {
+  const bool sees_one_gpu = c10::impl::VirtualGuardImpl(at::kCUDA).deviceCount() == 1;
+  return sees_one_gpu && std::getenv("SLURM_STEP_NUM_TASKS") != nullptr
+             ? "\n  This task sees only one GPU, and NCCL needs to see those of the other tasks on "
+               "its host. Give srun --gpu-bind=none, or use --gpus-per-node and not "
+               "--gpus-per-task."
+             : "";
+}
+
 void check(ncclResult_t result, ncclComm_t communicator = nullptr) {
   if (result == ncclSuccess || result == ncclInProgress) return;
-  throw Error(ncclGetErrorString(result), ": ", ncclGetLastError(communicator));
+  throw Error(ncclGetErrorString(result), ": ", ncclGetLastError(communicator), slurm_remedy());
 }
 
 ncclDataType_t type_of(const at::Tensor& tensor) {

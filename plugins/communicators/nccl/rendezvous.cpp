@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <random>
+#include <regex>
 #include <thread>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
@@ -16,6 +17,21 @@ std::string variable(const char* name) {
 std::string fresh_token() {
   std::random_device entropy;
   return Digest().add(c10::str(entropy(), " ", entropy(), " ", entropy())).hex();
+}
+
+// The first host of a list such as "gpu[07-09,12],big1", where Slurm puts the first task.
+std::string first_slurm_host() {
+  const std::string hosts =
+      std::regex_replace(variable("SLURM_STEP_NODELIST"), std::regex(R"(\[(\d+)[^\]]*\])"), "$1");
+  return hosts.substr(0, hosts.find(','));
+}
+
+// It differs between the steps that share a host, and lies below the ports that Linux hands out.
+std::string port_for_slurm_step() {
+  const auto number = [](const char* name) {
+    return std::strtoull(variable(name).c_str(), nullptr, 10);
+  };
+  return std::to_string(20000 + (number("SLURM_JOB_ID") * 101 + number("SLURM_STEP_ID")) % 12000);
 }
 
 }  // namespace
@@ -59,8 +75,13 @@ struct Rendezvous::Store {
 
 Rendezvous::Rendezvous(Context& context, Placement placement) : placement_(std::move(placement)) {
   if (placement_.size == 1) return;
-  const std::string address = variable("MASTER_ADDR");
-  const std::string port = variable("MASTER_PORT");
+  std::string address = variable("MASTER_ADDR");
+  std::string port = variable("MASTER_PORT");
+  // MPI can start only if srun offers PMIx.
+  if (placement_.launcher == "srun" && variable("PMIX_RANK").empty()) {
+    if (address.empty()) address = first_slurm_host();
+    if (port.empty()) port = port_for_slurm_step();
+  }
   if (placement_.launcher != "torchrun" && (address.empty() || port.empty())) {
     mpi_ = context.create<Communicator>(Value::table({{"use", "mpi"}}));
     return;

@@ -7,8 +7,8 @@ namespace trainyard::nccl {
 
 class Rendezvous {
  public:
-  /// Under torchrun, or wherever MASTER_ADDR and MASTER_PORT are set, it uses that store.
-  /// Otherwise it uses the plugin mpi.
+  /// Under torchrun, or wherever MASTER_ADDR and MASTER_PORT are set, it uses that store. Under
+  /// srun without PMIx, Slurm's variables give the address. Otherwise it uses the plugin mpi.
   Rendezvous(Context& context, Placement placement);
   ~Rendezvous();
 

@@ -20,6 +20,26 @@ std::string clock_time(double seconds) {
          number(":%02.0f", std::floor(std::fmod(whole, 3600) / 60)) + rest;
 }
 
+std::string rate(double value, const char* unit) {
+  return number(value < 10 ? "  %.2g " : "  %.0f ", value) + unit;
+}
+
+// A record has these metrics with "time/" in front, and a status without.
+std::string speed(const Value& metrics, const std::string& prefix) {
+  const Value& tokens = metrics[prefix + "tokens_per_second"];
+  std::string text = tokens.is_number()
+                         ? rate(tokens.as_number(), "tokens/s")
+                         : rate(metrics[prefix + "samples_per_second"].as_number(), "samples/s");
+  if (const Value& bytes = metrics[prefix + "device_peak_bytes"]; bytes.is_number())
+    text += number("  %.2f GB", bytes.as_number() / 1e9);
+  if (const Value& share = metrics[prefix + "mfu"]; share.is_number()) {
+    text += number("  MFU %.0f%%", 100 * share.as_number());
+  } else if (const Value& tflops = metrics[prefix + "tflops"]; tflops.is_number()) {
+    text += rate(tflops.as_number(), "TFLOP/s");
+  }
+  return text;
+}
+
 bool is_terminal() {
   const char* kind = std::getenv("TERM");
   return isatty(STDERR_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
@@ -59,8 +79,7 @@ class Console final : public Logger {
       if (terminal_ && std::cmp_greater(used + item.size(), terminal_width())) line += "\n  ";
       line += item;
     }
-    if (!terminal_)
-      line += number("  %.0f samples/s", record["time/samples_per_second"].as_number());
+    if (!terminal_) line += speed(record, "time/");
     if (!terminal_ && !time_left_.empty() && record["step"] != steps_) line += "  " + time_left_;
     for (const auto& [name, value] : record.entries()) {
       if (value.is_text()) line += "\n  " + name + " " + to_json(value);
@@ -74,7 +93,7 @@ class Console final : public Logger {
     std::string text = position(status);
     if (status["loss"].is_number()) text += number("  loss %.4f", status["loss"].as_number());
     text += number("  lr %.2e", status["lr"].as_number());
-    text += number("  %.0f samples/s  ", status["samples_per_second"].as_number()) + time_left_;
+    text += speed(status, "") + "  " + time_left_;
 
     // A line that wraps could not be overwritten.
     const std::int64_t columns = terminal_width();

@@ -1,3 +1,5 @@
+#include <trainyard/device.hpp>
+
 #include "../weights.hpp"
 
 namespace trainyard {
@@ -36,17 +38,20 @@ class CrossEntropy final : public Loss {
       throw Error("expected a target of class numbers ", per_label.sizes(), " or of probabilities ",
                   needed);
     }
-    try {
-      const at::Tensor sum = weighted_sum(
-          at::cross_entropy_loss(logits, target, {}, reduction_for(in),
-                                 soft ? -100 : options_.ignore_index, options_.label_smoothing),
-          in);
-      return soft ? LossTerms(sum, per_label.numel())
-                  : LossTerms(sum, (target != options_.ignore_index).sum());
-    } catch (const c10::IndexError& error) {
-      throw Error(error.what_without_backtrace(), " The logits have ", logits.size(1),
+    if (const auto stray =
+            soft ? std::nullopt
+                 : stray_index(in.tensor("target"), logits.size(1), options_.ignore_index)) {
+      throw Error("Target ", *stray, " is out of bounds. The logits have ", logits.size(1),
                   " classes; give the model more, or mend the labels");
     }
+    // Over the pixels of images, CUDA's own sum is not deterministic.
+    const bool sums_itself = logits.is_cuda() && logits.dim() > 2;
+    const at::Tensor terms = at::cross_entropy_loss(
+        logits, target, {}, sums_itself ? at::Reduction::None : reduction_for(in),
+        soft ? -100 : options_.ignore_index, options_.label_smoothing);
+    const at::Tensor sum = weighted_sum(terms, in).sum();
+    return soft ? LossTerms(sum, per_label.numel())
+                : LossTerms(sum, (target != options_.ignore_index).sum());
   }
 
  private:

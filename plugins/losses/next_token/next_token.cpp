@@ -3,6 +3,7 @@
 #include <ATen/autocast_mode.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include <trainyard/device.hpp>
 #include <trainyard/layers/products.hpp>
 #include <trainyard/trainyard.hpp>
 
@@ -12,6 +13,13 @@ namespace {
 using torch::autograd::AutogradContext;
 
 constexpr std::int64_t kIgnored = -100;
+constexpr std::int64_t kDefaultChunk = 8 << 20;
+// Each chunk rewrites the whole gradient of the head. With 128,000 tokens in the vocabulary this is
+// 2,000 rows, whose products take several times as long as that does.
+constexpr std::int64_t kDefaultGpuChunk = 256 << 20;
+// The logits' gradient is rounded before the loss scale is known, and in float16 the probabilities
+// of a large vocabulary would vanish. It lies within [-1, 1], so this much of a scale always fits.
+constexpr double kFloat16Scale = 1 << 15;
 
 struct Chunked : torch::autograd::Function<Chunked> {
   // hidden: [M, width]; head: [vocabulary, width]; labels: [M].
@@ -23,6 +31,7 @@ struct Chunked : torch::autograd::Function<Chunked> {
                                      ? at::autocast::get_autocast_dtype(device)
                                      : at::kFloat;
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+    const double scale = dtype == at::kHalf ? kFloat16Scale : 1;
     const at::Tensor weight = head.to(dtype);
     const at::Tensor dhidden =
         records && hidden.requires_grad() ? at::empty_like(hidden) : at::Tensor();
@@ -35,38 +44,41 @@ struct Chunked : torch::autograd::Function<Chunked> {
           layers::product(x, weight.t()).log_softmax(1, at::kFloat);
       sum -= log_probabilities.gather(1, wanted).sum();
       if (!records) continue;
-      const at::Tensor dlogits = log_probabilities.exp_()
-                                     .scatter_add_(1, wanted, at::full_like(wanted, -1, at::kFloat))
-                                     .to(dtype);
+      log_probabilities.exp_().scatter_add_(1, wanted, at::full_like(wanted, -1, at::kFloat));
+      const at::Tensor dlogits =
+          (scale != 1 ? log_probabilities.mul_(scale) : log_probabilities).to(dtype);
       if (dhidden.defined())
-        dhidden.slice(0, at, at + rows).copy_(layers::product(dlogits, weight));
+        dhidden.slice(0, at, at + rows).copy_(layers::wide_product(dlogits, weight));
       if (!head.requires_grad()) continue;
       if (!dhead.defined()) {
-        dhead = layers::product(dlogits.t(), x).to(at::kFloat);
+        dhead = layers::wide_product(dlogits.t(), x);
       } else {
         layers::add_product(dhead, dlogits.t(), x);
       }
     }
     context->saved_data["hidden"] = dhidden;
     context->saved_data["head"] = dhead;
+    context->saved_data["scale"] = scale;
     return sum;
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& gradients) {
     Tensors result(5);
+    const at::Tensor factor = gradients[0] / context->saved_data["scale"].toDouble();
     for (const auto& [name, place] : {std::pair("hidden", 0), {"head", 1}}) {
       const at::Tensor gradient = std::exchange(context->saved_data[name], {}).toTensor();
-      if (gradient.defined()) result[place] = gradient.mul_(gradients[0]);
+      if (gradient.defined()) result[place] = gradient.mul_(factor);
     }
     return result;
   }
 };
 
 struct NextTokenOptions {
-  std::int64_t chunk = 8 << 20;
+  std::int64_t chunk = kDefaultChunk;
 
   std::int64_t rows(const at::Tensor& head) const {
-    return std::max<std::int64_t>(1, chunk / head.size(0));
+    const std::int64_t logits = head.is_cuda() && chunk == kDefaultChunk ? kDefaultGpuChunk : chunk;
+    return std::max<std::int64_t>(1, logits / head.size(0));
   }
 };
 
@@ -77,7 +89,10 @@ void describe_ports(Spec<NextTokenOptions>& spec) {
   spec.example(
       "inputs = { hidden.normal = [2, 3, 4], head = { normal = [5, 4], whole = true }, labels = "
       "[[1, 2, -100], [0, 4, 3]] }");
-  spec.option("chunk", &NextTokenOptions::chunk, "How many logits exist at a time.").at_least(1);
+  spec.option("chunk", &NextTokenOptions::chunk,
+              "How many logits exist at a time. On a GPU the default is 32 times as many, which "
+              "takes about 2 GB.")
+      .at_least(1);
 }
 
 // Only the tokens that have a label to predict.
@@ -96,15 +111,15 @@ Labelled labelled_in(const Fields& in) {
     throw Error("expected hidden [N, T, width], head [vocabulary, width] and whole labels [N, T]");
   }
   const at::Tensor next =
-      at::constant_pad_nd(labels.slice(1, 1), {0, 1}, kIgnored).flatten().to(at::kLong);
-  const at::Tensor places = (next != kIgnored).nonzero().squeeze(1);
-  const at::Tensor wanted = next.index_select(0, places);
-  if (const at::Tensor strays = wanted.masked_select((wanted < 0) | (wanted >= head.size(0)));
-      strays.numel() > 0) {
-    throw Error("the label ", strays[0].item<std::int64_t>(), " is not among the model's ",
-                head.size(0), " tokens; raise its vocab_size, or use its own tokenizer");
+      at::constant_pad_nd(on_host(labels).slice(1, 1), {0, 1}, kIgnored).flatten().to(at::kLong);
+  if (const auto stray = stray_index(next, head.size(0), kIgnored)) {
+    throw Error("the label ", *stray, " is not among the model's ", head.size(0),
+                " tokens; raise its vocab_size, or use its own tokenizer");
   }
-  return {places, hidden.flatten(0, 1).index_select(0, places).to(at::kFloat), wanted};
+  const at::Tensor found = (next != kIgnored).nonzero().squeeze(1);
+  const at::Tensor places = upload(found, hidden.device());
+  return {places, hidden.flatten(0, 1).index_select(0, places).to(at::kFloat),
+          upload(next.index_select(0, found), hidden.device())};
 }
 
 Terms next_token_terms(const Fields& in, const NextTokenOptions& options) {
@@ -168,15 +183,15 @@ struct ExactMatch final : Metric {
     Tensors guesses;
     for (const at::Tensor& some : hidden.split(options.rows(head)))
       guesses.push_back(at::linear(some, head).argmax(1));
-    const auto rows_with = [&](const at::Tensor& some) {
+    const auto rows_with = [&](const at::Tensor& marks) {
       return labels.new_zeros({labels.numel()}, at::kBool)
-          .index_fill_(0, some, true)
+          .index_copy_(0, places, marks)
           .view(labels.sizes())
           .any(1)
           .sum();
     };
-    const at::Tensor count = rows_with(places);
-    return {count - rows_with(places.masked_select(at::cat(guesses) != wanted)), count};
+    const at::Tensor count = rows_with(at::ones_like(places, at::kBool));
+    return {count - rows_with(at::cat(guesses) != wanted), count};
   }
 
   Options options;

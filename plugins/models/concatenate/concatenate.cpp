@@ -1,7 +1,16 @@
+#include <trainyard/device.hpp>
 #include <trainyard/trainyard.hpp>
 
 namespace trainyard {
 namespace {
+
+// Labels and masks are joined on the host, so that later nodes can still read them there.
+at::Tensor joined(const Tensors& tensors) {
+  Tensors known;
+  std::ranges::transform(tensors, std::back_inserter(known), host_copy);
+  if (!std::ranges::all_of(known, &at::Tensor::defined)) return at::cat(tensors);
+  return upload(at::cat(known), tensors.front().device());
+}
 
 class Concatenate final : public Model {
  public:
@@ -33,7 +42,7 @@ class Concatenate final : public Model {
       Tensors tensors;
       for (std::int64_t i = 1; i <= parts_; ++i)
         tensors.push_back(in.tensor(is_part ? c10::str(name, "_", i) : name));
-      out.set(name, at::cat(tensors));
+      out.set(name, joined(tensors));
     }
     return out;
   }

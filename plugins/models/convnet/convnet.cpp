@@ -1,5 +1,6 @@
 #include <torch/nn/modules/conv.h>
 #include <torch/nn/modules/linear.h>
+#include <trainyard/device.hpp>
 
 #include <trainyard/layers/batch_norm.hpp>
 #include <trainyard/layers/products.hpp>
@@ -61,7 +62,7 @@ class Convnet final : public ModuleModel {
         (options_.shape[1] >> stages_.size()) * (options_.shape[2] >> stages_.size());
     fc1_ = register_module("fc1", torch::nn::Linear(width * pixels, options_.hidden));
     fc2_ = register_module("fc2", torch::nn::Linear(options_.hidden, options_.classes));
-    head_ = context.declare_block({fc1_->weight, fc1_->bias, fc2_->weight, fc2_->bias});
+    head_ = declare_mixed_block(context, {fc1_->weight, fc1_->bias, fc2_->weight, fc2_->bias});
   }
 
   Fields forward(const Fields& in) override {

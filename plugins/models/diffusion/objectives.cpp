@@ -44,8 +44,7 @@ class RectifiedFlow final : public Model {
     std::vector<double> levels;
     for (Random& random : randoms)
       levels.push_back(uniform_ ? random.uniform() : 1 / (1 + std::exp(-random.normal())));
-    const at::Tensor level =
-        at::tensor(levels, at::kFloat).to(image.device(), /*non_blocking=*/true);
+    const at::Tensor level = upload(at::tensor(levels, at::kFloat), image.device());
     const at::Tensor velocity = draw_noise(randoms, image.sizes().slice(1), image.device()) - image;
     return {{"noisy", at::addcmul(image, each_of(level, image), velocity)},
             {"time", level * 1000},
@@ -104,7 +103,7 @@ class Ddpm final : public Model {
     std::vector<Random> randoms = context_.sample_randoms();
     std::vector<std::int64_t> steps;
     for (Random& random : randoms) steps.push_back(random.below(kept_.numel()));
-    const at::Tensor time = at::tensor(steps, at::kLong).to(image.device(), /*non_blocking=*/true);
+    const at::Tensor time = upload(at::tensor(steps, at::kLong), image.device());
     const at::Tensor rows = table_.index_select(0, time);
     const at::Tensor noise = draw_noise(randoms, image.sizes().slice(1), image.device());
     return {{"noisy", each_of(rows.select(1, kSignal), image) * image +

@@ -1,6 +1,9 @@
 // What the objectives and the sampler share.
 #pragma once
 
+#include <ATen/Parallel.h>
+
+#include <trainyard/device.hpp>
 #include <trainyard/trainyard.hpp>
 
 namespace trainyard::diffusion {
@@ -8,9 +11,17 @@ namespace trainyard::diffusion {
 /// Standard normal values of [samples, shape...], each sample's from its own generator.
 inline at::Tensor draw_noise(std::vector<Random>& randoms, at::IntArrayRef shape,
                              at::Device device) {
-  Tensors each;
-  for (Random& random : randoms) each.push_back(random.normal(shape));
-  return at::stack(each).to(device, /*non_blocking=*/true);
+  std::vector<std::int64_t> sizes{std::ssize(randoms)};
+  sizes.insert(sizes.end(), shape.begin(), shape.end());
+  const at::Tensor noise = at::empty(sizes, at::dtype(at::kFloat).pinned_memory(!device.is_cpu()));
+  const std::int64_t each = c10::multiply_integers(shape);
+  at::parallel_for(0, sizes[0], 1, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) {
+      std::copy_n(randoms[i].normal(shape).const_data_ptr<float>(), each,
+                  noise.data_ptr<float>() + i * each);
+    }
+  });
+  return upload(noise, device);
 }
 
 /// One step back of DDPM, from a time at which the share `kept` of the signal's variance is left,

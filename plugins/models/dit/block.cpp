@@ -41,6 +41,13 @@ DitBlock::DitBlock(const Options& o)
   norm_ = layers::add<layers::Norm>(*this, "attn.norm", o.width, layers::NormOptions{});
 }
 
+Tensors DitBlock::exact_parameters() const {
+  if (!forwards_) return {};
+  Tensors both = forwards_->parameters();
+  std::ranges::copy(backwards_->parameters(), std::back_inserter(both));
+  return both;
+}
+
 Tensors DitBlock::mix(const at::Tensor& x) const {
   const at::Tensor joined = qkv_->forward(x).unflatten(2, {3 * options_.heads, -1});
   if (options_.mixer == "softmax") return {layers::attend_joined(joined, options_.heads, {})};

@@ -17,6 +17,8 @@ class DitBlock : public torch::nn::Module {
 
   /// The new x; with TTT's `statistics`, also its inner losses. `condition` is already activated.
   Tensors forward(const at::Tensor& x, const at::Tensor& condition) const;
+  /// Those of test-time training, which computes in float32.
+  Tensors exact_parameters() const;
 
  private:
   Tensors mix(const at::Tensor& x) const;

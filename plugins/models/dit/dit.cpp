@@ -1,3 +1,4 @@
+#include <trainyard/device.hpp>
 #include <trainyard/layers/patches.hpp>
 #include <trainyard/layers/positions.hpp>
 
@@ -51,7 +52,8 @@ class Dit final : public ModuleModel {
                 ->weight) {
     for (std::int64_t i = 0; i < o.depth; ++i) {
       const auto block = add<DitBlock>(*this, c10::str("blocks.", i), o);
-      blocks_.emplace_back(block, context.declare_block(block->parameters()));
+      blocks_.emplace_back(
+          block, declare_mixed_block(context, block->parameters(), block->exact_parameters()));
     }
     modulation_ =
         add<Linear>(*this, "final_layer.adaLN_modulation.1", o.width, 2 * o.width, true, 0);
@@ -106,14 +108,13 @@ class Dit final : public ModuleModel {
     at::Tensor labels = in.tensor("label");
     if (labels.sizes() != at::IntArrayRef{samples} || labels.is_floating_point())
       throw Error("expected one whole label for each sample");
-    const at::Tensor strays = (labels < 0) | (labels >= options_.classes);
-    if (!labels.is_cpu()) {
-      at::_assert_async(strays.any().logical_not(), "a label is out of range");
-    } else if (strays.any().item<bool>()) {
-      throw Error("the label ", labels.masked_select(strays)[0].item<std::int64_t>(),
-                  " is out of the range 0 to ", options_.classes - 1,
+    if (const auto stray = stray_index(labels, options_.classes)) {
+      throw Error("the label ", *stray, " is out of the range 0 to ", options_.classes - 1,
                   "; mend it, or raise `classes`");
     }
+    // The look-up would take the label `classes` for none.
+    if (!host_copy(labels).defined())
+      at::_assert_async((labels < options_.classes).all(), "a label is out of range");
     labels = labels.to(at::kLong);
     if (in.find("unlabelled") != nullptr)
       labels = labels.masked_fill(in.tensor("unlabelled"), options_.classes);
@@ -121,9 +122,8 @@ class Dit final : public ModuleModel {
     std::vector<std::int64_t> drops;
     for (Random& random : context_.sample_randoms())
       drops.push_back(random.chance(options_.class_dropout) ? 1 : 0);
-    return labels.masked_fill(
-        at::tensor(drops, at::kLong).to(labels.device(), at::kBool, /*non_blocking=*/true),
-        options_.classes);
+    return labels.masked_fill(upload(at::tensor(drops, at::kLong).to(at::kBool), labels.device()),
+                              options_.classes);
   }
 
   Options options_;

@@ -1,4 +1,5 @@
 #include <numbers>
+#include <trainyard/device.hpp>
 #include <trainyard/layers/transformer.hpp>
 
 #include "options.hpp"
@@ -28,6 +29,12 @@ at::Tensor causal_mask(const at::Tensor& real) {
   return full_mask(real.unsqueeze(1) & real.new_ones({real.size(1), real.size(1)}).tril());
 }
 
+// On a GPU rows without padding are packed too, since their length varies from batch to batch.
+bool has_padding_to_skip(const at::Tensor& mask) {
+  const at::Tensor real = on_host(mask);
+  return real.any().item<bool>() && (mask.is_cuda() || !real.all().item<bool>());
+}
+
 class Llama final : public ModuleModel, public Publishable {
  public:
   using Options = llama::Options;
@@ -46,7 +53,7 @@ class Llama final : public ModuleModel, public Publishable {
     const auto list = body->register_module("layers", std::make_shared<Module>());
     for (std::int64_t i = 0; i < options_.depth; ++i) {
       const auto layer = list->register_module(std::to_string(i), adapt("layer", build_layer()));
-      layers_.emplace_back(layer, context.declare_block(layer->parameters()));
+      layers_.emplace_back(layer, declare_mixed_block(context, layer->parameters()));
     }
     norm_ = body->register_module(
         "norm", adapt("norm", std::make_shared<layers::Norm>(
@@ -69,16 +76,11 @@ class Llama final : public ModuleModel, public Publishable {
     layers::Sequence sequence{.causal = true};
     if (const at::Tensor mask = mask_in(in, x); mask.defined() && mask.dim() == 3) {
       sequence.mask = full_mask(mask);
-    } else if (mask.defined()) {
-      // Looking at the mask would make the host wait for a GPU.
-      const bool only_ends =
-          mask.is_cpu() && (mask.slice(1, 0, -1) >= mask.slice(1, 1)).all().item<bool>();
-      if (!only_ends) sequence.mask = causal_mask(mask);
-      if (mask.is_cpu() && !mask.all().item<bool>() && mask.any().item<bool>()) {
-        x = sequence.packing.emplace(mask).pack(x);
-        positions = sequence.packing->pack(positions);
-      }
+    } else if (mask.defined() && has_padding_to_skip(mask)) {
+      x = sequence.packing.emplace(mask).pack(x);
+      positions = sequence.packing->pack(positions);
     }
+    if (auto* counter = context_.as<TokenCounter>()) counter->add_tokens(x.size(0) * x.size(1));
     x = run_layers(x, positions, sequence, nullptr);
     if (sequence.packing) x = sequence.packing->unpack(x);
     Fields out{{"hidden", x}, {"head", head_}};
@@ -218,15 +220,14 @@ class Llama final : public ModuleModel, public Publishable {
     }
     const at::Tensor ids = in.tensor("ids");
     if (ids.dim() != 2 || ids.is_floating_point()) throw Error("expected whole ids of [N, T]");
-    try {
-      return at::embedding(table_, ids.to(context_.device(), at::kLong),
-                           options_.pad_id.value_or(-1))
-          .to(at::kFloat);
-    } catch (const c10::IndexError&) {
+    if (stray_index(ids, options_.vocab_size)) {
       throw Error("the ids reach from ", ids.min().item(), " to ", ids.max().item(),
                   ", but vocab_size is ", options_.vocab_size,
                   "; raise it, with `grow` on its weights, or use the model's own tokenizer");
     }
+    return at::embedding(table_, upload(ids, context_.device()).to(at::kLong),
+                         options_.pad_id.value_or(-1))
+        .to(at::kFloat);
   }
 
   static at::Tensor positions_in(const Fields& in, const at::Tensor& x) {
@@ -246,7 +247,10 @@ class Llama final : public ModuleModel, public Publishable {
       throw Error("expected a mask of bools or whole numbers, of ", x.sizes().slice(0, 2), " or ",
                   at::IntArrayRef(full));
     }
-    return mask.to(x.device(), at::kBool);
+    const at::Tensor known = host_copy(mask);
+    return mask.scalar_type() == at::kBool || !known.defined()
+               ? upload(mask, x.device()).to(at::kBool)
+               : upload(known.to(at::kBool), x.device());
   }
 
   at::Tensor run_layers(at::Tensor x, const at::Tensor& positions, layers::Sequence sequence,

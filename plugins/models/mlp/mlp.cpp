@@ -1,4 +1,5 @@
 #include <torch/nn/modules/linear.h>
+#include <trainyard/device.hpp>
 
 #include "../classifier.hpp"
 
@@ -24,7 +25,7 @@ class Mlp final : public ModuleModel {
     for (const std::int64_t next : widths) {
       const auto linear = register_module(c10::str("fc", layers_.size() + 1),
                                           torch::nn::Linear(std::exchange(width, next), next));
-      layers_.push_back({linear, context.declare_block(linear->parameters())});
+      layers_.push_back({linear, declare_mixed_block(context, linear->parameters())});
     }
   }
 

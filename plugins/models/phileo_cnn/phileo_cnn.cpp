@@ -1,3 +1,6 @@
+#include <trainyard/device.hpp>
+#include <trainyard/layers/maps.hpp>
+
 #include "../pictures.hpp"
 #include "parts.hpp"
 
@@ -102,8 +105,8 @@ class PhileoCnn final : public ModuleModel {
     x = expanded_norm_(as_maps(expand_->forward(z).view_as(as_pictures(x))));
     for (std::size_t i = decoder_.size(); i-- > 0;) {
       if (i < ups_.size()) {
-        const at::Tensor doubled = as_maps(at::upsample_bilinear2d(
-            as_pictures(x), skipped[i].sizes().slice(1, 2), /*align_corners=*/true));
+        const at::Tensor doubled =
+            layers::resize_bilinear(x, skipped[i].size(1), skipped[i].size(2));
         x = ups_[i].second(ups_[i].first->forward(doubled));
       }
       x = decoder_[i](skips_[i]->forward(x, skipped[i]));
@@ -127,7 +130,8 @@ class PhileoCnn final : public ModuleModel {
   Step add_stage(const char* half, std::size_t i) {
     const auto stage = add<ConvStage>(*this, c10::str(half, ".stages.", i), options_.depths[i],
                                       options_.widths[i], level(i));
-    return [this, stage, block = context_.declare_block(stage->parameters())](const at::Tensor& x) {
+    return [this, stage,
+            block = declare_mixed_block(context_, stage->parameters())](const at::Tensor& x) {
       return context_.block(block, {x}, [stage](const Tensors& inputs) {
         return Tensors{stage->forward(inputs[0])};
       })[0];

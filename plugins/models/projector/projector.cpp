@@ -1,4 +1,5 @@
 // The small trained parts that stand between large models.
+#include <trainyard/device.hpp>
 #include <trainyard/layers/basic.hpp>
 #include <trainyard/trainyard.hpp>
 
@@ -88,12 +89,11 @@ class Embedding final : public ModuleModel {
   Fields forward(const Fields& in) override {
     const at::Tensor ids = in.tensor("ids");
     if (ids.is_floating_point()) throw Error("expected whole ids");
-    try {
-      return {{"tokens", at::embedding(table_, ids.to(table_.device(), at::kLong))}};
-    } catch (const c10::IndexError&) {
+    if (stray_index(ids, table_.size(0))) {
       throw Error("the ids reach from ", ids.min().item(), " to ", ids.max().item(),
                   ", but it has ", table_.size(0), " rows; raise `rows`");
     }
+    return {{"tokens", at::embedding(table_, upload(ids, table_.device()).to(at::kLong))}};
   }
 
  private:

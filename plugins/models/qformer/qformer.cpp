@@ -1,3 +1,4 @@
+#include <trainyard/device.hpp>
 #include <trainyard/layers/basic.hpp>
 
 #include "../published.hpp"
@@ -156,7 +157,7 @@ class QFormer final : public ModuleModel {
     for (std::int64_t i = 0; i < o.depth; ++i) {
       const auto layer =
           add<Layer>(*this, c10::str("encoder.layer.", i), i % o.cross_every == 0, o);
-      layers_.emplace_back(layer, context.declare_block(layer->parameters()));
+      layers_.emplace_back(layer, declare_mixed_block(context, layer->parameters()));
     }
   }
 

@@ -1,3 +1,4 @@
+#include <trainyard/device.hpp>
 #include <trainyard/layers/basic.hpp>
 #include <trainyard/layers/batch_norm.hpp>
 
@@ -122,7 +123,7 @@ class ResNet final : public ModuleModel {
           shapes = {{inputs, width, 1, 1}, {width, width, 3, stride}, {width, 4 * width, 1, 1}};
         const auto residual = list->register_module(
             std::to_string(i), std::make_shared<Residual>(shapes, stride, collectives_));
-        blocks_.emplace_back(residual, context.declare_block(residual->parameters()));
+        blocks_.emplace_back(residual, declare_mixed_block(context, residual->parameters()));
         inputs = shapes.back().outputs;
       }
     }

@@ -1,14 +1,15 @@
 // Nodes without weights that move pictures' tokens into and out of sequences.
+#include <trainyard/device.hpp>
 #include <trainyard/trainyard.hpp>
 
 namespace trainyard {
 namespace {
 
-// Where the slots are, among the [N * T] tokens. This makes the host wait for a GPU.
+// Where the slots are, among the [N * T] tokens. The result is on the CPU.
 at::Tensor places_of(const at::Tensor& slots, const at::Tensor& tokens) {
   if (tokens.dim() != 3 || slots.sizes() != tokens.sizes().slice(0, 2) || slots.is_floating_point())
     throw Error("expected a sequence of [N, T, width], and slots of bool [N, T]");
-  return slots.flatten().nonzero().squeeze(1);
+  return on_host(slots).flatten().nonzero().squeeze(1);
 }
 
 struct Splice final : Model {
@@ -38,10 +39,10 @@ struct Splice final : Model {
     }
     // What made no token then gets no gradient, and is not stepped.
     if (places.numel() == 0) return {{"embeddings", embeddings}};
-    return {{"embeddings",
-             embeddings.flatten(0, 1)
-                 .index_copy(0, places, tokens.reshape({-1, width}).to(embeddings.scalar_type()))
-                 .view(embeddings.sizes())}};
+    return {{"embeddings", embeddings.flatten(0, 1)
+                               .index_copy(0, upload(places, embeddings.device()),
+                                           tokens.reshape({-1, width}).to(embeddings.scalar_type()))
+                               .view(embeddings.sizes())}};
   }
 };
 
@@ -59,9 +60,9 @@ struct BeforeSlots final : Model {
   Fields forward(const Fields& in) override {
     const at::Tensor hidden = in.tensor("hidden");
     const at::Tensor places = places_of(in.tensor("slots"), hidden);
-    if (in.tensor("slots").slice(1, 0, 1).any().item<bool>())
+    if ((places % hidden.size(1) == 0).any().item<bool>())
       throw Error("a row starts with a slot, so nothing can predict it");
-    return {{"tokens", hidden.flatten(0, 1).index_select(0, places - 1)}};
+    return {{"tokens", hidden.flatten(0, 1).index_select(0, upload(places - 1, hidden.device()))}};
   }
 };
 
@@ -75,7 +76,7 @@ struct BranchMask final : Model {
     spec.input("roots",
                "int64 [N, T]: 0 for a main token, else the position that its branch starts from.");
     spec.input("positions", "int64 [N, T]").input("mask", "bool [N, T]: false on padding.");
-    spec.output("mask", "bool [N, T, T]; on a CPU, the padding mask if there is no branch.");
+    spec.output("mask", "bool [N, T, T], or the padding mask if there is no branch.");
     spec.example(
         "inputs = { roots = [[0, 0, 0, 1]], positions = [[0, 1, 2, 1]], mask = [[true, true, true, "
         "true]] }");
@@ -87,7 +88,8 @@ struct BranchMask final : Model {
     const at::Tensor real = in.tensor("mask").to(at::kBool);
     if (roots.dim() != 2 || positions.sizes() != roots.sizes() || real.sizes() != roots.sizes())
       throw Error("expected three tensors of [N, T]");
-    if (roots.is_cpu() && !roots.any().item<bool>()) return {{"mask", real}};
+    if (const at::Tensor known = host_copy(roots); known.defined() && !known.any().item<bool>())
+      return {{"mask", real}};
     const at::Tensor own = roots.unsqueeze(2);
     const at::Tensor other = roots.unsqueeze(1);
     return {{"mask", (((own == other) | ((other == 0) & (positions.unsqueeze(1) < own))) &

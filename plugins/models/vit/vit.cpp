@@ -1,3 +1,4 @@
+#include <trainyard/device.hpp>
 #include <trainyard/layers/patches.hpp>
 #include <trainyard/layers/transformer.hpp>
 
@@ -19,7 +20,11 @@ class Vit final : public ModuleModel {
     const auto list = register_module("blocks", std::make_shared<torch::nn::Module>());
     for (std::int64_t i = 0; i < options_.depth; ++i) {
       const auto layer = list->register_module(std::to_string(i), build_layer(i));
-      layers_.emplace_back(layer, context.declare_block(layer->parameters()));
+      const auto named = layer->named_parameters();
+      const at::Tensor* router = named.find("moe.gate.weight");
+      layers_.emplace_back(layer,
+                           declare_mixed_block(context, named.values(),
+                                               router != nullptr ? Tensors{*router} : Tensors()));
     }
     norm_ =
         register_module("norm", std::make_shared<layers::Norm>(

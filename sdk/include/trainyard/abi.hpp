@@ -7,7 +7,7 @@
 
 // A host loads a plugin of its own major version and an equal or older minor.
 #define TRAINYARD_SDK_MAJOR 1
-#define TRAINYARD_SDK_MINOR 0
+#define TRAINYARD_SDK_MINOR 1
 
 #if defined(_LIBCPP_VERSION)
 #define TRAINYARD_CXX_ABI libcxx

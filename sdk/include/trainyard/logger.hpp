@@ -17,8 +17,8 @@ class TRAINYARD_API Logger : public Stage {
   /// A line of metrics.jsonl. Its entries are numbers, text, {"image": PATH} and {"file": PATH}
   /// within the run folder, and histograms: {"edges": [...], "counts": [...]}.
   virtual void log(const Value& record) = 0;
-  /// About ten times a second. `status` has step, epoch, lr, samples_per_second, seconds_left and,
-  /// if there is one, loss.
+  /// About ten times a second. `status` has step, epoch, lr, samples_per_second and seconds_left.
+  /// Where they apply it also has loss, tokens_per_second, device_peak_bytes, tflops and mfu.
   virtual void progress(const Value& status);
   /// The last call. `end` has outcome: "finished", "stopped" by a signal, or "failed".
   virtual void finish(const Value& end);

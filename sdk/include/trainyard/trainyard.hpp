@@ -1,4 +1,4 @@
-// All that a stage needs. kit.hpp, literals.hpp and runtime.hpp are included by name.
+// What most stages need. device.hpp, kit.hpp, literals.hpp and runtime.hpp are included by name.
 #pragma once
 
 #include <ATen/ATen.h>

@@ -8,6 +8,8 @@ namespace {
 // From [N, T, heads, head width] to [N, T, heads * value width].
 at::Tensor attend_within(at::Tensor queries, at::Tensor keys, at::Tensor values,
                          const Sequence& sequence, double dropout) {
+  if (sequence.packing && sequence.causal && !sequence.mask.defined() && sequence.cache == nullptr)
+    return sequence.packing->attend_causally(queries, keys, values, dropout);
   for (at::Tensor* part : {&queries, &keys, &values}) {
     if (sequence.packing) *part = sequence.packing->unpack(*part);
   }
@@ -21,18 +23,6 @@ at::Tensor attend_within(at::Tensor queries, at::Tensor keys, at::Tensor values,
 }
 
 }  // namespace
-
-Packing::Packing(const at::Tensor& real)
-    : map_{real.flatten().nonzero(), (real.flatten().cumsum(0) * real.flatten() - 1).unsqueeze(1)},
-      shape_{real.size(0), real.size(1)} {}
-
-at::Tensor Packing::pack(const at::Tensor& padded) const {
-  return move_rows(padded.flatten(0, 1), map_).unsqueeze(0);
-}
-
-at::Tensor Packing::unpack(const at::Tensor& packed) const {
-  return move_rows(packed.squeeze(0), map_.inverse()).unflatten(0, shape_);
-}
 
 Attention::Attention(const AttentionOptions& options) : options_(options) {
   if (options_.key_heads == 0) options_.key_heads = options.heads;

@@ -113,6 +113,18 @@ struct Normalize : torch::autograd::Function<Normalize> {
   }
 };
 
+// float64 [2, C]. A GPU finds the moments in one pass, without a wider copy of x.
+at::Tensor sums_and_squares(const at::Tensor& x) {
+  if (!x.is_cuda() || x.numel() == 0) {
+    const at::Tensor wide = x.to(at::kDouble);
+    return at::stack({wide.sum({0, 2, 3}), wide.square().sum({0, 2, 3})});
+  }
+  const auto [own_mean, inv_std] = at::batch_norm_stats(x, kEpsilon);
+  const at::Tensor mean = own_mean.to(at::kDouble);
+  const at::Tensor variance = inv_std.to(at::kDouble).pow(-2) - kEpsilon;
+  return at::stack({mean, variance + mean.square()}) * (x.numel() / x.size(1));
+}
+
 bool can_pool(const at::Tensor& x) {
   return x.is_cpu() && x.scalar_type() == at::kFloat && x.dim() == 4 && x.size(2) > 1 &&
          x.size(3) > 1;
@@ -159,9 +171,8 @@ at::Tensor BatchNorm2d::forward(const at::Tensor& x) {
     return at::batch_norm(x, weight_, bias_, running_mean_, running_var_, is_training(), kMomentum,
                           kEpsilon, true);
   }
-  const at::Tensor wide = x.detach().to(at::kDouble);
-  const at::Tensor sums = at::stack({wide.sum({0, 2, 3}), wide.square().sum({0, 2, 3})});
-  return Normalize::apply(x, weight_, bias_, std::optional<at::Tensor>(), settle(x, sums, false));
+  return Normalize::apply(x, weight_, bias_, std::optional<at::Tensor>(),
+                          settle(x, sums_and_squares(x.detach()), false));
 }
 
 at::Tensor BatchNorm2d::forward_relu_pool(const at::Tensor& x) {

@@ -1,4 +1,5 @@
 #include "attention_kernels.hpp"
+#include "gpu_attention.hpp"
 #include "kernel_calls.hpp"
 #include "trainyard/layers/fused.hpp"
 
@@ -103,12 +104,7 @@ at::Tensor attend(const at::Tensor& queries, const at::Tensor& keys, const at::T
                          whole_mask(parts, visibility.mask), queries.size(2), causal)
         .flatten(2);
   }
-  return at::scaled_dot_product_attention(queries.transpose(1, 2), keys.transpose(1, 2),
-                                          values.transpose(1, 2), dense(visibility.mask),
-                                          visibility.dropout, causal, std::nullopt,
-                                          /*enable_gqa=*/keys.size(2) != queries.size(2))
-      .transpose(1, 2)
-      .flatten(2);
+  return attend_with_aten(queries, keys, values, visibility);
 }
 
 at::Tensor attend_joined(const at::Tensor& joined, std::int64_t heads,

@@ -184,15 +184,44 @@ struct BlendFunction : torch::autograd::Function<BlendFunction> {
   }
 };
 
+// CUDA's backward passes of padding and resizing add with atomics, in an order that varies.
+bool must_avoid_atomics(const at::Tensor& x) {
+  return x.is_cuda() && at::globalContext().deterministicAlgorithms();
+}
+
+// From [N, H, W, C] to [N, C, H + 2, W + 2].
+at::Tensor with_edges_repeated(at::Tensor x) {
+  if (!must_avoid_atomics(x)) return at::pad(x.permute({0, 3, 1, 2}), {1, 1, 1, 1}, "replicate");
+  for (const I dimension : {1, 2})
+    x = at::cat({x.narrow(dimension, 0, 1), x, x.narrow(dimension, -1, 1)}, dimension);
+  return x.permute({0, 3, 1, 2});
+}
+
+// Along dimension 1 or 2.
+at::Tensor interpolated(const at::Tensor& x, I dimension, I size) {
+  const I last = x.size(dimension) - 1;
+  const at::Tensor places = at::linspace(0, last, size, at::dtype(at::kFloat).device(x.device()));
+  const at::Tensor before = places.to(at::kLong);
+  const at::Tensor low = x.index_select(dimension, before);
+  const at::Tensor high = x.index_select(dimension, (before + 1).clamp_max(last));
+  const at::Tensor share = (places - before).unsqueeze(1);
+  return low + (high - low) * (dimension == 1 ? share.unsqueeze(1) : share);
+}
+
 }  // namespace
+
+at::Tensor resize_bilinear(const at::Tensor& x, I height, I width) {
+  if (must_avoid_atomics(x)) return interpolated(interpolated(x, 1, height), 2, width);
+  return at::upsample_bilinear2d(x.permute({0, 3, 1, 2}), {height, width}, /*align_corners=*/true)
+      .permute({0, 2, 3, 1});
+}
 
 at::Tensor conv_replicated(const at::Tensor& x, const at::Tensor& weight) {
   constexpr I kMostChannels = 128;  // Beyond, the weights leave the cache.
   if (!has_kernel({x, weight}) || at::autocast::is_autocast_enabled(at::kCPU) || x.dim() != 4 ||
       weight.dim() != 4 || weight.sizes().slice(1) != at::IntArrayRef{x.size(3), 3, 3} ||
       std::max(x.size(3), weight.size(0)) > kMostChannels)
-    return at::conv2d(at::pad(x.permute({0, 3, 1, 2}), {1, 1, 1, 1}, "replicate"), weight)
-        .permute({0, 2, 3, 1});
+    return at::conv2d(with_edges_repeated(x), weight).permute({0, 2, 3, 1});
   const auto lacking = [](I channels) { return -channels & (kernels::kOutputMultiple - 1); };
   const I inputs = lacking(x.size(3)), outputs = lacking(weight.size(0));
   if (inputs + outputs == 0) return ConvReplicated::apply(x.contiguous(), weight);

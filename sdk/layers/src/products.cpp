@@ -93,12 +93,25 @@ at::Tensor product(const at::Tensor& a, const at::Tensor& b, const at::Tensor& b
   return c;
 }
 
+at::Tensor wide_product(const at::Tensor& a, const at::Tensor& b) {
+  const at::NoGradGuard no_gradients;
+  if (a.is_cuda() && a.itemsize() == 2) return at::mm(a, b, at::kFloat);
+  if (a.scalar_type() == at::kHalf) return product(a.to(at::kFloat), b.to(at::kFloat));
+  return product(a, b).to(at::kFloat);
+}
+
 void add_product(const at::Tensor& sum, const at::Tensor& a, const at::Tensor& b) {
   const at::NoGradGuard no_gradients;
   if (suits_kernel(a, b, sum) && sum.is_contiguous() &&
       sum.sizes() == at::IntArrayRef{a.size(0), b.size(1)})
     return multiply(a, b, sum, {}, true);
-  sum.dtype() == a.dtype() ? sum.addmm_(a, b) : sum.add_(a.mm(b));
+  if (sum.dtype() == a.dtype()) {
+    sum.addmm_(a, b);
+  } else if (at::Tensor out = sum; a.is_cuda() && a.itemsize() == 2 && sum.itemsize() == 4) {
+    at::addmm_out(out, sum, a, b, at::kFloat);
+  } else {
+    sum.add_(wide_product(a, b));
+  }
 }
 
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {

@@ -12,10 +12,10 @@ struct KeyValues {
   at::Tensor values;
 };
 
-/// Leaves padding out of every computation but attention.
+/// Leaves padding out of the computation, by laying the real tokens of all rows end to end.
 class Packing {
  public:
-  /// real: bool [N, T].
+  /// real: bool [N, T]. It waits for a GPU unless `real` has a host_copy, as a batch's mask does.
   explicit Packing(const at::Tensor& real);
 
   /// From [N, T, ...] to [1, real tokens, ...].
@@ -23,8 +23,19 @@ class Packing {
   /// And back, with zeros for the padding.
   at::Tensor unpack(const at::Tensor& packed) const;
 
+  /// Causal attention within each row, from packed tensors of [1, tokens, heads, width]. On a GPU
+  /// in 16 bits it is flash attention for variable lengths.
+  at::Tensor attend_causally(const at::Tensor& queries, const at::Tensor& keys,
+                             const at::Tensor& values, double dropout) const;
+
  private:
-  RowMap map_;
+  static at::Tensor pack(const at::Tensor& padded, const std::optional<RowMap>& map);
+  at::Tensor unpack(const at::Tensor& packed, const std::optional<RowMap>& map) const;
+
+  std::optional<RowMap> map_;          // None if there is no padding.
+  std::optional<RowMap> aligned_map_;  // The same, as if all padding stood at the rows' ends.
+  at::Tensor starts_;
+  std::int64_t longest_ = 0;
   std::array<std::int64_t, 2> shape_;
 };
 
@@ -35,7 +46,7 @@ struct Sequence {
   at::Tensor mask;
   /// Without a mask: each token sees itself and those before it.
   bool causal = false;
-  /// If set, x and `rotary` are packed.
+  /// If set, x and `rotary` are packed. A causal sequence then needs no mask for its padding.
   std::optional<Packing> packing;
   /// If set, x follows the tokens in it, and is added to them.
   KeyValues* cache = nullptr;

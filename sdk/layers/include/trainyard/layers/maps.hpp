@@ -8,6 +8,10 @@ namespace trainyard::layers {
 /// A convolution with a weight of [outputs, C, 3, 3], for which the edge pixels are repeated.
 at::Tensor conv_replicated(const at::Tensor& x, const at::Tensor& weight);
 
+/// Bilinear resizing with aligned corners. Unlike ATen's, it has a deterministic backward pass on a
+/// GPU.
+at::Tensor resize_bilinear(const at::Tensor& x, std::int64_t height, std::int64_t width);
+
 /// A layer norm over all of a map, with a weight and a bias of [H, W, C], and then perhaps GELU.
 at::Tensor map_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                     bool gelu);

@@ -11,7 +11,10 @@ at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tenso
 
 /// a b of two matrices, plus an optional row. It records no gradient.
 at::Tensor product(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias = {});
-/// sum += a b, likewise.
+/// a b as float32, likewise. Factors in float16 do not overflow, and on a GPU nothing is rounded to
+/// 16 bits on the way.
+at::Tensor wide_product(const at::Tensor& a, const at::Tensor& b);
+/// sum += a b, likewise. The sum may be float32 while the factors have 16 bits.
 void add_product(const at::Tensor& sum, const at::Tensor& a, const at::Tensor& b);
 
 /// Overrides that choice, to compare the two. Returns the one before.
