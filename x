@@ -5,6 +5,8 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd -P)
 prefix=$root/.env
 build=$root/build
+# What the linters have passed, and other LibTorch versions' headers. All checkouts share it.
+export TRAINYARD_CHECK_CACHE=${TRAINYARD_CHECK_CACHE:-${XDG_CACHE_HOME:-${HOME:-$root}/.cache}/trainyard-checks}
 
 usage() {
   cat <<'EOF'
@@ -17,6 +19,11 @@ usage: ./x COMMAND [ARGS...]
   bench [CASE...]        measure against PyTorch
   fuzz [TARGET...]       fuzz the parsers, under ASan and UBSan
   sanitize               run the threads of a training under ASan, UBSan and TSan
+  sim [--counts FILE] ARGS...
+                         run `trainyard ARGS` on simulated GPUs; FILE gets one update's counts
+  gpu-kit                write build/gpu-kit.tar.gz, which tests and measures on a real GPU
+  libtorch [VERSION...]  build everything against LibTorch 2.10 and 2.11, which GPU users get
+  libtorch --headers     compile only the files that depend on the version, against both
   install PREFIX         install the binary, the plugins, the SDK and what they need
   package                write the same as an archive, and print its path
   exec CMD...            run a command inside the environment
@@ -29,6 +36,8 @@ EOF
 source "$root/scripts/environment.sh"
 # shellcheck source=scripts/build.sh
 source "$root/scripts/build.sh"
+# shellcheck source=scripts/libtorch.sh
+source "$root/scripts/libtorch.sh"
 
 command=${1:-help}
 shift || true
@@ -77,6 +86,41 @@ case $command in
         idx flip normalize mlp cross_entropy accuracy cosine ema
       TRAINYARD_BUILD=$build-$preset python -m pytest tests/long/test_threads.py "$@"
     done
+    ;;
+  sim)
+    if [[ ${1:-} == --counts ]]; then
+      (($# > 1)) || fail "--counts takes a file: ./x sim --counts FILE run PIPELINE"
+      TRAINYARD_SIM_COUNTS=$(realpath -m "$2")
+      export TRAINYARD_SIM_COUNTS
+      shift 2
+    fi
+    enter_environment environment.yml
+    [[ $(<"$prefix/.torch") == cpu ]] ||
+      fail "the simulator needs the LibTorch for CPUs; use a second checkout with TRAINYARD_TORCH=cpu"
+    # A launcher such as torchrun starts this command once for each rank.
+    { flock 9 && compile all simulator; } 9<"$root"
+    libraries=("$build"/tests/sim/lib*.so.*)
+    LD_LIBRARY_PATH=$build/tests/sim${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
+      LD_PRELOAD="${libraries[*]##*/}" exec "$build/bin/trainyard" "$@"
+    ;;
+  gpu-kit)
+    enter_environment environment.yml tests/environment.yml
+    (enter_other_libtorch 2.11 && TRAINYARD_PRESET=ci compile all probes)
+    cd "$root"
+    exec python -m tests.gpu.kit.pack "$root/build-2.11" "$root/.tools/libtorch-2.11" "$build/gpu-kit.tar.gz"
+    ;;
+  libtorch)
+    if [[ ${1:-} == --headers ]]; then
+      enter_environment environment.yml tests/environment.yml
+      compile trainyard_pch
+      for version in "${other_versions[@]}"; do
+        headers=$(headers_of "$version")
+        python "$root/scripts/compile_checks.py" headers "$headers"
+      done
+      exit
+    fi
+    (($# > 0)) || set -- "${other_versions[@]}"
+    for version in "$@"; do build_against "$version"; done
     ;;
   install)
     (($# == 1)) || fail "install takes one folder: ./x install PREFIX"

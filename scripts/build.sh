@@ -2,10 +2,13 @@
 # Builds and packages, inside the environment. Sourced by ./x, which sets these:
 : "${root:?}" "${prefix:?}" "${build:?}"
 
+configure_options=()
+
 # Builds the given targets. Only work and failures are shown, and never on stdout.
 compile() {
   if [[ ! -f $build/build.ninja || $prefix/.stamps -nt $build/build.ninja ]]; then
-    cmake -S "$root" --preset "${TRAINYARD_PRESET:-default}" --log-level=NOTICE >&2
+    cmake -S "$root" -B "$build" --preset "${TRAINYARD_PRESET:-default}" --log-level=NOTICE \
+      "${configure_options[@]}" >&2
     touch "$build/build.ninja" "$build/.partial"
   fi
   ninja -C "$build" -j "${TRAINYARD_JOBS:-$(nproc)}" "$@" |

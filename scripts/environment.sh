@@ -4,6 +4,8 @@
 
 micromamba_release=https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0
 micromamba_sha256=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
+# The solver picks a CUDA LibTorch only if it sees a driver, and a login node has none.
+assumed_cuda=12.9
 
 fail() {
   echo "x: $*" >&2
@@ -36,8 +38,12 @@ torch_flavour() {
       fail "TRAINYARD_TORCH is $flavour, but .env has the other LibTorch; remove .env and build"
     flavour=$(<"$prefix/.torch")
   elif [[ -z $flavour ]]; then
-    flavour=cpu
-    if nvidia-smi -L >/dev/null 2>&1; then flavour=cuda; fi
+    flavour=cuda
+    if ! nvidia-smi -L >/dev/null 2>&1; then
+      flavour=cpu
+      echo "x: this machine has no GPU, so it gets the LibTorch for CPUs. If your jobs will run on" \
+        "GPUs elsewhere, remove .env and start again with TRAINYARD_TORCH=cuda" >&2
+    fi
   fi
   [[ $flavour == cpu || $flavour == cuda ]] || fail "TRAINYARD_TORCH is '$flavour'; use cpu or cuda"
   echo "$flavour"
@@ -59,13 +65,19 @@ tailored() {
   done <"$1"
 }
 
+package_manager() {
+  type -P micromamba || type -P mamba || type -P conda && return
+  [[ -x $root/.tools/micromamba ]] || fetch_micromamba "$root/.tools/micromamba"
+  echo "$root/.tools/micromamba"
+}
+
 # install_packages NAME FILE: adds the packages of one environment file.
 install_packages() {
   local file=$2 tool
   [[ $(uname -sm) == "Linux x86_64" ]] || fail "Trainyard needs Linux on x86-64, not $(uname -sm)"
-  if ! tool=$(type -P micromamba || type -P mamba || type -P conda); then
-    tool=$root/.tools/micromamba
-    [[ -x $tool ]] || fetch_micromamba "$tool"
+  tool=$(package_manager) || exit
+  if grep -q 'torch.*cuda' "$file" && ! nvidia-smi -L >/dev/null 2>&1; then
+    export CONDA_OVERRIDE_CUDA=${CONDA_OVERRIDE_CUDA:-$assumed_cuda}
   fi
   echo "x: installing the packages of $1 into $prefix" >&2
   if [[ ! -d $prefix/conda-meta ]]; then

@@ -33,8 +33,7 @@ layering() {
 }
 
 clang_tidy() {
-  printf '%s\0' "$@" | xargs -0 -n 1 -P "${TRAINYARD_JOBS:-$(nproc)}" \
-    clang-tidy -p build --load build/tests/lint/own_code.so --quiet 2> >(grep -vE '^[0-9]+ warnings? generated|Processing file' >&2)
+  python scripts/compile_checks.py tidy "$@"
 }
 
 cpp='\.(cpp|hpp)$'
@@ -45,11 +44,12 @@ if $fix; then
 else
   check "$cpp" clang-format --dry-run --Werror
   check "^(core|plugins|sdk)/.*$cpp" layering
-  check '^x$|^\.ci/run$|\.(sh|sbatch)$' shellcheck --external-sources
+  check '^x$|^tests/gpu/kit/(run|trainyard)$|^\.ci/run$|\.(sh|sbatch)$' shellcheck --external-sources
   check '\.py$' ruff check --quiet
   check '\.py$' ruff format --quiet --check
-  # mypy takes minutes on one core, so clang-tidy has the others meanwhile.
-  check '^(plugins|tests/bench)/.*\.py$' mypy --no-error-summary &
+  # With an empty cache mypy takes minutes on one core, so clang-tidy has the others meanwhile.
+  check '^(plugins|scripts|tests/bench|tests/gpu/kit)/.*\.py$' mypy --no-error-summary \
+    --cache-dir "$TRAINYARD_CHECK_CACHE/mypy" &
   typing=$!
   check '\.cpp$' clang_tidy
   wait $typing || failed+=(mypy)

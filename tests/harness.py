@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -16,6 +18,13 @@ SHARD_MODES = ["none", "optimizer", "gradients", "parameters"]
 
 # The quickstart in a fraction of a second.
 BRIEF = ["run.steps=4", "run.batch_size=16", "dataset.train.limit=64", "dataset.val.limit=32"]
+
+# In a network namespace of its own, since mpirun and torchrun listen on every interface.
+OFFLINE = ["unshare", "--map-root-user", "--net", "sh", "-ec"]
+OFFLINE += [f'{shutil.which("ip")} link set lo up; exec "$@"', "sh"]
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--no-python", "--master-addr=127.0.0.1"]
+# The variables that put a process on simulated GPUs, as `./x sim` sets them.
+SIMULATED = {"LD_LIBRARY_PATH": str(BUILD / "tests/sim"), "LD_PRELOAD": "libcuda.so.1 libnccl.so.2"}
 
 
 def arguments(words):
@@ -65,6 +74,14 @@ class Yard:
         process = self(command, *words, **options)
         result = json.loads(process.stdout)
         return Run(self.folder / result["run"], result, process.stderr)
+
+    def counted(self, *words, env=None, **options):
+        """A run on the simulated GPU, with the simulator's counts in its `counts`."""
+        path = self.folder / "counts.json"
+        variables = SIMULATED | {"TRAINYARD_SIM_COUNTS": str(path)} | (env or {})
+        run = self.train(*words, env=variables, **options)
+        run.counts = json.loads(path.read_text())
+        return run
 
     def write(self, name, text):
         path = self.folder / name
@@ -135,7 +152,7 @@ class Run:
         return files
 
     def tensors(self, part="model", step=None):
-        from safetensors.numpy import load_file  # tests/gpu runs without it.
+        from safetensors.numpy import load_file  # The GPU kit runs without it.
 
         return load_file(self.checkpoint(step) / f"{part}.safetensors")
 

@@ -282,8 +282,10 @@ void Weights::with_set(const std::string& name, const std::function<void()>& bod
 
 Snapshot::Snapshot(const Pieces& pieces) {
   std::map<at::ScalarType, Tensors> by_type;
-  for (const Piece& piece : pieces)
-    by_type[piece.local.scalar_type()].push_back(piece.local.variable_data());
+  for (const Piece& piece : pieces) {
+    if (piece.local.numel() > 0)
+      by_type[piece.local.scalar_type()].push_back(piece.local.variable_data());
+  }
   for (const auto& [dtype, alike] : by_type) {
     Tensors elements;
     for (const at::Tensor& tensor : alike) elements.push_back(tensor.reshape(-1));

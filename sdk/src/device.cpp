@@ -69,6 +69,7 @@ void copy_if(const at::Tensor& condition, const Tensors& to, const Tensors& from
   };
   std::map<at::ScalarType, Lists> by_type;
   for (std::size_t i = 0; i < to.size(); ++i) {
+    if (to[i].numel() == 0) continue;
     Lists& lists = by_type[to[i].scalar_type()];
     lists.targets.push_back(to[i]);
     lists.old_values.push_back(to[i].reshape(-1));

@@ -111,11 +111,11 @@ def modulated(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
 
 
 class DitBlock(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, heads: int) -> None:
         from timm.layers.attention import Attention
 
         super().__init__()
-        self.attention = Attention(width, 3, qkv_bias=True)
+        self.attention = Attention(width, heads, qkv_bias=True)
         self.mlp = nn.Sequential(
             nn.Linear(width, 4 * width), nn.GELU("tanh"), nn.Linear(4 * width, width)
         )
@@ -130,13 +130,25 @@ class DitBlock(nn.Module):
 class Dit(Twin):
     averages = True
 
-    def __init__(self, width: int = 96) -> None:
+    def __init__(
+        self,
+        shape: tuple[int, int] = (1, 28),  # Channels and side.
+        patch_size: int = 4,
+        width: int = 96,
+        depth: int = 4,
+        heads: int = 3,
+        classes: int = 10,
+    ) -> None:
         super().__init__()
-        self.patches, self.classes = nn.Conv2d(1, width, 4, 4), nn.Embedding(11, width)
+        channels, side = shape
+        self.patch_size, self.grid, self.no_class = patch_size, side // patch_size, classes
+        self.patches = nn.Conv2d(channels, width, patch_size, patch_size)
+        self.classes = nn.Embedding(classes + 1, width)
         self.time = nn.Sequential(nn.Linear(256, width), nn.SiLU(), nn.Linear(width, width))
-        self.blocks = nn.ModuleList(DitBlock(width) for _ in range(4))
-        self.modulation, self.out = nn.Linear(width, 2 * width), nn.Linear(width, 16)
-        self.positions = nn.Buffer(torch.randn(49, width).sin())
+        self.blocks = nn.ModuleList(DitBlock(width, heads) for _ in range(depth))
+        self.modulation = nn.Linear(width, 2 * width)
+        self.out = nn.Linear(width, channels * patch_size**2)
+        self.positions = nn.Buffer(torch.randn(self.grid**2, width).sin())
         self.frequencies = nn.Buffer(torch.exp(-math.log(10000) * torch.arange(128) / 128))
 
     def forward(self, batch: Batch) -> Tensor:
@@ -144,14 +156,15 @@ class Dit(Twin):
         noise, t = torch.randn_like(image), torch.randn_like(image[:, 0, 0, 0]).sigmoid()
         angles = 1000 * t[:, None] * self.frequencies
         condition = self.time(torch.cat([angles.cos(), angles.sin()], 1))
-        condition = condition + self.classes(label.where(torch.rand_like(t) > 0.1, 10))
+        condition = condition + self.classes(label.where(torch.rand_like(t) > 0.1, self.no_class))
         condition = functional.silu(condition)[:, None]
         x = self.patches(image.lerp(noise, t.view(-1, 1, 1, 1))).flatten(2).mT.contiguous()
         x = x + self.positions
         for block in self.blocks:
             x = block(x, condition)
         x = self.out(modulated(x, *self.modulation(condition).chunk(2, 2)))
-        prediction = x.view(-1, 7, 7, 4, 4).transpose(2, 3).reshape(image.shape)
+        patches = x.view(len(x), self.grid, self.grid, self.patch_size, self.patch_size, -1)
+        prediction = patches.permute(0, 5, 1, 3, 2, 4).reshape(image.shape)
         return functional.mse_loss(prediction, noise - image)
 
 

@@ -18,7 +18,7 @@ def test_a_matching_plugin_is_loaded_only_if_the_pipeline_names_it(yard):
 
 @pytest.mark.parametrize(
     ("name", "tag"),
-    [("other_major", "SDK 99.0"), ("newer_minor", "SDK 1.99"), ("other_torch", "LibTorch 2.0.")],
+    [("other_major", "SDK 99."), ("newer_minor", "SDK 1.99"), ("other_torch", "LibTorch 2.0.")],
 )
 def test_another_abi_is_refused_before_its_constructor_runs(yard, name, tag):
     env = {"TRAINYARD_PLUGIN_PATH": str(ABI / f"{name}.so")}

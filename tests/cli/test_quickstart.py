@@ -34,14 +34,6 @@ def test_the_quickstart_learns_and_leaves_a_run_folder(yard):
     assert again.result == run.result and "is finished" in again.log
 
 
-def test_the_whole_set_reaches_its_accuracy(yard):
-    # Needs Debian's dataset-fashion-mnist, or FASHION_MNIST naming a folder with its files.
-    data = os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist")
-    run = yard.train(ROOT / "pipelines/fashion_mnist.toml", f"vars.data={data}", "run.threads=1")
-    assert run.result["step"] == 2 * 469
-    assert run.result["val/top1"] >= 0.89
-
-
 @pytest.mark.parametrize("swap", ["model.net.use=mlp", "optimizer.main.use=sgd"])
 def test_a_stage_is_swapped_from_the_command_line(yard, swap):
     run = yard.train(QUICKSTART, swap, "run.epochs=2", "run.log_every=10", "run.threads=1")

@@ -7,25 +7,23 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pytest
 
-from tests.harness import BINARY, SYNTHETIC, Run, arguments, assert_same_weights, wait_for
+from tests.harness import (
+    BINARY,
+    OFFLINE,
+    SYNTHETIC,
+    TORCHRUN,
+    Run,
+    arguments,
+    assert_same_weights,
+    wait_for,
+)
 
 ENDLESS = [SYNTHETIC, "run={steps=1000000,dir='r',log_every=10}"]
-# In a network namespace of its own, since mpirun and torchrun listen on every interface.
-OFFLINE = [
-    "unshare",
-    "--map-root-user",
-    "--net",
-    "sh",
-    "-ec",
-    f'{shutil.which("ip")} link set lo up; exec "$@"',
-    "sh",
-]
 MPIRUN = [*OFFLINE, shutil.which("mpirun"), "--allow-run-as-root", "--oversubscribe"]
 MPIRUN += ["--mca", "pml", "ob1", "--mca", "btl", "self,sm", "--prtemca", "plm_ssh_agent", ""]
 LOOPBACK = {"0100007F", "00000000000000000000000001000000"}  # As /proc/net spells them.
@@ -159,15 +157,8 @@ def test_a_rank_that_never_joins_ends_the_job(yard):
 
 
 def torchrun(yard, *words, restarts=0):
-    command = [
-        *OFFLINE,
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--no-python",
-        "--nproc-per-node=3",
-    ]
-    command += ["--master-addr=127.0.0.1", f"--max-restarts={restarts}", BINARY, *arguments(words)]
+    command = [*OFFLINE, *TORCHRUN, "--nproc-per-node=3", f"--max-restarts={restarts}"]
+    command += [BINARY, *arguments(words)]
     environment = yard.env | {"PATH": os.environ["PATH"]}
     return subprocess.run(
         command, cwd=yard.folder, env=environment, capture_output=True, text=True, timeout=120

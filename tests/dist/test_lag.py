@@ -5,6 +5,7 @@ import pytest
 from tests.harness import BRIEF, QUICKSTART, SYNTHETIC, Run
 
 SPARSE = "run={log_every=7,eval_every=100,clip_grad_norm=0.3}"
+STEEP = "optimizer.main.lr=1"  # So that gradients outgrow the first loss scale.
 EMA = 'callback.ema={use="ema",decay=0.8,warmup=true}'
 
 
@@ -21,7 +22,7 @@ EMA = 'callback.ema={use="ema",decay=0.8,warmup=true}'
             "--ranks",
             2,
         ],
-        [QUICKSTART, *BRIEF, SPARSE, EMA, "run={precision='fp16',steps=6,batch_size=2}"],
+        [QUICKSTART, *BRIEF, SPARSE, EMA, "run={precision='fp16',steps=6,batch_size=2}", STEEP],
     ],
 )
 def test_lag_changes_no_byte_even_when_updates_are_skipped(yard, command):

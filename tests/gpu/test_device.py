@@ -1,24 +1,21 @@
-"""What must hold on a GPU. tests/gpu/run.sh runs these, on the CPU if it only rehearses."""
+"""What the training loop must do on a GPU."""
 
 import json
-import os
 
 import pytest
-import torch
 
+from tests.gpu.device import DEVICE, IS_SIMULATED, ON_DEVICE, DeviceYard, needs_gpus
 from tests.harness import BRIEF, QUICKSTART, SHARD_MODES, SYNTHETIC
 
-DEVICE = os.environ.get("TRAINYARD_DEVICE", "cuda")
-GPUS = torch.cuda.device_count() if DEVICE == "cuda" else 0
-ON_DEVICE = f"run.device={DEVICE}"
 EMA = 'callback.ema={use="ema",decay=0.8}'
 BUSY = [SYNTHETIC, EMA, "run={clip_grad_norm=0.3,eval_weights='ema',log_every=7}"]
 BUSY += ["dataset.train={infinite=[3],bad=[8],max_bad_samples=1}"]
 NCCL = "communicator.main.use=nccl"
 
 
-def needs_gpus(count):
-    return pytest.mark.skipif(count > GPUS, reason=f"needs {count} GPUs, and has {GPUS}")
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    return DeviceYard(tmp_path_factory.mktemp("alone")).train(*BUSY, ON_DEVICE)
 
 
 def assert_same_figures(run, expected):
@@ -26,14 +23,23 @@ def assert_same_figures(run, expected):
         assert ours == pytest.approx(theirs, abs=1e-4)
 
 
-def test_nccl_loads_beside_the_wheel(yard):
-    assert "communicator nccl" in yard("plugins", "nccl").stdout
+if not IS_SIMULATED:
 
+    def test_nccl_loads_beside_the_wheel(yard):
+        assert "communicator nccl" in yard("plugins", "nccl").stdout
 
-@pytest.mark.parametrize("precision", ["fp32", "tf32", "auto"])
-def test_the_quickstart_learns(yard, precision):
-    run = yard.train(QUICKSTART, f"run.precision={precision}", *[ON_DEVICE] * (DEVICE == "cpu"))
-    assert f"steps on {DEVICE}" in run.log and run.result["val/top1"] >= 0.84
+    @pytest.mark.parametrize("precision", ["fp32", "tf32", "auto"])
+    def test_the_quickstart_learns(yard, precision):
+        run = yard.train(QUICKSTART, f"run.precision={precision}", *[ON_DEVICE] * (DEVICE == "cpu"))
+        assert f"steps on {DEVICE}" in run.log and run.result["val/top1"] >= 0.84
+
+    @needs_gpus(1)
+    @pytest.mark.parametrize("extra", ["run.precision=fp16", NCCL])
+    def test_the_host_never_waits_for_the_gpu_between_logged_steps(yard, extra):
+        words = ["run={steps=30,clip_grad_norm=1}", 'callback.pace={use="pace",path="pace"}']
+        yard.train(QUICKSTART, ON_DEVICE, EMA, extra, *words)
+        # The first steps load kernels, which waits.
+        assert set((yard.folder / "pace").read_text().split()[10:]) == {"ahead"}
 
 
 @pytest.mark.parametrize(
@@ -61,29 +67,18 @@ def test_a_deterministic_run_resumes_exactly(yard, precision):
     assert yard.train(*command).saved_bytes() == unbroken.saved_bytes()
 
 
-def test_a_checkpoint_of_the_device_is_evaluated_on_the_cpu(yard):
-    run = yard.train(*BUSY, ON_DEVICE)
-    figures = json.loads(yard("eval", run.folder, "run.device=cpu").stdout)
-    assert figures["val/loss"] == pytest.approx(run.result["val/loss"], abs=1e-4)
+def test_a_checkpoint_of_the_device_is_evaluated_on_the_cpu(yard, alone):
+    figures = json.loads(yard("eval", alone.folder, "run.device=cpu").stdout)
+    assert figures["val/loss"] == pytest.approx(alone.result["val/loss"], abs=1e-4)
 
 
-@needs_gpus(1)
-@pytest.mark.parametrize("extra", ["run.precision=fp16", NCCL])
-def test_the_host_never_waits_for_the_gpu_between_logged_steps(yard, extra):
-    words = ["run={steps=30,clip_grad_norm=1}", 'callback.pace={use="pace",path="pace"}']
-    yard.train(QUICKSTART, ON_DEVICE, EMA, extra, *words)
-    # The first steps load kernels, which waits.
-    assert set((yard.folder / "pace").read_text().split()[10:]) == {"ahead"}
-
-
-@pytest.mark.parametrize("shard", SHARD_MODES)
-@pytest.mark.parametrize("ranks", [pytest.param(n, marks=needs_gpus(n)) for n in (1, 2, 3)])
-def test_nccl_gives_the_figures_of_one_process(yard, ranks, shard):
-    expected = yard.train(*BUSY, ON_DEVICE, "run.dir=alone")
-    torchrun = ["torchrun", "--standalone", "--local-addr", "127.0.0.1", "--no-python"]
-    run = yard.train(
-        *[*BUSY, ON_DEVICE, NCCL, f"run.shard={shard}"],
-        prefix=[*torchrun, "--nproc-per-node", ranks],
-        env={"PATH": os.environ["PATH"], "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"},
-    )
-    assert_same_figures(run, expected)
+@pytest.mark.parametrize(
+    ("ranks", "shard"),
+    [
+        pytest.param(ranks, shard, marks=needs_gpus(ranks))
+        for ranks, shard in [(1, "none"), *((n, mode) for n in (2, 3) for mode in SHARD_MODES)]
+    ],
+)
+def test_nccl_gives_the_figures_of_one_process(yard, alone, ranks, shard):
+    run = yard.train_on_ranks(ranks, *BUSY, ON_DEVICE, NCCL, f"run.shard={shard}")
+    assert_same_figures(run, alone)

@@ -1,7 +1,5 @@
 """The shipped image pipelines."""
 
-import os
-
 import pytest
 
 from tests.harness import ROOT, is_overlay
@@ -18,13 +16,6 @@ VIT = ROOT / "pipelines/vit_moe"
 )
 def test_every_pipeline_passes_check_without_its_data_or_weights(yard, file):
     assert "no faults" in yard("check", file, env={"HF_HUB_OFFLINE": "1"}).stdout
-
-
-def test_the_small_vit_learns_all_of_fashion_mnist(yard):
-    data = os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist")
-    run = yard.train(VIT / "small.toml", f"vars.data={data}", "run.threads=1", seconds=900)
-    assert run.result["epoch"] == 5 and run.result["val/top1"] >= 0.86
-    assert 1 <= run.result["val/load"] < 2
 
 
 def test_the_full_size_vit_takes_a_step(yard):

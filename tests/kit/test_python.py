@@ -1,12 +1,13 @@
 """The plugin `python`."""
 
+import shutil
 import subprocess
 
 import pytest
 import timm
 from safetensors.torch import load_file
 
-from tests.harness import BINARY, BRIEF, BUILD, QUICKSTART, ROOT, assert_same_weights
+from tests.harness import BINARY, BRIEF, BUILD, QUICKSTART, ROOT, Run, assert_same_weights
 from tests.parity.steps import overlay
 
 HERE = str(ROOT / "tests/kit")
@@ -23,7 +24,7 @@ def timm_pipeline(yard):
     return [QUICKSTART, overlay(yard, EXTRAS | {"model.net": model}), *BRIEF]
 
 
-def transformers_pipeline(yard, dropout=0.1):
+def transformers_pipeline(yard):
     sizes = {
         "vocab_size": 16,
         "n_embd": 8,
@@ -32,10 +33,10 @@ def transformers_pipeline(yard, dropout=0.1):
         "bos_token_id": 0,
         "eos_token_id": 0,
     }
-    sizes |= dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], dropout)
+    sizes |= dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], 0.1)
     config = {"target": "transformers:GPT2Config", "arguments": sizes}
     tables = {
-        "run": {"steps": 4, "batch_size": 7, "threads": 1},
+        "run": {"steps": 4, "batch_size": 7, "micro_batch_size": 4, "threads": 1},
         "dataset.train": {"use": "python", "target": "stages:Draws", "paths": HERE},
         "model.lm": {
             "use": "python",
@@ -54,34 +55,37 @@ def transformers_pipeline(yard, dropout=0.1):
     return [overlay(yard, EXTRAS | tables)]
 
 
-@pytest.mark.parametrize("pipeline", [timm_pipeline, transformers_pipeline])
-def test_a_model_trains_on_two_ranks_and_resumes_exactly(yard, pipeline):
-    words = [*pipeline(yard), "--ranks", 2]
-    unbroken = yard.train(*words, "run.dir=unbroken")
-    yard.fails("run", *words, env={"PROBE_FAULT": "usr1@3"}, status=138)
-    run = yard.train(*words)
-    assert (
-        run.saved_bytes() == unbroken.saved_bytes()
-        and "weights-ema.safetensors" in run.saved_bytes()
-    )
+def assert_trained_alike(run, unbroken):
+    assert "resuming" in run.log and "weights-ema.safetensors" in run.saved_bytes()
+    assert run.saved_bytes() == unbroken.saved_bytes()
     early, late = unbroken.tensors(step=2), unbroken.tensors()
     assert all(
         (early[name] != late[name]).any()
         for name in late
         if name.endswith(("weight", "running_var"))
     )
-    if pipeline is timm_pipeline:
-        yard("export", run.folder, "net.safetensors", "--only", "net")
-        timm.create_model(**TIMM).load_state_dict(load_file(yard.folder / "net.safetensors"))
 
 
-def test_workers_ranks_and_sharding_do_not_change_the_result(yard):
-    words = transformers_pipeline(yard, dropout=0.0)
+# Each rank imports the model's library, which takes many seconds. So a few runs serve many checks.
+def test_a_timm_model_trains_on_two_ranks_resumes_exactly_and_is_exported(yard):
+    words = [*timm_pipeline(yard), "--ranks", 2]
+    unbroken = yard.train(*words, "run.dir=unbroken")
+    halfway = Run(shutil.copytree(unbroken.folder, yard.folder / "halfway"))
+    shutil.rmtree(halfway.checkpoint(4))
+    run = yard.train(*words, "run.dir=halfway")
+    assert_trained_alike(run, unbroken)
+    yard("export", run.folder, "net.safetensors", "--only", "net")
+    timm.create_model(**TIMM).load_state_dict(load_file(yard.folder / "net.safetensors"))
+
+
+def test_a_signal_workers_ranks_and_sharding_do_not_change_a_transformers_model(yard):
+    words = transformers_pipeline(yard)
+    spread = [*words, "run={workers=2,shard='gradients'}", "--ranks", 2]
+    unbroken = yard.train(*spread, "run.dir=unbroken")
+    yard.fails("run", *spread, env={"PROBE_FAULT": "usr1@3"}, status=138)
+    assert_trained_alike(yard.train(*spread), unbroken)
     alone = yard.train(*words, "run={workers=0,dir='alone'}")
-    assert_same_weights(
-        yard.train(*words, "run={workers=2,shard='gradients'}", "--ranks", 2).tensors(),
-        alone.tensors(),
-    )
+    assert_same_weights(unbroken.tensors(), alone.tensors())
 
 
 def test_pytorchs_loss_equals_the_bundled_one(yard):

@@ -1,15 +1,18 @@
 """Runs of minutes, or of many gigabytes: ./x test tests/long -s"""
 
+import gzip
 import json
 import os
 
 import numpy as np
 import pytest
 
-from tests.harness import ROOT, Yard
+from tests.harness import EMBEDDED, ROOT, Yard
 from tests.loading import save
 from tests.parity.test_janus import ADDED
+from tests.parity.test_llama import assert_small_pipeline_learns, assert_smollm2_fine_tunes_alike
 from tests.pictures import photo, toml
+from tests.recipes.test_phileo import TERMS
 
 PIPELINES = ROOT / "pipelines"
 WHOLE = "vars.data=" + os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist")
@@ -34,6 +37,47 @@ def share_recognised(yard, classifier, run, key):
     share = json.loads(result.stdout)["val/top1"]
     print(f"\n{run.log}{share:.1%} of {len(pictures)} pictures are taken for their class")
     return share
+
+
+def test_the_whole_set_reaches_its_accuracy(classifier):
+    assert classifier.result["step"] == 2 * 469
+    assert classifier.result["val/top1"] >= 0.89
+
+
+def test_the_small_vit_learns_all_of_fashion_mnist(yard):
+    run = yard.train(PIPELINES / "vit_moe/small.toml", WHOLE, seconds=TWENTY_MINUTES)
+    assert run.result["epoch"] == 5 and run.result["val/top1"] >= 0.86
+    assert 1 <= run.result["val/load"] < 2
+
+
+def test_the_small_phileo_lowers_every_term(yard):
+    run = yard.train(PIPELINES / "phileo/small.toml", seconds=900)
+    untrained = json.loads(yard("eval", PIPELINES / "phileo/small.toml").stdout)
+    for term in TERMS:
+        assert run.result[f"val/{term}"] < 0.7 * untrained[f"val/{term}"], term
+    # The similarity is lowest after two epochs, while all embeddings are still alike.
+    for key in (f"{part}/{term}" for part in ("train", "val") for term in TERMS[:-1]):
+        assert run.column(key)[-1] < 0.9 * run.column(key)[0], key
+
+
+def test_textbind_learns_to_look_in_two_stages_on_two_sharded_ranks(yard):
+    yard.train(PIPELINES / "textbind/small_stage1.toml", "--ranks", 2)
+    second = yard.train(PIPELINES / "textbind/small_stage2.toml", "--ranks", 2, seconds=600)
+    assert second.result["val/named"] >= 0.7
+
+    images = gzip.decompress((EMBEDDED / "t10k-images-idx3-ubyte.gz").read_bytes())
+    rows = np.frombuffer(images, "uint8", offset=16).reshape(1000, -1)
+    yard.write("shuffled", images[:16] + np.random.default_rng(0).permutation(rows).tobytes())
+    blind = json.loads(yard("eval", second.folder, "dataset.val.images=shuffled").stdout)
+    assert blind["val/named"] < 0.14 and blind["val/loss"] > second.result["val/loss"]
+
+
+def test_the_small_llama_learns_its_book(yard):
+    assert_small_pipeline_learns(yard, "run.epochs=1", loss=1.9)
+
+
+def test_smollm2_follows_transformers_for_twenty_steps(yard):
+    assert_smollm2_fine_tunes_alike(yard, steps=20)
 
 
 def test_the_small_janus_names_and_draws(yard, classifier):

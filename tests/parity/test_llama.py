@@ -132,15 +132,15 @@ def greedy(folder, chat=None, prompt="", tokens=20):
     )
 
 
-def test_smollm2_gives_its_logits_fine_tunes_alike_and_exports(yard):
-    chats = conversations(40, (3, 14))
+def assert_smollm2_fine_tunes_alike(yard, steps):
+    chats = conversations(2 * steps, (3, 14))
     for _, answer in chats:  # Or the likeliest answer would become the empty one.
         answer["content"] = "Newton writes: " + answer["content"]
     yard.write("rows.jsonl", json_lines([{"messages": chat} for chat in chats]))
     command = [
         FINETUNE,
         "vars.data=rows.jsonl",
-        "run={steps=20,batch_size=2,log_every=1,precision='fp32'}",
+        f"run={{steps={steps},batch_size=2,log_every=1,precision='fp32'}}",
     ]
     command += [
         "dataset.train.shuffle=false",
@@ -168,7 +168,7 @@ def test_smollm2_gives_its_logits_fine_tunes_alike_and_exports(yard):
         for n, decay in ((1, 0), (2, 0.01))
     ]
     optimizer = torch.optim.AdamW(groups, 5e-5, (0.9, 0.95), fused=True)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 20)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
     losses = []
     for pair in zip(chats[::2], chats[1::2], strict=True):
         loss = model(**chat_batch(tokenizer, list(pair))).loss
@@ -189,22 +189,29 @@ def test_smollm2_gives_its_logits_fine_tunes_alike_and_exports(yard):
     assert run.result["text/0"] == text and len(text) > 10
 
 
-def test_the_small_pipeline_learns_and_its_export_writes_the_same_text(yard):
+def test_smollm2_gives_its_logits_fine_tunes_alike_and_exports(yard):
+    assert_smollm2_fine_tunes_alike(yard, steps=3)
+
+
+def assert_small_pipeline_learns(yard, length, loss):
+    """The book's bytes, each on its own, have an entropy of 3.1."""
     run = yard.train(
         SMALL,
-        "run.epochs=1",
+        length,
         "vars.length=64",
         "callback.samples={temperature=0,max_tokens=40}",
         "model.lm={width=64,depth=2}",
     )
     assert run.result["val/perplexity"] == pytest.approx(math.exp(run.result["val/loss"]))
-    assert (
-        run.result["val/loss"] < 1.9
-    )  # The book's bytes, each on its own, have an entropy of 3.1.
+    assert run.result["val/loss"] < loss
     yard("export", run.folder, "out")
     assert run.result["text/0"] == greedy(
         yard.folder / "out", prompt="The Rays of Light", tokens=40
     )
+
+
+def test_the_small_pipeline_learns_and_its_export_writes_the_same_text(yard):
+    assert_small_pipeline_learns(yard, "run.steps=200", loss=2.8)
 
 
 def test_lora_trains_only_adapters_and_is_merged_on_export(yard):

@@ -1,6 +1,5 @@
 """The shipped PhilEO pipelines."""
 
-import json
 import math
 
 import pytest
@@ -11,18 +10,6 @@ from tests.tiles import random_tile, write_folder
 
 FOLDER = ROOT / "pipelines/phileo"
 TERMS = ["reconstruction", "coordinates", "clouds", "buildings", "land_cover", "similarity"]
-
-
-def test_the_small_run_lowers_every_term(yard):
-    run = yard.train(FOLDER / "small.toml", "run.threads=1", seconds=900)
-    untrained = json.loads(yard("eval", FOLDER / "small.toml").stdout)
-    for term in TERMS:
-        assert run.result[f"val/{term}"] < 0.7 * untrained[f"val/{term}"], term
-    # The similarity is lowest after two epochs, while all embeddings are still alike.
-    for key in (f"{part}/{term}" for part in ("train", "val") for term in TERMS[:-1]):
-        assert run.column(key)[-1] < 0.9 * run.column(key)[0], key
-    assert Image.open(run.folder / run.result["image/views"]["image"]).mode == "RGB"
-    assert sum(file.stat().st_size for file in (FOLDER / "../data/generated-tiles").iterdir()) < 2e6
 
 
 def test_two_ranks_with_synchronised_batch_norm_match_one_and_stop_together(yard):
@@ -44,6 +31,8 @@ def test_two_ranks_with_synchronised_batch_norm_match_one_and_stop_together(yard
     assert_same_weights(run.tensors(), alone.tensors(), 1e-4)
     for term in TERMS:
         assert run.column(f"val/{term}") == pytest.approx(alone.column(f"val/{term}"), rel=1e-3)
+    assert Image.open(run.folder / run.result["image/views"]["image"]).mode == "RGB"
+    assert sum(file.stat().st_size for file in (FOLDER / "../data/generated-tiles").iterdir()) < 2e6
 
 
 def test_the_full_size_takes_steps_on_folders_without_rasters(yard):
