@@ -9,7 +9,7 @@ wheel_requirement=torch==2.11.0
 # Switches $prefix and $build to an environment and a build folder for that version.
 # shellcheck disable=SC2034  # compile reads configure_options.
 enter_other_libtorch() {
-  local file=.tools/libtorch-$1.yml
+  local file=.tools/libtorch-$1.yml torch
   prefix=$root/.tools/libtorch-$1
   build=$root/build-$1
   mkdir -p "$root/.tools"
@@ -22,7 +22,9 @@ enter_other_libtorch() {
       grep -v 'libtorch=' "$root/environment.yml" >"$root/$file"
       printf '  - %s\n' llvm-openmp cuda-cudart-dev cuda-crt-dev_linux-64 cuda-version=13.0 pip \
         "pip: [$wheel_requirement]" >>"$root/$file"
-      configure_options=(-DTRAINYARD_TORCH_ROOT="$prefix/lib/python3.11/site-packages/torch"
+      torch=$prefix/lib/python3.11/site-packages/torch
+      export LD_LIBRARY_PATH=$torch/lib
+      configure_options=(-DTRAINYARD_TORCH_ROOT="$torch"
         -DCUDA_RUNTIME_INCLUDE="$prefix/targets/x86_64-linux/include")
       ;;
     *) fail "there is no LibTorch '$1' to build against; choose from: ${other_versions[*]}" ;;

@@ -40,6 +40,7 @@ def test_a_pipeline_follows_the_cpu_in_each_precision(yard, name, record_propert
             expected.column("grad_norm")[0], rel=3 * tolerance
         )
         if IS_SIMULATED:
+            print(name, precision, run.counts["ops"], "operators; losses within", max(gaps))
             assert_never_waits(name, run)
 
 

@@ -44,8 +44,9 @@ def add_binaries(kit: Path, build: Path, environment: Path) -> None:
         copy(source, target)
     (strip,) = (environment / "bin").glob("*-gnu-strip")
     subprocess.run([strip, "--strip-unneeded", *files], check=True)
+    for name in ("share/trainyard/report", "lib/trainyard/plotly.min.js.gz"):
+        copy(build / name, kit / "build" / name)
     for name in ("configs", "pipelines"):
-        (kit / "build/share/trainyard").mkdir(parents=True, exist_ok=True)
         (kit / "build/share/trainyard" / name).symlink_to(f"../../../{name}")
 
 
