@@ -79,8 +79,7 @@ void warn_of_unused_gpu() {
   if (!machine_has_gpu()) return;
   warn(fmt::format(
       "this machine has a GPU, but the run is on its CPUs, because {}. To use the CPUs without "
-      "this "
-      "warning, set run.device = \"cpu\"",
+      "this warning, set run.device = \"cpu\"",
       at::detail::getCUDAHooks().isBuilt()
           ? "CUDA finds no GPU that it can use; check CUDA_VISIBLE_DEVICES and the driver's version"
           : "Trainyard was built with a LibTorch without CUDA; delete the folders .env and build, "

@@ -88,7 +88,7 @@ void write_counts() {
   Value counts = summary_of(all.last_ordinary);
   counts.set("update", all.last_ordinary.update);
   counts.set("whole_run", summary_of(all.run));
-  if (!(std::ofstream(path) << to_json(counts, 2) << std::endl)) die("cannot write " + path);
+  if (!(std::ofstream(path) << to_json(counts, 2) << '\n').flush()) die("cannot write " + path);
 }
 
 }  // namespace

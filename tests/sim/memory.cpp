@@ -86,7 +86,7 @@ struct DeviceAllocator final : c10::DeviceAllocator {
   c10::DataPtr allocate(std::size_t bytes) override {
     const at::Device device = resolved(at::kCUDA);
     check_room(bytes, device);
-    c10::Storage host({}, bytes, c10::GetDefaultCPUAllocator());
+    c10::Storage host({}, static_cast<std::int64_t>(bytes), c10::GetDefaultCPUAllocator());
     if (bytes > 0) std::memset(host.mutable_data(), 0xFF, bytes);
     return adopt(std::move(host), device);
   }
