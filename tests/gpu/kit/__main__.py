@@ -38,7 +38,7 @@ def finish(command: list[str], seconds: float) -> str:
 
 def check(report: Report, seconds: float) -> None:
     workers = min(6, len(os.sched_getaffinity(0)))
-    options = ["-p", "xdist", "-p", "tests.gpu.kit.recorder", f"-n{workers}", "--tb=short"]
+    options = ["-p", "xdist.plugin", "-p", "tests.gpu.kit.recorder", f"-n{workers}", "--tb=short"]
     os.environ |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "TRAINYARD_REPORT": str(report.path)}
     if failure := finish([sys.executable, "-m", "pytest", *options, "tests/gpu"], seconds):
         report.add("pytest as a whole", outcome="failed", message=failure)
