@@ -136,6 +136,7 @@ bundled_plugin(transforms/each)
 bundled_plugin(transforms/erase)
 bundled_plugin(transforms/flip)
 bundled_plugin(transforms/normalize)
+bundled_plugin(transforms/prediction)
 bundled_plugin(transforms/tokenize tokens pictures)
 
 if(TARGET major_tom AND TARGET parquet)
@@ -144,7 +145,7 @@ endif()
 
 # What a run may use without naming it. `./x run` builds these, and the rest as they are needed.
 add_custom_target(essentials)
-foreach(target trainyard loopback stack constant console safetensors pytorch pretrained mpi nccl)
+foreach(target trainyard loopback stack constant console safetensors pytorch pretrained prediction mpi nccl)
   if(TARGET ${target})
     add_dependencies(essentials ${target})
   endif()

@@ -1,7 +1,9 @@
 // What the datasets of rows with named columns share.
 #pragma once
 
+#include <trainyard/inputs.hpp>
 #include <trainyard/literals.hpp>
+
 #include "../common/pictures/picture.hpp"
 #include "file_lists.hpp"
 
@@ -51,6 +53,31 @@ struct RowOptions : pictures::Decoding {
     }
     if (row.find("place") == nullptr) row.set("place", place);
     return row;
+  }
+
+  /// Adds the files of the images that a value of one of the `images` columns names.
+  void add_image_files(const Field& field, const std::filesystem::path& file,
+                       std::vector<std::string>& paths) const {
+    if (field.is_text()) paths.push_back(root.value_or(file.parent_path()) / field.text());
+    if (field.is_list()) {
+      for (const Field& item : field.list()) add_image_files(item, file, paths);
+    }
+    const NestedFields* nested = field.is_object() ? field.object().as<NestedFields>() : nullptr;
+    if (nested != nullptr && !nested->fields.find("bytes") && nested->fields.find("path"))
+      add_image_files(nested->fields.at("path"), file, paths);
+  }
+
+  /// Tracks the files of rows, and the images that `list` finds in them.
+  void track(const Context& context, const std::vector<std::filesystem::path>& listed,
+             std::function<std::vector<std::string>()> list) const {
+    track_files(context, "files", listed);
+    if (images.empty()) return;
+    Digest version;
+    version.add(root.value_or("").native()).add(c10::Join(",", images));
+    for (const std::filesystem::path& file : listed)
+      version.add(is_regular_file(file) ? file_stamp(file) : "");
+    track_files(context, "images", "images of " + listed.front().string(), version.hex(),
+                std::move(list));
   }
 
  private:

@@ -1,3 +1,5 @@
+#include <trainyard/inputs.hpp>
+
 #include "interpreter.hpp"
 
 namespace trainyard::python {
@@ -37,6 +39,15 @@ NamedTensors tensors_of(const Fields& fields) {
   return tensors;
 }
 
+// Tracks the modules and the files that the object was made from.
+void track_inputs(const Object& object, const Context& context) {
+  const Value inputs = parse_json(object.call("inputs").at("json").text());
+  for (const auto& [module, file] : inputs["modules"].entries())
+    track_code(context, "module " + module, file_fingerprint(file.as_text()));
+  track_files(context, "arguments",
+              OptionType<std::vector<std::filesystem::path>>::read(inputs["files"]));
+}
+
 class PythonModel final : public Model {
  public:
   struct Options : CallableOptions {
@@ -55,7 +66,9 @@ class PythonModel final : public Model {
   }
 
   PythonModel(const Options& options, Context& context)
-      : object_("Model", options.table(context, options.outputs)) {}
+      : object_("Model", options.table(context, options.outputs)) {
+    track_inputs(object_, context);
+  }
 
   Fields forward(const Fields& in) override { return object_.call("forward", in); }
   NamedTensors weights() override { return tensors_of(object_.call("weights")); }
@@ -78,7 +91,9 @@ class PythonLoss final : public Loss {
     CallableOptions::describe(spec, "a function, or a class whose instances are.");
   }
 
-  PythonLoss(const Options& options, Context& context) : object_("Loss", options.table(context)) {}
+  PythonLoss(const Options& options, Context& context) : object_("Loss", options.table(context)) {
+    track_inputs(object_, context);
+  }
 
   NamedTensors state() override { return tensors_of(object_.call("statistics")); }
 
@@ -113,6 +128,7 @@ class PythonDataset final : public Dataset {
         facts_(parse_json(object_.call("facts").at("json").text())),
         size_(facts_["size"].as_integer()) {
     facts_.erase("size");
+    track_inputs(object_, context);
   }
 
   std::int64_t size() const override { return size_; }

@@ -136,6 +136,11 @@ OptionSpec& OptionSpec::incidental() {
   return *this;
 }
 
+OptionSpec& OptionSpec::since(const std::string& release) {
+  schema_->set("since", release);
+  return *this;
+}
+
 OptionSpec& OptionSpec::secret() {
   schema_->set("secret", true);
   return *this;

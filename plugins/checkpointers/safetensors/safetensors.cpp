@@ -68,12 +68,15 @@ class Reader final : public TensorReader {
 
   std::vector<TensorInfo> list() const override {
     std::vector<TensorInfo> infos;
-    for (const auto& entry : tensors_) infos.push_back(entry.second.first);
+    for (const auto& entry : tensors_) infos.push_back(entry.second.info);
     return infos;
   }
 
   at::Tensor read(const std::string& name) override {
-    const auto& [info, offset] = tensors_.at(name);
+    const auto& [info, type, offset, bytes] = tensors_.at(name);
+    if (info.dtype == at::ScalarType::Undefined)
+      throw Error("the tensor ", name, " has the type ", type,
+                  ", which is not supported; convert it, or name it in `skip`");
     at::Tensor tensor = at::empty(info.shape, info.dtype);
     file_.seekg(start_ + offset)
         .read(static_cast<char*>(tensor.data_ptr()), static_cast<std::streamsize>(tensor.nbytes()));
@@ -82,11 +85,17 @@ class Reader final : public TensorReader {
   }
 
  private:
+  struct Stored {
+    TensorInfo info;
+    std::string type;
+    std::int64_t offset = 0;
+    std::int64_t bytes = 0;
+  };
+
   // The format allows no overlap, gap or remainder.
   void check_cover(std::int64_t available) const {
     std::vector<std::pair<std::int64_t, std::int64_t>> ranges{{available, 0}};
-    for (const auto& [name, tensor] : tensors_)
-      ranges.emplace_back(tensor.second, bytes_of(tensor.first));
+    for (const auto& [name, tensor] : tensors_) ranges.emplace_back(tensor.offset, tensor.bytes);
     std::ranges::sort(ranges);
     std::int64_t end = 0;
     for (const auto& [offset, bytes] : ranges) {
@@ -99,13 +108,13 @@ class Reader final : public TensorReader {
 
   void add(const std::string& name, const Value& entry, std::int64_t available) {
     const auto* type = std::ranges::find(kTypes, entry["dtype"].as_text(), &TypeName::first);
-    if (type == kTypes.end()) throw Error("its type ", entry["dtype"].str(), " is not supported");
-    TensorInfo info{name, type->second};
+    const bool is_known = type != kTypes.end();  // Any other is a fault only if it is read.
+    TensorInfo info{name, is_known ? type->second : at::ScalarType::Undefined};
     for (const Value& size : entry["shape"].items()) info.shape.push_back(size.as_integer());
     const Value::List& range = entry["data_offsets"].items();
     if (range.size() != 2 || range[0].as_integer() < 0 ||
         range[1].as_integer() < range[0].as_integer() ||
-        range[1].as_integer() - range[0].as_integer() != bytes_of(info)) {
+        (is_known && range[1].as_integer() - range[0].as_integer() != bytes_of(info))) {
       throw Error("its offsets ", entry["data_offsets"].str(), " do not fit its shape ",
                   entry["shape"].str());
     }
@@ -113,12 +122,13 @@ class Reader final : public TensorReader {
       throw Error("the file is truncated: the tensor ends at byte ", range[1].str(), " of ",
                   available, "; fetch it again");
     }
-    tensors_[name] = {info, range[0].as_integer()};
+    tensors_[name] = {info, entry["dtype"].as_text(), range[0].as_integer(),
+                      range[1].as_integer() - range[0].as_integer()};
   }
 
   std::ifstream file_;
   std::int64_t start_ = 0;
-  std::map<std::string, std::pair<TensorInfo, std::int64_t>> tensors_;
+  std::map<std::string, Stored> tensors_;
 };
 
 class Writer final : public TensorWriter {

@@ -8,7 +8,9 @@
 
 #include <fstream>
 #include <random>
+#include <regex>
 #include <thread>
+#include <trainyard/activity.hpp>
 
 #include "http.hpp"
 
@@ -17,14 +19,27 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kTries = 5;  // In a row, without a new byte.
+constexpr int kTries = 5;                              // In a row, without a new byte.
+constexpr long kLongestWait = 300;                     // Seconds.
+constexpr std::int64_t kLargestFile = 50'000'000'000;  // That the hub serves over plain HTTP.
 
 std::string variable(const char* name, const std::string& fallback = "") {
   const char* text = std::getenv(name);
-  if (text == nullptr || *text == 0) return fallback;
-  return std::string_view(text).starts_with("~/") && std::string_view(name) != "HOME"
-             ? variable("HOME") + (text + 1)
-             : text;
+  return text == nullptr || *text == 0 ? fallback : text;
+}
+
+// With ~, $NAME and ${NAME} expanded, as huggingface_hub does. An unknown name stays as it is.
+std::string path_variable(const char* name, const std::string& fallback) {
+  static const std::regex reference(R"(^~(?=/|$)|\$(\w+)|\$\{(\w+)\})");
+  const std::string text = variable(name, fallback);
+  std::string path;
+  std::string rest = text;
+  for (std::sregex_iterator at(text.begin(), text.end(), reference), end; at != end; ++at) {
+    const std::string inner = at->str() == "~" ? "HOME" : at->str(1) + at->str(2);
+    path += at->prefix().str() + variable(inner.c_str(), at->str());
+    rest = at->suffix();
+  }
+  return path + rest;
 }
 
 bool is_on(const char* name) {
@@ -44,14 +59,15 @@ std::string first_word(const fs::path& file) {
 }
 
 std::string home() {
-  return variable("HF_HOME",
-                  variable("XDG_CACHE_HOME", variable("HOME") + "/.cache") + "/huggingface");
+  return path_variable(
+      "HF_HOME", path_variable("XDG_CACHE_HOME", variable("HOME") + "/.cache") + "/huggingface");
 }
 
 std::string token() {
   if (is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return "";
-  return variable("HF_TOKEN", variable("HUGGING_FACE_HUB_TOKEN",
-                                       first_word(variable("HF_TOKEN_PATH", home() + "/token"))));
+  return variable("HF_TOKEN",
+                  variable("HUGGING_FACE_HUB_TOKEN",
+                           first_word(path_variable("HF_TOKEN_PATH", home() + "/token"))));
 }
 
 bool is_hash(const std::string& text) {
@@ -82,45 +98,37 @@ std::string sha256_of(const fs::path& path) {
   return hex;
 }
 
+// For as long as a busy hub asks, in its header RateLimit or Retry-After, or else for `usual`.
+void wait_after(const Response& response, std::chrono::milliseconds usual, const Context& context) {
+  long asked = 0;
+  for (const auto& [header, before] : {std::pair("retry-after", ""), {"ratelimit", ";t="}}) {
+    const auto found = response.headers.find(header);
+    const std::size_t at =
+        found == response.headers.end() ? std::string::npos : found->second.find(before);
+    if (at != std::string::npos && (response.status == 429 || response.status == 503))
+      asked = std::strtol(&found->second[at + std::strlen(before)], nullptr, 10);
+  }
+  if (asked <= 0) return std::this_thread::sleep_for(usual);
+  asked = std::min(asked, kLongestWait);
+  context.log(Severity::info, c10::str("the hub is busy, and asks for a pause of ", asked, " s"));
+  Activity activity("waiting for the hub", asked);
+  for (; asked > 0; --asked, activity.advance())
+    std::this_thread::sleep_for(std::chrono::seconds(1));
+}
+
 // The hub's own answer counts, whatever the store that it redirects to says to a HEAD.
-Response describe(const Request& request) {
+Response describe(const Request& request, const Context& context) {
   for (int tries = 1;; ++tries) {
     Response head = send(request);
     if (head.headers.contains("x-linked-etag") && head.headers.contains("x-linked-size"))
       return {200, head.headers};
-    if (tries == kTries || (head.status != 408 && head.status != 429 && head.status < 500))
-      return head;
-    std::this_thread::sleep_for(std::chrono::milliseconds(250 << tries));
+    const bool may_pass =
+        !head.failure.empty() || head.status == 408 || head.status == 429 || head.status >= 500;
+    if (tries == kTries || !may_pass) return head;
+    wait_after(head, std::chrono::milliseconds((head.failure.empty() ? 250 : 100) << tries),
+               context);
   }
 }
-
-class ProgressBar {
- public:
-  ProgressBar(std::string name, std::int64_t total) : name_(std::move(name)), total_(total) {}
-  ProgressBar(const ProgressBar&) = delete;
-  ProgressBar& operator=(const ProgressBar&) = delete;
-  ~ProgressBar() {
-    if (shown_ >= 0) std::fputs("\r\033[K", stderr);
-  }
-
-  void show(std::int64_t done) {
-    constexpr std::int64_t kWidth = 30;
-    const std::int64_t permille = 1000 * done / std::max<std::int64_t>(1, total_);
-    if (!visible_ || std::exchange(shown_, permille) == permille) return;
-    std::string bar;
-    for (std::int64_t i = 0; i < kWidth; ++i) bar += i * 1000 < permille * kWidth ? "█" : "░";
-    std::fputs(c10::str("\r", bar, " ", done / 1'000'000, " of ", total_ / 1'000'000, " MB  ",
-                        name_.substr(0, 28), "\033[K")
-                   .c_str(),
-               stderr);
-  }
-
- private:
-  std::string name_;
-  std::int64_t total_;
-  std::int64_t shown_ = -1;
-  bool visible_ = isatty(STDERR_FILENO) != 0 && !is_on("HF_HUB_DISABLE_PROGRESS_BARS");
-};
 
 }  // namespace
 
@@ -144,7 +152,8 @@ Repository::Repository(const std::string& address, const Context& context) : con
       !stays_inside(revision_)) {
     throw Error("expected hf:ORG/NAME, hf:ORG/NAME/FILE or hf:ORG/NAME@REVISION");
   }
-  folder_ = fs::path(variable("HF_HUB_CACHE", variable("HUGGINGFACE_HUB_CACHE", home() + "/hub"))) /
+  folder_ = fs::path(path_variable("HF_HUB_CACHE",
+                                   path_variable("HUGGINGFACE_HUB_CACHE", home() + "/hub"))) /
             ("models--" + std::string(name_).replace(slash, 1, "--"));
   commit_ = is_hash(revision_) ? revision_ : first_word(folder_ / "refs" / revision_);
   if (!is_hash(commit_)) commit_.clear();
@@ -170,11 +179,16 @@ std::optional<fs::path> Repository::fetch(const std::string& file) {
         file, " is not in ", folder_.string(),
         ", and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set; fetch it where there is a network");
 
-  Response head = describe({url(file), token(), seconds("HF_HUB_ETAG_TIMEOUT")});
+  Response head = describe({url(file), token(), seconds("HF_HUB_ETAG_TIMEOUT")}, context_);
   if (!head.failure.empty())
     throw Error(file, " is not in ", folder_.string(),
                 ", and the hub cannot be reached: ", head.failure);
   const std::string& code = head.headers["x-error-code"];
+  if (code == "GatedRepo") {
+    throw Error(name_,
+                " is gated; accept its licence on its page of the hub, and set HF_TOKEN to a "
+                "token of that account");
+  }
   if (head.status == 401 || head.status == 403 || code == "RepoNotFound" ||
       code == "RevisionNotFound") {
     throw Error("the hub has no ", name_, " at ", revision_, ", or does not let you read it (HTTP ",
@@ -224,6 +238,12 @@ void Repository::download(const std::string& file, const std::string& etag,
                                                              std::fclose);
   if (lock) flock(fileno(lock.get()), LOCK_EX);
   if (exists(blob)) return;
+  if (size > kLargestFile) {
+    throw Error(file, " has ", size / 1'000'000'000,
+                " GB, and the hub serves at most 50 GB over plain HTTP; fetch it into the cache "
+                "with: hf download ",
+                name_, " ", file);
+  }
 
   // On Lustre and some NFS mounts every host gets the lock. So nothing is appended: all then write
   // the same bytes to the same places.
@@ -232,15 +252,17 @@ void Repository::download(const std::string& file, const std::string& etag,
   if (exists(blob)) return;
   const auto check_written = [&] {
     if (!out)
-      throw Error("cannot write ", part.string(), ": ", std::strerror(errno),
-                  "; make room, or set HF_HUB_CACHE");
+      throw MachineError("cannot write ", part.string(), ": ", std::strerror(errno),
+                         "; make room, or set HF_HUB_CACHE");
   };
   check_written();
   auto done = static_cast<std::int64_t>(out.tellp());
   if (size > 1'000'000)
     context_.log(Severity::info, c10::str(done > 0 ? "resuming " : "downloading ", name_, "/", file,
                                           ", ", size / 1'000'000, " MB"));
-  ProgressBar bar(file, size);
+  std::optional<Activity> activity;
+  if (!is_on("HF_HUB_DISABLE_PROGRESS_BARS"))
+    activity.emplace("downloading " + file, size - done, Activity::Unit::bytes);
   for (int tries = 1; done < size; ++tries) {
     const std::int64_t before = done;
     std::int64_t position =
@@ -256,7 +278,7 @@ void Repository::download(const std::string& file, const std::string& etag,
                   throw Error("the server sends more of ", file, " than its ", size, " bytes");
                 out << piece.substr(known);
                 check_written();
-                bar.show(done);
+                if (activity) activity->advance(std::ssize(piece) - known);
               }});
     if (done > before) tries = 0;
     if (tries >= kTries) {
@@ -264,7 +286,7 @@ void Repository::download(const std::string& file, const std::string& etag,
                   response.failure.empty() ? c10::str("HTTP ", response.status) : response.failure,
                   "); the same command goes on from there");
     }
-    if (done < size) std::this_thread::sleep_for(std::chrono::milliseconds(100 << tries));
+    if (done < size) wait_after(response, std::chrono::milliseconds(100 << tries), context_);
   }
   out.close();
   check_written();

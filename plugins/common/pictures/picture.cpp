@@ -137,6 +137,27 @@ Field open(std::string bytes, std::string name, const Decoding& decoding) {
   return {std::make_shared<Picture>(std::move(bytes), std::move(name), *format, decoding)};
 }
 
+std::vector<std::string> files_below(const std::filesystem::path& folder) {
+  namespace fs = std::filesystem;
+  std::vector<std::string> files;
+  std::error_code ignored;
+  for (auto at = fs::recursive_directory_iterator(folder,
+                                                  fs::directory_options::follow_directory_symlink |
+                                                      fs::directory_options::skip_permission_denied,
+                                                  ignored);
+       at != fs::recursive_directory_iterator(); at.increment(ignored)) {
+    const fs::path& path = at->path();
+    if (at->is_directory(ignored) &&
+        (path.filename().string().starts_with('.') || exists(path / "pipeline.toml", ignored)))
+      at.disable_recursion_pending();
+    for (const char* ending : {".jpg", ".jpeg", ".png", ".webp"}) {
+      if (strcasecmp(path.extension().c_str(), ending) == 0) files.push_back(path);
+    }
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
 Fields read_sample(const std::filesystem::path& file, const Decoding& decoding) {
   return {{"image", open(read_bytes(file, kMaxFileBytes), file, decoding)},
           {"path", file.string()}};

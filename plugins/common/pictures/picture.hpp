@@ -38,6 +38,10 @@ bool looks_like_picture(std::string_view start);
 /// Reads only the header. Every error, now or on decoding, starts with `name`.
 Field open(std::string bytes, std::string name, const Decoding& decoding);
 
+/// The JPEG, PNG and WebP files below a folder, sorted. Hidden folders and run folders are left
+/// out.
+std::vector<std::string> files_below(const std::filesystem::path& folder);
+
 /// A sample with the fields `image` and `path`.
 Fields read_sample(const std::filesystem::path& file, const Decoding& decoding);
 

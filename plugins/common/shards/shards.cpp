@@ -6,6 +6,8 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <trainyard/activity.hpp>
+#include <trainyard/inputs.hpp>
 
 namespace trainyard::shards {
 namespace {
@@ -93,23 +95,32 @@ void InputFile::refuse_compressed() const {
 }
 
 ShardedDataset::ShardedDataset(const std::vector<std::filesystem::path>& files,
-                               std::int64_t max_open, Format format)
+                               std::int64_t max_open, Format format, const Context& context)
     : format_(std::move(format)), max_open_(max_open), shards_(files.size()) {
+  Activity activity("indexing shards", std::ssize(files));
   at::parallel_for(0, std::ssize(files), 1, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) {
+      Shard& shard = shards_[i] = {files[i], file_stamp(files[i]), file_fingerprint(files[i])};
       bool is_cached = false;
-      const auto index = index_of(InputFile(files[i]), is_cached);
-      shards_[i] = {files[i], index->substr(0, kDigest),
-                    static_cast<std::int64_t>(word_at(*index, kDigest)),
-                    is_cached ? nullptr : index};
+      const auto index = index_of(shard, InputFile(shard.path), is_cached);
+      shard.digest = index->substr(0, kDigest);
+      shard.samples = static_cast<std::int64_t>(word_at(*index, kDigest));
+      if (!is_cached) shard.index = index;
+      activity.advance();
     }
   });
-  for (const Shard& shard : shards_) starts_.push_back(starts_.back() + shard.samples);
+  Digest contents;
+  for (const Shard& shard : shards_) {
+    starts_.push_back(starts_.back() + shard.samples);
+    contents.add(shard.contents);
+  }
+  track_data(context, "files", contents.hex());
 }
 
-std::shared_ptr<const std::string> ShardedDataset::index_of(const InputFile& file,
+std::shared_ptr<const std::string> ShardedDataset::index_of(const Shard& shard,
+                                                            const InputFile& file,
                                                             bool& is_cached) const {
-  const std::string key = c10::str("shards/1 ", format_.name, " ", file_stamp(file.path()));
+  const std::string key = c10::str("shards/2 ", format_.name, " ", shard.contents);
   std::optional<std::string> index = read_cached(key);
   is_cached = index || write_cached(key, index.emplace(encode(format_.scan(file), file)));
   return std::make_shared<const std::string>(std::move(*index));
@@ -136,10 +147,10 @@ ShardedDataset::Open ShardedDataset::open(std::size_t number) const {
   lock.unlock();
   const Shard& shard = shards_[number];
   Open fresh{number, std::make_shared<InputFile>(shard.path), shard.index};
+  if (file_stamp(shard.path) != shard.stamp && file_fingerprint(shard.path) != shard.contents)
+    throw MachineError(shard.path.string(), " has changed since the run began; restore it");
   bool is_cached = false;
-  if (!fresh.index) fresh.index = index_of(*fresh.file, is_cached);
-  if (!fresh.index->starts_with(shard.digest))
-    throw Error(shard.path.string(), " has changed since the run began; restore it");
+  if (!fresh.index) fresh.index = index_of(shard, *fresh.file, is_cached);
   lock.lock();
   open_.push_front(fresh);
   if (open_.size() > max_open_) open_.pop_back();

@@ -74,13 +74,15 @@ class ShardedDataset : public Dataset {
   };
 
   ShardedDataset(const std::vector<std::filesystem::path>& files, std::int64_t max_open,
-                 Format format);
+                 Format format, const Context& context);
   Found find(std::int64_t sample) const;
 
  private:
   struct Shard {
     std::filesystem::path path;
-    std::string digest;
+    std::string stamp;
+    std::string contents;  // The fingerprint of the whole file.
+    std::string digest;    // Of its index and its ends, which is what runs of release 0.1 compare.
     std::int64_t samples = 0;
     std::shared_ptr<const std::string> index;  // Only if the cache cannot hold it.
   };
@@ -90,7 +92,8 @@ class ShardedDataset : public Dataset {
     std::shared_ptr<const std::string> index;
   };
 
-  std::shared_ptr<const std::string> index_of(const InputFile& file, bool& is_cached) const;
+  std::shared_ptr<const std::string> index_of(const Shard& shard, const InputFile& file,
+                                              bool& is_cached) const;
   Open open(std::size_t shard) const;
 
   Format format_;

@@ -1,5 +1,7 @@
 #include "files.hpp"
 
+#include <trainyard/inputs.hpp>
+
 #include "../hub/hub.hpp"
 #include "steps.hpp"
 
@@ -24,24 +26,49 @@ TokenizerFiles byte_tokenizer() {
       Value::table({{"bos_token", "<s>"}, {"eos_token", "</s>"}})};
 }
 
+// A tokenizer.json here or on the hub, and the files beside it.
+class Folder {
+ public:
+  Folder(const fs::path& source, const Context& context) : file(source) {
+    if (hub::is_address(source)) file = repository_.emplace(source, context).path();
+    if (repository_ ? file.extension() != ".json" : is_directory(file)) file /= "tokenizer.json";
+  }
+
+  std::optional<std::string> read(const fs::path& name, bool may_download = true) {
+    std::optional<fs::path> path = file.parent_path() / name;
+    if (repository_) path = may_download ? repository_->fetch(*path) : repository_->cached(*path);
+    return path && exists(*path) ? std::optional(read_text(*path, kMaxBytes)) : std::nullopt;
+  }
+
+  fs::path file;
+
+ private:
+  std::optional<hub::Repository> repository_;
+};
+
+constexpr const char* kChatTemplate = "chat_template.jinja";
+
 }  // namespace
 
 TokenizerFiles read_files(const fs::path& source, const Context& context) {
   if (source == "builtin:bytes") return byte_tokenizer();
-  std::optional<hub::Repository> repository;
-  fs::path file =
-      hub::is_address(source) ? fs::path(repository.emplace(source, context).path()) : source;
-  if (repository ? file.extension() != ".json" : is_directory(file)) file /= "tokenizer.json";
-  const auto find = [&](const fs::path& path) {
-    return repository ? repository->fetch(path) : exists(path) ? std::optional(path) : std::nullopt;
-  };
-  const auto tokenizer = find(file);
+  Folder folder(source, context);
+  const auto tokenizer = folder.read(folder.file.filename());
   if (!tokenizer)
-    throw Error("there is no ", file.string(),
+    throw Error("there is no ", folder.file.string(),
                 "; transformers' save_pretrained writes one, also from a tokenizer.model");
-  const auto config = find(file.parent_path() / "tokenizer_config.json");
-  return {read_text(*tokenizer, kMaxBytes),
-          config ? parse_json(read_text(*config, kMaxBytes)) : Value()};
+  const auto config = folder.read("tokenizer_config.json");
+  track_data(context, "tokenizer", Digest().add(*tokenizer).add(config.value_or("")).hex());
+  if (const auto text = folder.read(kChatTemplate, /*may_download=*/false))
+    track_data(context, "chat_template", Digest().add(*text).hex());
+  return {*tokenizer, config ? parse_json(*config) : Value()};
+}
+
+std::optional<std::string> read_chat_template(const fs::path& source, const Context& context) try {
+  return source == "builtin:bytes" ? std::nullopt : Folder(source, context).read(kChatTemplate);
+} catch (const Error& error) {
+  context.log(Severity::warning, c10::str("its chat template may be missing: ", error.what()));
+  return std::nullopt;
 }
 
 }  // namespace trainyard::tokens

@@ -26,6 +26,10 @@ struct TokenizerFiles {
   Value config;
 };
 
+/// Also tracks them as inputs of the stage.
 TokenizerFiles read_files(const std::filesystem::path& source, const Context& context);
+/// The chat_template.jinja beside the tokenizer, if it has one.
+std::optional<std::string> read_chat_template(const std::filesystem::path& source,
+                                              const Context& context);
 
 }  // namespace trainyard::tokens

@@ -1,3 +1,4 @@
+#include <trainyard/inputs.hpp>
 #include <trainyard/trainyard.hpp>
 
 #include "idx_file.hpp"
@@ -5,7 +6,7 @@
 namespace trainyard {
 namespace {
 
-class Idx final : public Dataset {
+class Idx final : public Dataset, public Places {
  public:
   struct Options {
     std::filesystem::path images;
@@ -21,7 +22,8 @@ class Idx final : public Dataset {
     spec.option("labels", &Options::labels, "A file of [N] or [N, ...].");
   }
 
-  explicit Idx(const Options& options) : images_(read("images", options.images)) {
+  explicit Idx(const Options& options)
+      : file_(options.images), images_(read("images", options.images)) {
     if (images_.dim() < 2 || images_.dim() > 4) {
       throw OptionError("images", options.images.string(), " holds an array of ", images_.sizes(),
                         ", which are no images; are `images` and `labels` swapped?");
@@ -56,6 +58,13 @@ class Idx final : public Dataset {
     return facts;
   }
 
+  void* query(std::string_view name) override {
+    return name == Places::kInterface ? static_cast<Places*>(this) : nullptr;
+  }
+  std::string place(std::int64_t index, Random& /*random*/) const override {
+    return c10::str(file_.string(), "[", index, "]");
+  }
+
   std::string fingerprint() const override {
     Digest digest;
     for (const at::Tensor& array : {images_, labels_}) {
@@ -75,6 +84,7 @@ class Idx final : public Dataset {
     return idx::read_file(path);
   }
 
+  std::filesystem::path file_;
   at::Tensor images_;
   at::Tensor labels_;
 };

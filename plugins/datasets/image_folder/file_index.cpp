@@ -6,6 +6,8 @@
 
 #include <fstream>
 
+#include <trainyard/activity.hpp>
+
 #include "../../common/pictures/picture.hpp"
 
 namespace trainyard {
@@ -46,7 +48,7 @@ bool is_picture(const fs::directory_entry& file, const std::string& name) {
 
 class Scan {
  public:
-  Scan(const fs::path& root, const Context& context) : root_(root), context_(context) { visit(""); }
+  explicit Scan(const fs::path& root) : root_(root) { visit(""); }
 
   std::string records;
   bool settled = true;
@@ -71,6 +73,7 @@ class Scan {
     for (const fs::directory_entry& entry : fs::directory_iterator(folder, failed)) {
       const std::string name = entry.path().filename();
       if (is_hidden(name)) continue;
+      activity_.advance();
       std::error_code dangling;
       const bool is_folder = entry.is_directory(dangling);
       const bool counts = !is_folder && is_picture(entry, name);
@@ -85,17 +88,11 @@ class Scan {
     std::ranges::sort(entries);
     for (const auto& [path, kind] : entries) kind == 'F' ? visit(path) : add(kind, path);
     open_.erase({status.st_dev, status.st_ino});
-
-    if (std::time(nullptr) > started_ + 5 && !std::exchange(announced_, true)) {
-      context_.log(Severity::info, "listing " + root_.string() + "; the next start will be quick");
-    }
   }
 
   const fs::path& root_;
-  const Context& context_;
   std::set<std::pair<dev_t, ino_t>> open_;
-  std::time_t started_ = std::time(nullptr);
-  bool announced_ = false;
+  Activity activity_{"listing files", 0};
 };
 
 }  // namespace
@@ -104,7 +101,7 @@ FileIndex::FileIndex(const fs::path& root, const Context& context) {
   const std::string key = "image_folder/1 " + fs::canonical(root).string();
   records_ = read_cached(key).value_or("");
   if (!records_.empty() && parse(root, true)) return;
-  Scan scan(root, context);
+  Scan scan(root);
   records_ = std::move(scan.records);
   parse(root, false);
   if (scan.settled && !write_cached(key, records_)) {

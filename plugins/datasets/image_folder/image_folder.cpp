@@ -1,3 +1,5 @@
+#include <trainyard/inputs.hpp>
+
 #include "../../common/pictures/picture.hpp"
 #include "../classes.hpp"
 #include "file_index.hpp"
@@ -5,7 +7,7 @@
 namespace trainyard {
 namespace {
 
-class ImageFolder final : public Dataset {
+class ImageFolder final : public Dataset, public Places {
  public:
   struct Options : pictures::Decoding, ClassOptions {
     std::filesystem::path root;
@@ -38,6 +40,16 @@ class ImageFolder final : public Dataset {
     } else {
       files_ = index_.pictures();
     }
+    Digest names;
+    for (const std::string_view file : files_) names.add(file.data(), file.size() + 1);
+    names_ = names.hex();
+    track_files(context, "root", canonical(options_.root), names_, [this] {
+      const std::string folder = options_.root / "";
+      std::vector<std::string> paths;
+      paths.reserve(files_.size());
+      for (const std::string_view file : files_) paths.push_back(folder + std::string(file));
+      return paths;
+    });
   }
 
   std::int64_t size() const override { return std::ssize(files_); }
@@ -50,12 +62,14 @@ class ImageFolder final : public Dataset {
 
   Value info() const override { return classes_.facts(); }
 
-  // Names only: a look at each file would take minutes on a network's disk.
-  std::string fingerprint() const override {
-    Digest digest;
-    for (const std::string_view file : files_) digest.add(file.data(), file.size() + 1);
-    return digest.hex();
+  void* query(std::string_view name) override {
+    return name == Places::kInterface ? static_cast<Places*>(this) : nullptr;
   }
+  std::string place(std::int64_t index, Random& /*random*/) const override {
+    return options_.root / files_[index];
+  }
+
+  std::string fingerprint() const override { return names_; }
 
  private:
   static Options checked(Options options) {
@@ -113,6 +127,7 @@ class ImageFolder final : public Dataset {
   FileIndex index_;
   std::vector<std::string_view> files_;
   std::vector<std::int64_t> labels_;
+  std::string names_;  // Their digest.
 };
 
 }  // namespace

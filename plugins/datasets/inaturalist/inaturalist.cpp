@@ -1,3 +1,5 @@
+#include <trainyard/inputs.hpp>
+
 #include "../../common/pictures/picture.hpp"
 #include "../../common/tables/json.hpp"
 #include "../classes.hpp"
@@ -36,7 +38,7 @@ std::string text_at(element entry, const std::string& key) {
   return tables::text_of(value);
 }
 
-class INaturalist final : public Dataset {
+class INaturalist final : public Dataset, public Places {
  public:
   struct Options : pictures::Decoding, ClassOptions {
     fs::path annotations;
@@ -97,6 +99,12 @@ class INaturalist final : public Dataset {
       samples_.emplace_back(text_at(entry, "file_name"),
                             classes_.number_of(*name->second, options_.rank));
     });
+    track_data(context, "categories", file_fingerprint(named_in));
+    track_files(context, "root", file, options_.root->string() + fingerprint(), [this] {
+      std::vector<std::string> paths;
+      for (const auto& sample : samples_) paths.push_back(*options_.root / sample.first);
+      return paths;
+    });
   }
 
   std::int64_t size() const override { return std::ssize(samples_); }
@@ -108,6 +116,13 @@ class INaturalist final : public Dataset {
   }
 
   Value info() const override { return classes_.facts(); }
+
+  void* query(std::string_view name) override {
+    return name == Places::kInterface ? static_cast<Places*>(this) : nullptr;
+  }
+  std::string place(std::int64_t index, Random& /*random*/) const override {
+    return *options_.root / samples_[index].first;
+  }
 
   std::string fingerprint() const override {
     Digest digest;

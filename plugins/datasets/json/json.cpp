@@ -38,8 +38,9 @@ class JsonRows final : public Dataset {
   }
 
   JsonRows(Options options, Context& context) : options_(std::move(options)) {
-    for (const std::filesystem::path& path :
-         list_files(options_.files, {".jsonl", ".json", ".ndjson"})) {
+    const auto listed = list_files(options_.files, {".jsonl", ".json", ".ndjson"});
+    options_.track(context, listed, [this] { return image_files(); });
+    for (const std::filesystem::path& path : listed) {
       File& file = files_.emplace_back(File{path, read_text(path, tables::kMaxBytes)});
       file.text.reserve(file.text.size() + simdjson::SIMDJSON_PADDING);
       tables::trimmed(file.text).starts_with('[') ? index_array(file) : index_lines(file);
@@ -96,6 +97,21 @@ class JsonRows final : public Dataset {
 
   static std::string place(const Row& row) {
     return c10::str(row.file->path.string(), ":", row.line);
+  }
+
+  std::vector<std::string> image_files() const {
+    std::vector<std::string> paths;
+    simdjson::dom::parser parser;
+    for (const Row& row : rows_) {
+      auto parsed = parser.parse(row.json.data(), row.json.size(), false);
+      for (const std::string& column : options_.images) {
+        element value;
+        if (parsed[column].get(value) != simdjson::SUCCESS) continue;
+        if (const auto field = field_of(value))
+          options_.add_image_files(*field, row.file->path, paths);
+      }
+    }
+    return paths;
   }
 
   void index_lines(const File& file) {

@@ -1,3 +1,5 @@
+#include <trainyard/inputs.hpp>
+
 #include "labels.hpp"
 
 namespace trainyard::major_tom {
@@ -102,6 +104,14 @@ class MajorTom final : public Dataset {
     }
     if (options_.files.empty()) {
       folders_ = find_tiles(options_.root);
+      track_files(context, "root", options_.root, MajorTom::fingerprint(), [this] {
+        std::vector<std::string> paths;
+        for (const fs::path& folder : folders_) {
+          for (const std::string band : kBands) paths.push_back(folder / (band + ".tif"));
+          paths.push_back(folder / (kMask + std::string(".tif")));
+        }
+        return paths;
+      });
       return;
     }
     Value columns = Value::list({kBands.begin(), kBands.end()});

@@ -1,9 +1,10 @@
+#include <trainyard/inputs.hpp>
 #include <trainyard/trainyard.hpp>
 
 namespace trainyard {
 namespace {
 
-class Mix final : public Dataset {
+class Mix final : public Dataset, public Places {
  public:
   struct Options {
     std::vector<std::string> sources;
@@ -52,18 +53,18 @@ class Mix final : public Dataset {
   std::int64_t size() const override { return ends_.back(); }
 
   Fields get(std::int64_t index, Random& random) const override {
-    std::ptrdiff_t source = 0;
-    if (odds_.empty()) {
-      source = std::ranges::upper_bound(ends_, index) - ends_.begin();
-      index -= ends_[source] - sources_[source]->size();
-    } else {
-      source = std::upper_bound(odds_.begin(), odds_.end() - 1, random.uniform(0, odds_.back())) -
-               odds_.begin();
-      index = random.below(sources_[source]->size());
-    }
+    const std::ptrdiff_t source = pick(index, random);
     Fields sample = sources_[source]->get(index, random);
     sample.set("source", at::scalar_tensor(source, at::kLong));
     return sample;
+  }
+
+  void* query(std::string_view name) override {
+    return name == Places::kInterface ? static_cast<Places*>(this) : nullptr;
+  }
+  std::string place(std::int64_t index, Random& random) const override {
+    const std::ptrdiff_t source = pick(index, random);
+    return place_of(*sources_[source], index, random);
   }
 
   // What all sources agree on, and enough classes for each.
@@ -96,6 +97,20 @@ class Mix final : public Dataset {
   }
 
  private:
+  // Returns the sample's source, and turns `index` into its index there.
+  std::ptrdiff_t pick(std::int64_t& index, Random& random) const {
+    if (odds_.empty()) {
+      const auto source = std::ranges::upper_bound(ends_, index) - ends_.begin();
+      index -= ends_[source] - sources_[source]->size();
+      return source;
+    }
+    const auto source =
+        std::upper_bound(odds_.begin(), odds_.end() - 1, random.uniform(0, odds_.back())) -
+        odds_.begin();
+    index = random.below(sources_[source]->size());
+    return source;
+  }
+
   std::vector<const Dataset*> sources_;
   std::vector<std::int64_t> ends_;
   std::vector<double> odds_;  // Cumulative.

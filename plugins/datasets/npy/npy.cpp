@@ -1,5 +1,7 @@
 #include "../../common/arrays/npy.hpp"
 
+#include <trainyard/inputs.hpp>
+
 #include "../../common/shards/shards.hpp"
 #include "../file_lists.hpp"
 #include "../latents.hpp"
@@ -42,7 +44,7 @@ class Rows {
             c10::str(file.path().string(), "[", row, "]")};
   }
 
-  // A glimpse, since the files may be huge or millions.
+  // A glimpse, which is what runs of release 0.1 compare. The whole files are tracked besides.
   void add_to(Digest& digest) const {
     for (std::int64_t i = 0; i < size(); i += 1 + size() / 64) {
       try {
@@ -93,9 +95,11 @@ class Npy final : public Dataset {
     LatentOptions::describe(spec);
   }
 
-  explicit Npy(Options options)
+  Npy(Options options, Context& context)
       : options_(std::move(options)), images_(options_.images, "images", options_.per_file) {
     if (!options_.labels.empty()) labels_.emplace(options_.labels, "labels", options_.per_file);
+    track_files(context, "images", images_.files());
+    if (labels_) track_files(context, "labels", labels_->files());
     if (labels_ && labels_->size() != size())
       throw OptionError("labels", "there are ", labels_->size(), " labels for ", size(),
                         " images; name files that belong together");

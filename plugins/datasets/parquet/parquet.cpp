@@ -5,6 +5,8 @@
 #include <arrow/util/float16.h>
 #include <arrow/util/utf8.h>
 
+#include <trainyard/activity.hpp>
+
 #include "../rows.hpp"
 #include "row_groups.hpp"
 
@@ -120,9 +122,11 @@ class Parquet final : public Dataset {
                 "shuffle = \"blocks\".");
   }
 
-  explicit Parquet(Options options)
+  Parquet(Options options, Context& context)
       : options_(std::move(options)),
-        groups_(list_files(options_.files, {".parquet", ".pq"}), policy()) {
+        files_(list_files(options_.files, {".parquet", ".pq"})),
+        groups_(files_, policy()) {
+    options_.track(context, files_, [this] { return image_files(); });
     arrow::util::InitializeUTF8();
     for (const RowGroups::Group& group : groups_.groups())
       starts_.push_back(starts_.back() + group.rows);
@@ -149,6 +153,8 @@ class Parquet final : public Dataset {
         if (const auto field = field_of(*table->column(i)->GetScalar(row).ValueOrDie()))
           fields.set(table->field(i)->name(), *field);
       }
+    } catch (const MachineError&) {
+      throw;
     } catch (const std::exception& error) {
       throw Error(place, ": ", error.what());
     }
@@ -163,7 +169,24 @@ class Parquet final : public Dataset {
             options_.memory_mb << 20, options_.spill};
   }
 
+  std::vector<std::string> image_files() const {
+    std::vector<std::string> paths;
+    Activity activity("finding the images that rows name", std::ssize(groups_.groups()));
+    for (const RowGroups::Group& group : groups_.groups()) {
+      activity.advance();
+      for (const std::string& column : options_.images) {
+        const std::shared_ptr<arrow::Table> table = RowGroups::paths_in(group, column);
+        for (std::int64_t row = 0; table && row < table->num_rows(); ++row) {
+          if (const auto field = field_of(*table->column(0)->GetScalar(row).ValueOrDie()))
+            options_.add_image_files(*field, group.file, paths);
+        }
+      }
+    }
+    return paths;
+  }
+
   Options options_;
+  std::vector<std::filesystem::path> files_;
   mutable RowGroups groups_;
   std::vector<std::int64_t> starts_{0};
 };

@@ -7,6 +7,9 @@
 #include <arrow/util/byte_size.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/file_reader.h>
+#include <parquet/statistics.h>
+
+#include <trainyard/inputs.hpp>
 
 namespace trainyard {
 namespace {
@@ -28,10 +31,27 @@ std::string top_name(const parquet::SchemaDescriptor& schema, int column) {
   return schema.GetColumnRoot(column)->name();
 }
 
-std::shared_ptr<arrow::Table> map_table(const std::filesystem::path& path) {
+std::shared_ptr<arrow::Table> map_table(const std::filesystem::path& path) try {
   const auto file = checked(arrow::io::MemoryMappedFile::Open(path, arrow::io::FileMode::READ));
   auto table = checked(checked(arrow::ipc::RecordBatchStreamReader::Open(file))->ToTable());
   check(file->Close());  // The table keeps the mapping, without a descriptor.
+  return table;
+} catch (const Error& error) {
+  throw MachineError("cannot read ", path.string(), " in the cache: ", error.what());
+}
+
+std::shared_ptr<arrow::Table> decode(const RowGroups::Group& group,
+                                     const std::vector<int>& columns) {
+  parquet::ReaderProperties properties;
+  properties.set_page_checksum_verification(true);
+  parquet::ArrowReaderProperties arrow_properties(/*use_threads=*/false);
+  arrow_properties.set_pre_buffer(false);
+  parquet::arrow::FileReaderBuilder builder;
+  check(builder.OpenFile(group.file, false, properties, group.metadata));
+  auto table = checked(
+      checked(builder.properties(arrow_properties)->Build())->ReadRowGroup(group.number, columns));
+  if (table->num_rows() != group.rows)
+    throw Error("it has ", table->num_rows(), " rows instead of ", group.rows);
   return table;
 }
 
@@ -57,10 +77,12 @@ RowGroups::RowGroups(const std::vector<std::filesystem::path>& files, Policy pol
                           "', only: ", c10::Join(", ", names));
     }
     digest.add(metadata->SerializeToString());
+    const std::string stamp = file_stamp(file);
+    const auto contents = std::async(std::launch::deferred, file_fingerprint, file).share();
     std::int64_t first_row = 0;
     for (int number = 0; number < metadata->num_row_groups(); ++number) {
-      groups_.push_back(
-          {file, metadata, number, first_row, metadata->RowGroup(number)->num_rows()});
+      groups_.push_back({file, metadata, number, first_row, metadata->RowGroup(number)->num_rows(),
+                         stamp, contents});
       first_row += groups_.back().rows;
     }
   }
@@ -75,41 +97,56 @@ std::vector<int> RowGroups::columns_of(const Group& group) const {
   return columns;
 }
 
-std::shared_ptr<arrow::Table> RowGroups::decode(const Group& group) const {
-  parquet::ReaderProperties properties;
-  properties.set_page_checksum_verification(true);
-  parquet::ArrowReaderProperties arrow_properties(/*use_threads=*/false);
-  arrow_properties.set_pre_buffer(false);
-  parquet::arrow::FileReaderBuilder builder;
-  check(builder.OpenFile(group.file, false, properties, group.metadata));
-  auto table = checked(checked(builder.properties(arrow_properties)->Build())
-                           ->ReadRowGroup(group.number, columns_of(group)));
-  if (table->num_rows() != group.rows)
-    throw Error("it has ", table->num_rows(), " rows instead of ", group.rows);
-  return table;
+std::shared_ptr<arrow::Table> RowGroups::paths_in(const Group& group, const std::string& column) {
+  const parquet::SchemaDescriptor& schema = *group.metadata->schema();
+  const auto metadata = group.metadata->RowGroup(group.number);
+  std::vector<int> leaves;
+  for (int leaf = 0; leaf < schema.num_columns(); ++leaf) {
+    if (top_name(schema, leaf) != column) continue;
+    leaves.push_back(leaf);
+    const auto counts = metadata->ColumnChunk(leaf)->statistics();
+    if (!schema.Column(leaf)->logical_type()->is_string() && counts && counts->HasNullCount() &&
+        counts->null_count() == 0)
+      return nullptr;
+  }
+  try {
+    return decode(group, leaves);
+  } catch (const std::exception&) {
+    return nullptr;  // Its rows are reported as bad samples when their turn comes.
+  }
 }
 
 std::string RowGroups::spill_key(const Group& group) const {
-  return c10::str("parquet/1 ", file_stamp(group.file), " ", group.number, " ",
+  return c10::str("parquet/2 ", group.contents.get(), " ", group.number, " ",
                   c10::Join(",", columns_of(group)));
 }
 
 std::filesystem::path RowGroups::spill_file(const Group& group,
                                             const std::shared_ptr<arrow::Table>& table) const {
   return make_cached(spill_key(group), [&](const std::filesystem::path& draft) {
-    const auto file = checked(arrow::io::FileOutputStream::Open(draft));
-    const auto writer = checked(arrow::ipc::MakeStreamWriter(file, table->schema()));
-    check(writer->WriteTable(*table));
-    check(writer->Close());
-    check(file->Close());
+    const auto rows = table ? table : decode(group, columns_of(group));
+    try {
+      const auto file = checked(arrow::io::FileOutputStream::Open(draft));
+      const auto writer = checked(arrow::ipc::MakeStreamWriter(file, rows->schema()));
+      check(writer->WriteTable(*rows));
+      check(writer->Close());
+      check(file->Close());
+    } catch (const Error&) {
+      throw MachineError("cannot write to the cache in ", draft.parent_path().string(), ": ",
+                         std::strerror(errno),
+                         "; make room there, set TRAINYARD_CACHE to another folder, or raise "
+                         "`memory_mb`");
+    }
   });
 }
 
 std::shared_ptr<arrow::Table> RowGroups::load(std::size_t number) {
   const Group& group = groups_[number];
-  if (const auto spilt = cache_path(spill_key(group)); policy_.spills && exists(spilt))
-    return map_table(spilt);
-  std::shared_ptr<arrow::Table> table = decode(group);
+  if (policy_.spills && exists(cache_path(spill_key(group))))
+    return map_table(spill_file(group, nullptr));
+  if (file_stamp(group.file) != group.stamp && file_fingerprint(group.file) != group.contents.get())
+    throw MachineError(group.file.string(), " has changed since the run began; restore it");
+  std::shared_ptr<arrow::Table> table = decode(group, columns_of(group));
   const std::int64_t bytes = arrow::util::TotalBufferSize(*table);
   if (const std::scoped_lock lock(mutex_); !policy_.spills || bytes_ + bytes <= policy_.memory) {
     if (held_.contains(number)) bytes_ += bytes - std::exchange(held_[number].bytes, bytes);

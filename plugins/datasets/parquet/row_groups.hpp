@@ -23,6 +23,8 @@ class RowGroups {
     int number = 0;
     std::int64_t first_row = 0;  // In its file.
     std::int64_t rows = 0;
+    std::string stamp;  // Of the file, when it was opened.
+    std::shared_future<std::string> contents;
   };
 
   struct Policy {
@@ -38,9 +40,12 @@ class RowGroups {
   RowGroups(const std::vector<std::filesystem::path>& files, Policy policy);
 
   const std::vector<Group>& groups() const { return groups_; }
-  /// From the files' footers, which hold each column's statistics.
+  /// From the files' footers, which hold each column's statistics. Runs of release 0.1 compare it.
   const std::string& fingerprint() const { return fingerprint_; }
   std::shared_ptr<arrow::Table> read(std::size_t group);
+  /// One column of images, decoded. Null if every row holds its image's bytes, and so names no
+  /// file.
+  static std::shared_ptr<arrow::Table> paths_in(const Group& group, const std::string& column);
 
  private:
   struct Held {
@@ -50,7 +55,6 @@ class RowGroups {
   };
 
   std::vector<int> columns_of(const Group& group) const;
-  std::shared_ptr<arrow::Table> decode(const Group& group) const;
   std::filesystem::path spill_file(const Group& group,
                                    const std::shared_ptr<arrow::Table>& table) const;
   std::string spill_key(const Group& group) const;

@@ -2,6 +2,8 @@
 
 #include <charconv>
 
+#include <trainyard/inputs.hpp>
+
 #include "../../common/pictures/picture.hpp"
 #include "../classes.hpp"
 
@@ -83,6 +85,14 @@ class Table final : public Dataset {
                         " has no 'image', 'label' or 'text'; name its keys in the options");
     }
     if (rows_.front().cells[kLabel]) read_labels();
+    track_files(context, "root", options_.path, options_.root->string() + fingerprint(), [this] {
+      std::vector<std::string> paths;
+      for (const tables::Row& row : rows_) {
+        if (row.cells[kImage] && !tables::trimmed(*row.cells[kImage]).empty())
+          paths.push_back(file_of(row));
+      }
+      return paths;
+    });
   }
 
   std::int64_t size() const override { return std::ssize(rows_); }

@@ -1,10 +1,8 @@
-// The cache entry is the tokens as int32, and then their digest as 16 characters.
-#include <ATen/Parallel.h>
+#include <trainyard/activity.hpp>
+#include <trainyard/inputs.hpp>
 
-#include <fstream>
-
-#include "../../common/tokens/tokenizer.hpp"
 #include "../file_lists.hpp"
+#include "token_file.hpp"
 
 namespace trainyard {
 namespace {
@@ -12,88 +10,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kMaxFileBytes = std::size_t{4} << 30;
-constexpr std::size_t kPieceBytes = 1 << 20;
-constexpr std::int64_t kDigestBytes = 16;
 
-// Takes documents, tokenises many at a time, and writes their tokens in order.
-class Writer {
- public:
-  Writer(const fs::path& path, const tokens::Tokenizer& tokenizer)
-      : path_(path),
-        file_(path, std::ios::binary),
-        tokenizer_(tokenizer),
-        ending_(tokenizer.suffix()) {
-    const auto eos = tokenizer.id_of(tokenizer.eos());
-    if (eos && (ending_.empty() || ending_.back() != *eos)) ending_.push_back(*eos);
-  }
-
-  void add(std::string_view document) {
-    if (document.find_first_not_of(" \t\n") == std::string_view::npos) return;
-    for (bool first = true; !document.empty(); first = false) {
-      const std::string_view piece = document.substr(0, piece_size(document));
-      document.remove_prefix(piece.size());
-      pieces_.push_back({std::string(piece), first, document.empty()});
-      if ((waiting_ += piece.size()) > 32 * kPieceBytes) flush();
-    }
-  }
-
-  void close() {
-    flush();
-    file_ << digest_.hex();
-    file_.close();
-    if (!file_)
-      throw Error("cannot write ", path_.string(), ": ", std::strerror(errno),
-                  "; make room, or set TRAINYARD_CACHE");
-  }
-
- private:
-  struct Piece {
-    std::string text;
-    bool first;
-    bool last;
-    std::vector<std::int32_t> ids;
-  };
-
-  // A long document is cut after a line end or, failing that, between two characters.
-  static std::size_t piece_size(std::string_view text) {
-    if (text.size() <= kPieceBytes) return text.size();
-    std::size_t end = text.rfind('\n', kPieceBytes) + 1;
-    if (end > 0) return end;
-    for (end = kPieceBytes; end > kPieceBytes - 3 && (text[end] & 0xc0) == 0x80;) --end;
-    return end;
-  }
-
-  void flush() {
-    at::parallel_for(0, std::ssize(pieces_), 1, [&](std::int64_t begin, std::int64_t end) {
-      for (Piece& piece : std::span(pieces_).subspan(begin, end - begin)) {
-        const auto append = [&](const std::vector<std::int64_t>& ids) {
-          piece.ids.insert(piece.ids.end(), ids.begin(), ids.end());
-        };
-        if (piece.first) append(tokenizer_.prefix());
-        append(tokenizer_.encode(tokens::Text().add(piece.text, 0)).ids);
-        if (piece.last) append(ending_);
-      }
-    });
-    for (const Piece& piece : pieces_) {
-      const std::string_view bytes(reinterpret_cast<const char*>(piece.ids.data()),
-                                   piece.ids.size() * sizeof(std::int32_t));
-      digest_.add(bytes);
-      file_ << bytes;
-    }
-    pieces_.clear();
-    waiting_ = 0;
-  }
-
-  fs::path path_;
-  std::ofstream file_;
-  const tokens::Tokenizer& tokenizer_;
-  std::vector<std::int64_t> ending_;
-  std::vector<Piece> pieces_;
-  std::size_t waiting_ = 0;
-  Digest digest_;
-};
-
-class Text final : public Dataset {
+class Text final : public Dataset, public Places {
  public:
   struct Options : tokens::TokenizerOptions {
     std::vector<fs::path> files;
@@ -125,35 +43,27 @@ class Text final : public Dataset {
     });
   }
 
-  Text(const Options& options, Context& context) : length_(options.length) {
-    const tokens::Tokenizer tokenizer(options, context);
-    vocabulary_ = tokenizer.size();
-    const std::vector<fs::path> files = list_files(options.files, {".txt", ".md"});
-    const Dataset* source = options.source ? &context.dataset(*options.source) : nullptr;
-
-    std::string key = c10::str("text/1 ", Digest().add(tokenizer.files().tokenizer).hex(), " ",
-                               tokenizer.eos(), " ", options.documents);
-    for (const fs::path& file : files) key += " " + file_stamp(file);
-    if (source != nullptr)
-      key += c10::str(" ", options.field, " ", source->fingerprint(), " ", source->size(), " ",
-                      probe(*source, options.field));
-    map(make_cached(key, [&](const fs::path& draft) {
-      context.log(Severity::info, "tokenising; the next start will find the tokens in the cache");
-      Writer writer(draft, tokenizer);
-      for (const fs::path& file : files) add_file(writer, file, options.documents);
-      for (std::int64_t i = 0; source != nullptr && i < source->size(); ++i)
-        writer.add(text_of(*source, i, options.field));
-      writer.close();
-    }));
-  }
+  Text(const Options& options, Context& context)
+      : length_(options.length),
+        tokenizer_(options, context),
+        files_(list_files(options.files, {".txt", ".md"})),
+        source_(options.source ? &context.dataset(*options.source) : nullptr),
+        cached_(make_cached(cache_key(options, context),
+                            [&](const fs::path& draft) {
+                              context.log(
+                                  Severity::info,
+                                  "tokenising; the next start will find the tokens in the cache");
+                              tokenise(options, draft);
+                            })),
+        tokens_(cached_.tokens) {}
 
   std::int64_t size() const override {
     return (std::max<std::int64_t>(1, tokens_.numel()) + length_ - 3) / (length_ - 1);
   }
   Value info() const override {
-    return Value::table({{"vocab_size", vocabulary_}, {"tokens", tokens_.numel()}});
+    return Value::table({{"vocab_size", tokenizer_.size()}, {"tokens", tokens_.numel()}});
   }
-  std::string fingerprint() const override { return digest_; }
+  std::string fingerprint() const override { return cached_.digest; }
 
   Fields get(std::int64_t index, Random& /*random*/) const override {
     const at::Tensor window =
@@ -163,7 +73,55 @@ class Text final : public Dataset {
             {"labels", at::constant_pad_nd(window.slice(0, 1), {1, missing}, -100)}};
   }
 
+  void* query(std::string_view name) override {
+    return name == Places::kInterface ? static_cast<Places*>(this) : nullptr;
+  }
+
+  // Where the window begins.
+  std::string place(std::int64_t index, Random& /*random*/) const override {
+    const std::int64_t token = index * (length_ - 1);
+    const Mark& mark = *(std::ranges::upper_bound(cached_.marks, token, {}, &Mark::token) - 1);
+    if (source_ != nullptr) return place_of(*source_, mark.source, Random().fork(mark.source));
+    const auto* ids = tokens_.const_data_ptr<std::int32_t>();
+    const std::string before =
+        tokenizer_.decode(std::vector<std::int64_t>(ids + mark.token, ids + token), false);
+    return c10::str(files_[mark.source].string(), ":",
+                    mark.line + std::ranges::count(before, '\n'));
+  }
+
  private:
+  std::string cache_key(const Options& options, Context& context) const {
+    std::string key = c10::str("text/2 ", Digest().add(tokenizer_.files().tokenizer).hex(), " ",
+                               tokenizer_.eos(), " ", options.documents, " ");
+    if (source_ != nullptr) {
+      auto* inputs = context.as<Inputs>();
+      return c10::str(key, options.field, " ", probe(*source_, options.field), " ",
+                      inputs != nullptr ? inputs->dataset_fingerprint(*options.source)
+                                        : source_->fingerprint());
+    }
+    for (const fs::path& file : files_) key += is_regular_file(file) ? "" : file_stamp(file);
+    const std::string contents =
+        files_fingerprint(files_.front(), {files_.begin(), files_.end()}).contents;
+    track_data(context, "files", contents);
+    return key + contents;
+  }
+
+  void tokenise(const Options& options, const fs::path& draft) const {
+    std::int64_t bytes = 0;
+    for (const fs::path& file : files_)
+      bytes += is_regular_file(file) ? static_cast<std::int64_t>(file_size(file)) : 0;
+    Activity activity("tokenising", source_ != nullptr ? source_->size() : bytes,
+                      source_ != nullptr ? Activity::Unit::items : Activity::Unit::bytes);
+    TokenWriter writer(draft, tokenizer_);
+    writer.written = [&](std::int64_t size) { activity.advance(source_ != nullptr ? 0 : size); };
+    for (std::int64_t i = 0; i < std::ssize(files_); ++i) add_file(writer, i, options.documents);
+    for (std::int64_t i = 0; source_ != nullptr && i < source_->size(); ++i) {
+      writer.add(text_of(*source_, i, options.field), i, 0);
+      activity.advance();
+    }
+    writer.close();
+  }
+
   static std::string text_of(const Dataset& source, std::int64_t index, const std::string& name) {
     Random random = Random().fork(index);
     const Fields sample = source.get(index, random);
@@ -174,7 +132,7 @@ class Text final : public Dataset {
                 " has no text in '", name, "', only ", sample.summary(), "; set `field`");
   }
 
-  // A fingerprint does not tell one split of a dataset from another, but a few samples do.
+  // For a source that reads files without tracking them, a few samples are all there is to go by.
   static std::string probe(const Dataset& source, const std::string& field) {
     Digest digest;
     for (std::int64_t i = 0; i < 16; ++i)
@@ -182,38 +140,32 @@ class Text final : public Dataset {
     return digest.hex();
   }
 
-  static void add_file(Writer& writer, const fs::path& file, const std::string& documents) {
-    std::string text = read_text(file, kMaxFileBytes);
+  void add_file(TokenWriter& writer, std::int64_t number, const std::string& documents) const {
+    std::string text = read_text(files_[number], kMaxFileBytes);
     std::size_t kept = 0;  // Every line end becomes \n.
     for (std::size_t i = 0; i < text.size(); ++i) {
       if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i] == '\r' ? '\n' : text[i];
     }
     text.resize(kept);
-    if (documents == "files") return writer.add(text);
+    if (documents == "files") return writer.add(text, number, 1);
     const std::string_view divider = documents == "lines" ? "\n" : "\n\n";
-    for (std::size_t at = 0; (at = text.find_first_not_of('\n', at)) != std::string::npos;) {
-      const std::size_t end = std::min(text.find(divider, at), text.find_last_not_of('\n') + 1);
-      writer.add(std::string_view(text).substr(at, end - at));
-      at = end;
+    const std::string_view all = text;
+    std::int64_t line = 1;
+    for (std::size_t at = 0, counted = 0;
+         (at = all.find_first_not_of('\n', at)) != std::string::npos;) {
+      const std::size_t end = std::min(all.find(divider, at), all.find_last_not_of('\n') + 1);
+      line += std::ranges::count(all.substr(counted, at - counted), '\n');
+      writer.add(all.substr(at, end - at), number, line);
+      counted = std::exchange(at, end);
     }
   }
 
-  void map(const fs::path& file) {
-    const auto size = static_cast<std::int64_t>(file_size(file));
-    if (size < kDigestBytes || size % 4 != 0)
-      throw Error(file.string(), " in the cache is damaged; remove it");
-    const at::Tensor bytes = at::from_file(file.string(), /*shared=*/false, size, at::kByte);
-    tokens_ = bytes.narrow(0, 0, size - kDigestBytes).view(at::kInt);
-    digest_.assign(static_cast<const char*>(bytes.const_data_ptr()) + size - kDigestBytes,
-                   kDigestBytes);
-    if (digest_.find_first_not_of("0123456789abcdef") != std::string::npos)
-      throw Error(file.string(), " in the cache is truncated; remove it");
-  }
-
   std::int64_t length_;
-  std::int64_t vocabulary_ = 0;
+  tokens::Tokenizer tokenizer_;
+  std::vector<fs::path> files_;
+  const Dataset* source_;
+  TokenFile cached_;
   at::Tensor tokens_;
-  std::string digest_;
 };
 
 }  // namespace

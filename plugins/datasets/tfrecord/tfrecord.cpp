@@ -23,9 +23,9 @@ class TfRecord final : public shards::ShardedDataset {
     LatentOptions::describe(spec);
   }
 
-  explicit TfRecord(Options options)
+  TfRecord(Options options, Context& context)
       : ShardedDataset(list_files(options.files, {".tfrecord", ".tfrecords"}),
-                       options.max_open_files, {"tfrecord/1", scan_records}),
+                       options.max_open_files, {"tfrecord/1", scan_records}, context),
         options_(std::move(options)) {
     Random unused;
     if (!options_.shape && size() > 0) options_.learn_from(get(0, unused));

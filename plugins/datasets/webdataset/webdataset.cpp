@@ -24,9 +24,9 @@ class WebDataset final : public shards::ShardedDataset {
     pictures::Decoding::describe_options(spec);
   }
 
-  explicit WebDataset(Options options)
+  WebDataset(Options options, Context& context)
       : ShardedDataset(list_files(options.files, {".tar"}), options.max_open_files,
-                       {"tar/1", scan_tar}),
+                       {"tar/1", scan_tar}, context),
         options_(std::move(options)) {}
 
   Fields get(std::int64_t index, Random& /*random*/) const override {

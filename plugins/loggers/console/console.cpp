@@ -1,6 +1,6 @@
-#include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <trainyard/activity.hpp>
 #include <trainyard/trainyard.hpp>
 
 namespace trainyard {
@@ -40,14 +40,14 @@ std::string speed(const Value& metrics, const std::string& prefix) {
   return text;
 }
 
-bool is_terminal() {
-  const char* kind = std::getenv("TERM");
-  return isatty(STDERR_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
-}
-
-std::int64_t terminal_width() {
-  winsize window{};
-  return ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col : 80;
+// The first so many characters of UTF-8 text, with an ellipsis if there were more.
+std::string shortened(const std::string& text, std::int64_t columns) {
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const auto byte = static_cast<unsigned char>(text[at]);
+    if ((byte & 0xc0) != 0x80) columns -= byte >= 0xe3 ? 2 : 1;  // Most of those are wide.
+    if (columns < 1) return text.substr(0, at) + "…";
+  }
+  return text;
 }
 
 class Console final : public Logger {
@@ -76,13 +76,16 @@ class Console final : public Logger {
       const std::string item =
           "  " + name + " " + (is_count ? value.str() : number("%.4g", value.as_number()));
       const std::size_t used = line.size() - (line.rfind('\n') + 1);
-      if (terminal_ && std::cmp_greater(used + item.size(), terminal_width())) line += "\n  ";
+      if (terminal_ && std::cmp_greater(used + item.size(), terminal_width(STDERR_FILENO)))
+        line += "\n  ";
       line += item;
     }
     if (!terminal_) line += speed(record, "time/");
     if (!terminal_ && !time_left_.empty() && record["step"] != steps_) line += "  " + time_left_;
     for (const auto& [name, value] : record.entries()) {
-      if (value.is_text()) line += "\n  " + name + " " + to_json(value);
+      if (!value.is_text()) continue;
+      const std::string text = "  " + name + " " + to_json(value);
+      line += "\n" + (terminal_ ? shortened(text, terminal_width(STDERR_FILENO)) : text);
     }
     write(line + "\n");
   }
@@ -96,7 +99,7 @@ class Console final : public Logger {
     text += speed(status, "") + "  " + time_left_;
 
     // A line that wraps could not be overwritten.
-    const std::int64_t columns = terminal_width();
+    const std::int64_t columns = terminal_width(STDERR_FILENO);
     const std::int64_t width = std::min<std::int64_t>(columns - std::ssize(text) - 2, 30);
     std::string bar;
     for (std::int64_t i = 0; i < width; ++i)
@@ -116,7 +119,7 @@ class Console final : public Logger {
     std::fputs(((terminal_ ? "\r\033[K" : "") + text).c_str(), stderr);
   }
 
-  bool terminal_ = is_terminal();
+  bool terminal_ = terminal_width(STDERR_FILENO) > 0;
   std::int64_t steps_ = 0;
   std::string time_left_;
 };

@@ -18,7 +18,10 @@ class TokenizerNode final : public Model, public Publishable {
   }
 
   TokenizerNode(const Options& options, Context& context)
-      : tokenizer_(options, context), keeps_special_(options.keep_special) {}
+      : context_(context),
+        source_(options.tokenizer),
+        tokenizer_(options, context),
+        keeps_special_(options.keep_special) {}
 
   void* query(std::string_view name) override {
     return name == Publishable::kInterface ? static_cast<Publishable*>(this) : nullptr;
@@ -41,6 +44,8 @@ class TokenizerNode final : public Model, public Publishable {
     auto [json, config] = tokenizer_.files();
     // Some of transformers' own classes put their own rules in place of the file's.
     config.set("tokenizer_class", "PreTrainedTokenizerFast");
+    if (const auto text = tokens::read_chat_template(source_, context_))
+      config.set("chat_template", *text);
     Value generation = Value::table();
     for (const auto& [name, token] :
          {std::pair("bos_token", tokenizer_.bos()), {"eos_token", tokenizer_.eos()}}) {
@@ -54,6 +59,8 @@ class TokenizerNode final : public Model, public Publishable {
   }
 
  private:
+  const Context& context_;
+  std::filesystem::path source_;
   tokens::Tokenizer tokenizer_;
   bool keeps_special_;
 };

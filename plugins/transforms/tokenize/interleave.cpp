@@ -1,3 +1,5 @@
+#include <trainyard/inputs.hpp>
+
 #include "../../common/pictures/picture.hpp"
 #include "messages.hpp"
 
@@ -123,6 +125,10 @@ inputs = { completion = "A cat.", image.bytes = [3, 4, 4] })");
     }
     for (const std::string& token : options_.captions.value_or(std::vector<std::string>()))
       caption_marks_.push_back(special_id(tokenizer_, "captions", token));
+    if (!options_.root.empty()) {
+      track_files(context, "root", "images below " + options_.root.string(), "",
+                  [root = options_.root] { return pictures::files_below(root); });
+    }
   }
 
   Fields apply(const Fields& given, Random& random) const override {

@@ -67,7 +67,8 @@ class TRAINYARD_API Callback : public Stage {
   /// After each update; see Run::applied.
   virtual void after_update(Run& run);
   /// With each line of metrics.jsonl, before that step's checkpoint. One with `time/eval` follows
-  /// a validation.
+  /// a validation. It has what earlier callbacks added, and those whose options name a logged
+  /// metric come last.
   virtual void after_record(Run& run, const Value& record);
 };
 

@@ -23,10 +23,11 @@ class TRAINYARD_API Dataset : public Stage {
   virtual Fields get(std::int64_t index, Random& random) const = 0;
 
   /// Facts for `${dataset.NAME.info.KEY}`. The host adds `size`, and keeps the training set's with
-  /// the run; `predict` uses `class_names`. Training thread.
+  /// the run. A list of texts among them, such as `class_names`, may not change when the run
+  /// resumes. Training thread.
   virtual Value info() const;
-  /// Changes when the samples do, and not when they move. Without one, a resume notices only a
-  /// change of size. Training thread.
+  /// Changes when the samples do, and not when they move. It is compared beside the files that
+  /// inputs.hpp tracks, so a dataset that reads only those needs none. Training thread.
   virtual std::string fingerprint() const;
   /// The sizes of the runs of samples that are cheap to read together (shards, row groups), for
   /// `shuffle = "blocks"`. Training thread.

@@ -25,12 +25,17 @@ TRAINYARD_API std::filesystem::path installation_path();
 /// Where an entry of the user's cache lies: in $TRAINYARD_CACHE, or trainyard/ in $XDG_CACHE_HOME
 /// or ~/.cache. `key` is any text, and should hold a format version.
 TRAINYARD_API std::filesystem::path cache_path(std::string_view key);
-/// Makes the entry unless it exists: `write` fills a draft, which is then synced and renamed. Of
-/// several processes only one writes. Throws Error if the cache cannot be written.
+/// Makes the entry unless it exists and matches its checksum: `write` fills a draft, which is then
+/// synced and renamed. Of several processes only one writes. Throws MachineError if the cache
+/// cannot be written.
 TRAINYARD_API std::filesystem::path make_cached(
     std::string_view key, const std::function<void(const std::filesystem::path&)>& write);
-/// Changes when the file does, for a key.
+/// The file's path, size, times and inode. For a key, prefer `file_fingerprint` of inputs.hpp.
 TRAINYARD_API std::string file_stamp(const std::filesystem::path& path);
+/// Returns what `work_out` gives. For a large file the result is kept, under the name `what`, until
+/// the file's stamp changes, and only one of several processes does the work.
+TRAINYARD_API std::string remember_about(const std::filesystem::path& file, std::string_view what,
+                                         const std::function<std::string()>& work_out);
 
 /// For small entries, with a checksum. Nothing if it is absent or damaged.
 TRAINYARD_API std::optional<std::string> read_cached(std::string_view key);

@@ -43,7 +43,7 @@ class TRAINYARD_API TrainingSet {
   virtual ~TrainingSet();
 
   /// Its Dataset::info; for a stored run, as it was then. None if there is no such set, or if the
-  /// caller is that set or one of its sources. In a dataset's constructor.
+  /// caller is that set or one of its sources in a new run. In a stage's constructor.
   virtual Value info() = 0;
 };
 

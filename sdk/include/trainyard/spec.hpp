@@ -45,6 +45,10 @@ class TRAINYARD_API OptionSpec {
   OptionSpec alternative();
   /// It changes no result, so a run stays the same experiment, and resumes, when it is changed.
   OptionSpec& incidental();
+  /// The release that added the option, such as "0.2". While the option has its default, it is no
+  /// part of a run's identity, so runs that began before it existed keep their folders. The default
+  /// must therefore do what the component did before.
+  OptionSpec& since(const std::string& release);
   /// Never written to the run folder or shown.
   OptionSpec& secret();
 

@@ -1,4 +1,5 @@
-// What most stages need. device.hpp, kit.hpp, literals.hpp and runtime.hpp are included by name.
+// What most stages need. Include activity.hpp, device.hpp, inputs.hpp, kit.hpp, literals.hpp and
+// runtime.hpp by name.
 #pragma once
 
 #include <ATen/ATen.h>

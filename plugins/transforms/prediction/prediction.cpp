@@ -1,0 +1,49 @@
+#include <trainyard/trainyard.hpp>
+
+namespace trainyard {
+namespace {
+
+class Prediction final : public Transform {
+ public:
+  struct Options {};
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc(
+        "What `trainyard predict` adds to each line. It is given one sample's batch.FIELD texts "
+        "and the NODE.PORT outputs that were asked for.");
+    spec.any_input();
+    spec.output("path", "The sample's `path`, if it has one.");
+    spec.output("class",
+                "The likeliest of the training set's `class_names`, if an output named logits has "
+                "a value for each.");
+    spec.output("probability", "The softmax probability of that class.");
+    spec.example(R"(inputs = { "batch.path" = "cat.jpg" })");
+  }
+
+  Prediction(Options /*options*/, Context& context)
+      : names_(context.as<TrainingSet>()->info()["class_names"]) {}
+
+  Fields apply(const Fields& in, Random& /*random*/) const override {
+    Fields out;
+    if (const Field* path = in.find("batch.path")) out.set("path", *path);
+    for (const auto& [port, field] : in) {
+      if (!port.ends_with(".logits") || !field.is_tensor() ||
+          field.tensor().sizes() != at::IntArrayRef{std::ssize(names_.items())})
+        continue;
+      const auto [probability, number] = field.tensor().softmax(0, at::kFloat).max(0);
+      const Value& name = names_.items()[number.item<std::int64_t>()];
+      out.set("class", name.is_text() ? name.as_text() : name.str());
+      out.set("probability", probability);
+      break;
+    }
+    return out;
+  }
+
+ private:
+  Value names_;
+};
+
+}  // namespace
+}  // namespace trainyard
+
+TRAINYARD_EXPORT(transform, prediction, trainyard::Prediction)
