@@ -9,7 +9,8 @@ trainyard_add_pch(trainyard_host_pch <spdlog/fmt/fmt.h> <trainyard/trainyard.hpp
 target_link_libraries(trainyard_host_pch PRIVATE Trainyard::sdk spdlog::spdlog)
 
 file(GLOB sources CONFIGURE_DEPENDS
-  config/*.cpp data/*.cpp dist/*.cpp graph/*.cpp registry/*.cpp store/*.cpp system/*.cpp train/*.cpp)
+  config/*.cpp data/*.cpp dist/*.cpp graph/*.cpp plan/*.cpp registry/*.cpp
+  store/*.cpp system/*.cpp train/*.cpp)
 add_library(trainyard_host STATIC ${sources})
 # Only the host and its tests have this folder on their include path, and no plugin's folder is on theirs.
 target_include_directories(trainyard_host PUBLIC .)
@@ -24,7 +25,7 @@ set_property(SOURCE dist/launch.cpp PROPERTY COMPILE_DEFINITIONS TRAINYARD_MPIRU
 trainyard_use_pch(trainyard_host)
 
 file(GLOB sources CONFIGURE_DEPENDS cli/*.cpp tools/*.cpp tools/kit/*.cpp)
-add_executable(trainyard ${sources})
+add_executable(trainyard main.cpp ${sources})
 target_link_libraries(trainyard PRIVATE Trainyard::layers CLI11::CLI11)
 get_filename_component(tools "${CMAKE_COMMAND}" DIRECTORY)
 set_property(SOURCE tools/scaffold.cpp PROPERTY COMPILE_DEFINITIONS TRAINYARD_TOOLS="${tools}")

@@ -21,10 +21,10 @@ RunAddress Arguments::need_run() const {
       runs.empty() ? "`trainyard run` makes one" : suggest(inputs.front(), runs)));
 }
 
-void Arguments::need_dataset(const Pipeline& pipeline) const {
-  if (pipeline.tree["dataset"].find(dataset) != nullptr) return;
+void Arguments::need_dataset(const Plan& plan) const {
+  if (plan.tree["dataset"].find(dataset) != nullptr) return;
   throw UsageError(fmt::format("--dataset {}: there is no such dataset; {}", dataset,
-                               suggest(dataset, names_in(pipeline.tree["dataset"]))));
+                               suggest(dataset, names_in(plan.tree["dataset"]))));
 }
 
 Sources Arguments::sources() const {

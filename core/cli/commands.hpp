@@ -1,12 +1,12 @@
 // The subcommands. Each returns the exit status, and prints its result on stdout.
 #pragma once
 
-#include "config/pipeline.hpp"
+#include "plan/planner.hpp"
 #include "store/checkpoints.hpp"
 #include "trainyard/communicator.hpp"
 
 namespace trainyard::host {
-class Experiment;
+class Job;
 }
 
 namespace trainyard::cli {
@@ -45,7 +45,7 @@ struct Arguments {
   /// The same, throwing UsageError if it does not.
   RunAddress need_run() const;
   /// Throws UsageError unless the pipeline has the one that --dataset names.
-  void need_dataset(const Pipeline& pipeline) const;
+  void need_dataset(const Plan& plan) const;
   /// With a run's pipeline.toml in place of the run.
   Sources sources() const;
 };
@@ -61,25 +61,18 @@ int check(const Arguments& arguments);
 /// `check --data`.
 int check_samples(const Arguments& arguments);
 /// `check --parameters`.
-void count_parameters(const Pipeline& pipeline, Registry& registry);
+void count_parameters(const Plan& plan, Registry& registry);
 int show(const Arguments& arguments);
 int graph(const Arguments& arguments);
 
 int plugins(const Arguments& arguments);
-
-// The rest are in tools/, since no run needs them.
 int report(const Arguments& arguments);
-int sweep(const Arguments& arguments);
-int schema(const Arguments& arguments);
-int init(const Arguments& arguments);
-int new_plugin(const Arguments& arguments);
-int test_plugin(const Arguments& arguments);
 
 /// Leaves report.html in a finished run's folder, or warns why not.
 void leave_report(const fs::path& run);
 
 /// Builds the graph with the run's weights, and returns their step.
-std::int64_t load_run(Experiment& experiment, const RunAddress& run, const std::string& weight_set);
+std::int64_t load_run(Job& job, const RunAddress& run, const std::string& weight_set);
 
 /// Throws if stdout cannot take it.
 void print(const std::string& text);

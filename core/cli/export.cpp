@@ -1,7 +1,7 @@
 // `export`: a run's weights as one file, or as a folder that another library loads.
 #include "cli/commands.hpp"
 #include "config/reader.hpp"
-#include "train/experiment.hpp"
+#include "train/job.hpp"
 
 namespace trainyard::cli {
 namespace {
@@ -12,9 +12,9 @@ struct Exported {
   std::vector<std::pair<std::string, std::string>> files;
 };
 
-std::vector<Exported> collect(Experiment& experiment) {
+std::vector<Exported> collect(Job& job) {
   std::vector<Exported> models;
-  for (const Node& node : experiment.graph->nodes()) {
+  for (const Node& node : job.graph().nodes()) {
     if (!node.model || node.plan.owner != node.plan.name) continue;
     Exported& model = models.emplace_back(Exported{node.plan.name});
     if (auto* publishable = node.model->unguarded().as<Publishable>()) {
@@ -26,7 +26,7 @@ std::vector<Exported> collect(Experiment& experiment) {
       });
       continue;
     }
-    for (Piece piece : experiment.weights.pieces()) {
+    for (Piece piece : job.graph().weights().pieces()) {
       if (!piece.name.starts_with(model.node + ".")) continue;
       piece.name.erase(0, model.node.size() + 1);
       model.pieces.push_back(piece);
@@ -35,12 +35,12 @@ std::vector<Exported> collect(Experiment& experiment) {
   return models;
 }
 
-void write_tensors(Experiment& experiment, const fs::path& out, const Pieces& pieces) {
+void write_tensors(Job& job, const fs::path& out, const Pieces& pieces) {
   const fs::path partial = out.string() + ".partial";
   make_folder(out.parent_path());
   try {
-    write_pieces(*experiment.files.own(), partial, pieces,
-                 std::bind_front(&Weights::whole, &experiment.weights), true);
+    write_pieces(*job.files().own(), partial, pieces,
+                 std::bind_front(&Weights::whole, &job.graph().weights()), true);
     sync_path(partial);
   } catch (const Error&) {
     std::error_code ignored;
@@ -54,28 +54,28 @@ void write_tensors(Experiment& experiment, const fs::path& out, const Pieces& pi
 
 int export_weights(const Arguments& arguments) {
   const RunAddress run = arguments.need_run();
-  Experiment experiment(arguments.sources(), Purpose::evaluate);
-  const Value& tables = experiment.pipeline.tree["model"];
+  Job job(arguments.sources(), Purpose::evaluate);
+  const Value& tables = job.plan().tree["model"];
   for (const std::string& node : arguments.only) {
     if (tables[node].find("use") != nullptr) continue;
     throw UsageError(fmt::format("--only {}: no model of that name has weights; {}", node,
                                  suggest(node, names_in(tables))));
   }
-  if (experiment.files.own() == nullptr)
+  if (job.files().own() == nullptr)
     throw UsageError("the run's checkpointer, which would write the file, is switched off");
   const std::string set = !arguments.weights.empty()
                               ? arguments.weights
-                              : experiment.pipeline.run.eval_weights.value_or(kLiveWeights);
-  const std::int64_t step = load_run(experiment, run, set == kLiveWeights ? "" : set);
+                              : job.plan().run.eval_weights.value_or(kLiveWeights);
+  const std::int64_t step = load_run(job, run, set == kLiveWeights ? "" : set);
 
   // Models without tensors, such as a tokenizer, add their files whatever --only says.
-  std::vector<Exported> models = collect(experiment);
+  std::vector<Exported> models = collect(job);
   std::erase_if(models, [&](const Exported& model) {
     return !model.pieces.empty() && !arguments.only.empty() &&
            std::ranges::count(arguments.only, model.node) == 0;
   });
   const fs::path out = absolute_path(arguments.out);
-  const std::string suffix = experiment.files.own()->call(&Checkpointer::suffix);
+  const std::string suffix = job.files().own()->call(&Checkpointer::suffix);
   const bool has_files =
       std::ranges::any_of(models, [](const Exported& model) { return !model.files.empty(); });
   const bool is_folder = has_files && out.extension() != suffix;
@@ -99,13 +99,13 @@ int export_weights(const Arguments& arguments) {
       pieces.push_back(piece);
     }
   }
-  write_tensors(experiment, is_folder ? out / ("model" + suffix) : out, pieces);
+  write_tensors(job, is_folder ? out / ("model" + suffix) : out, pieces);
   for (const Exported& model : models) {
     for (const auto& [name, contents] : model.files) {
       if (is_folder) replace_file(out / fs::path(name).filename(), contents);
     }
   }
-  experiment.group.close();
+  job.group().close();
   inform(fmt::format("wrote {} tensors, the {} weights of step {}, to {}", pieces.size(), set, step,
                      shown(out)));
   return 0;

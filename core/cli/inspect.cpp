@@ -6,7 +6,7 @@
 #include "config/render.hpp"
 #include "store/initial_weights.hpp"
 #include "system/gpu.hpp"
-#include "train/trainer.hpp"
+#include "train/learner.hpp"
 
 namespace trainyard::cli {
 namespace {
@@ -22,23 +22,20 @@ std::int64_t bytes_in(const Pieces& pieces) {
 }
 
 int check_step(const Sources& sources) {
-  Experiment experiment(sources, Purpose::train);
-  const std::int64_t steps = experiment.planned_steps();
-  pin_schedules(experiment.pipeline, steps, experiment.training_plan().steps_per_epoch());
-  experiment.build_graph();
-  experiment.load_initial_weights();
-  const Trainer trainer(experiment, steps);  // For the faults that only parameters' names reveal.
-  for (const std::string& name : experiment.pipeline.validate) experiment.datasets.open(name);
+  Job job(sources, Purpose::train);
+  Feed& feed = job.feed();
+  const Timetable timetable = plan_time(job.plan(), feed.training_batches());
+  load_initial_weights(job.plan(), job.graph().weights(), job.files());
+  const Learner learner(job, timetable);  // For the faults that only parameters' names reveal.
+  for (const std::string& name : job.plan().validate) feed.datasets().open(name);
 
-  Loader::Stream stream = experiment.training_stream(0, 1);
+  Loader::Stream stream = feed.training_stream(feed.training_set(), timetable.batches, 0, 1);
   stream.plan.batch_size = stream.plan.micro_batch_size;
-  Loader loader(experiment.datasets.open(experiment.pipeline.run.train), stream, experiment.workers,
-                experiment.machine.device);
-  const MicroBatch batch = loader.next().front();
+  const MicroBatch batch = feed.load(feed.training_set(), stream).next().front();
   if (batch.samples() == 0)
     throw Error("the first micro-batch has only bad samples: ", batch.bad.front());
   print(fmt::format("batch\n  out {}\n", batch.fields.summary()));
-  const std::vector<Score> scores = experiment.graph->forward(
+  const std::vector<Score> scores = job.graph().forward(
       kTraining, batch, [](const Node& node, const Fields& in, const Fields& out) {
         print(fmt::format("{}\n  in  {}\n", node.plan.key(), in.summary()));
         if (node.model) print(fmt::format("  out {}\n", out.summary()));
@@ -48,7 +45,7 @@ int check_step(const Sources& sources) {
   for (const auto& [node, terms] : scores) {
     if (node->loss && terms.sum.requires_grad()) losses.push_back(terms.sum);
   }
-  const std::vector<Parameter*> trainable = experiment.weights.trainable();
+  const std::vector<Parameter*> trainable = job.graph().weights().trainable();
   Tensors tensors;
   for (const Parameter* parameter : trainable) tensors.push_back(parameter->tensor);
   const Tensors gradients =
@@ -62,24 +59,23 @@ int check_step(const Sources& sources) {
     gradient_bytes += static_cast<std::int64_t>(tensors[i].nbytes());
   }
 
-  Tally tally(experiment.machine.device);
+  Tally tally(job.machine().device);
   tally.add(scores, false);
-  tally.reduce(experiment.group);
+  tally.reduce(job.group());
   Value figures = Value::table();
-  add_figures(figures, "train", tally.totals(), *experiment.graph);
+  add_figures(figures, "train", tally.totals(), job.graph());
   print("\n");
   for (const auto& [name, figure] : figures.entries())
     print(fmt::format("{} = {:.5g}\n", name, figure.as_number()));
-  for (const std::string& line : parameter_counts(experiment.pipeline, experiment.weights))
-    print(line + "\n");
+  for (const std::string& line : job.graph().parameter_counts()) print(line + "\n");
   if (!idle.empty()) print("no gradient reached " + some_of(idle) + "\n");
   print(fmt::format(
       "memory: weights {}, gradients {}, optimizer state {}; the process peaked at {}\n",
-      size_text(bytes_in(experiment.weights.pieces())), size_text(gradient_bytes),
-      size_text(bytes_in(trainer.optimizers().state())), size_text(peak_memory())));
-  if (const at::Device device = experiment.machine.device; !device.is_cpu())
+      size_text(bytes_in(job.graph().weights().pieces())), size_text(gradient_bytes),
+      size_text(bytes_in(learner.optimizers().state())), size_text(peak_memory())));
+  if (const at::Device device = job.machine().device; !device.is_cpu())
     print(fmt::format("{} peaked at {}\n", device.str(), size_text(peak_device_bytes(device))));
-  experiment.group.close();
+  job.group().close();
   return 0;
 }
 
@@ -88,10 +84,10 @@ std::string use_of(const Value& stage) {
 }
 
 // Names are bare keys, which Mermaid takes as they are in quotes, but not as identifiers.
-std::string mermaid_of(const Pipeline& pipeline) {
+std::string mermaid_of(const Plan& plan) {
   std::map<std::string, std::size_t> numbers{{kBatch, 0}};
   std::string text = "flowchart TD\n  n0[(batch)]\n";
-  for (const NodePlan& node : pipeline.nodes) {
+  for (const NodePlan& node : plan.nodes) {
     const std::size_t number = numbers.emplace(node.name, numbers.size()).first->second;
     const std::string label =
         fmt::format("\"{}<br>{}\"", node.key(),
@@ -115,15 +111,15 @@ int check(const Arguments& arguments) {
     const int status = arguments.step ? check_step(arguments.sources()) : 0;
     return arguments.data ? check_samples(arguments) : status;
   }
-  PipelineSource source(arguments.sources(), Purpose::train);
-  const Pipeline pipeline = source.resolve();
+  Planner planner(arguments.sources(), Purpose::train);
+  const Plan plan = planner.resolve();
   print(fmt::format("{}: no faults\n", join(arguments.inputs)));
-  if (arguments.parameters) count_parameters(pipeline, source.registry());
-  for (const std::string& name : pipeline.waiting) {
+  if (arguments.parameters) count_parameters(plan, planner.registry());
+  for (const std::string& name : plan.waiting) {
     inform(fmt::format("what depends on the facts of dataset.{} is not checked; --step opens it",
                        name));
   }
-  for (const auto& [name, table] : pipeline.stages(Kind::model)) {
+  for (const auto& [name, table] : plan.stages(Kind::model)) {
     if (table["weights"].items().empty()) continue;
     inform(fmt::format("what depends on model.{}.weights is not checked; --step opens them", name));
   }
@@ -131,37 +127,38 @@ int check(const Arguments& arguments) {
 }
 
 int show(const Arguments& arguments) {
-  PipelineSource source(arguments.sources(), Purpose::evaluate);
-  Pipeline pipeline = source.resolve();
-  Stages stages(source.registry());
-  stages.services().seed = pipeline.run.seed;
+  Planner planner(arguments.sources(), Purpose::evaluate);
+  Plan plan = planner.resolve();
+  Stages stages(planner.registry());
+  stages.services().seed = plan.run.seed;
   try {
-    TensorFiles files(pipeline, stages);
-    if (!arguments.run()) configure_models(source, pipeline, files);
+    TensorFiles files(plan, stages);
+    if (!arguments.run()) configure_models(planner, plan, files);
+    plan = planner.resolve();
   } catch (const std::exception& error) {
     warn("what the weights imply is left out:\n" + message_of(error));
   }
   try {
-    Datasets(pipeline, stages).complete(source);
+    plan = Datasets(plan, stages).complete(planner);
   } catch (const std::exception& error) {
     warn("datasets' facts are left unexpanded:\n" + message_of(error));
   }
-  print(render_toml(pipeline.tree));
+  print(render_toml(plan.tree));
   return 0;
 }
 
 int graph(const Arguments& arguments) {
-  const Pipeline pipeline = PipelineSource(arguments.sources(), Purpose::evaluate).resolve();
+  const Plan plan = Planner(arguments.sources(), Purpose::evaluate).resolve();
   if (arguments.mermaid) {
-    print(mermaid_of(pipeline));
+    print(mermaid_of(plan));
     return 0;
   }
-  for (const auto& [name, table] : pipeline.stages(Kind::dataset)) {
+  for (const auto& [name, table] : plan.stages(Kind::dataset)) {
     Names chain{use_of(table)};
     for (const std::string& transform : names_in(table["transforms"])) chain.push_back(transform);
     print(fmt::format("dataset.{}: {} -> batch\n", name, join(chain, " -> ")));
   }
-  for (const NodePlan& node : pipeline.nodes) {
+  for (const NodePlan& node : plan.nodes) {
     print(fmt::format("{}: {}{}\n", node.key(),
                       node.owner != node.name ? "same as " + node.owner : use_of(node.table),
                       node.on == NodeKeys().on ? "" : ", on [" + join(node.on) + "]"));

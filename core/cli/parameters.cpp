@@ -2,7 +2,7 @@
 #include <torch/library.h>
 
 #include "cli/commands.hpp"
-#include "train/experiment.hpp"
+#include "train/job.hpp"
 
 namespace trainyard::cli {
 namespace {
@@ -15,8 +15,8 @@ at::Tensor& leave_unfilled(
 
 }  // namespace
 
-void count_parameters(const Pipeline& pipeline, Registry& registry) {
-  for (const auto& [name, table] : pipeline.stages(Kind::model)) {
+void count_parameters(const Plan& plan, Registry& registry) {
+  for (const auto& [name, table] : plan.stages(Kind::model)) {
     if (has_gaps(table))
       throw UsageError(
           fmt::format("the size of model.{} depends on the data; use --step, or set the options "
@@ -32,9 +32,8 @@ void count_parameters(const Pipeline& pipeline, Registry& registry) {
 
   Stages stages(registry);
   Group group;
-  Weights weights(group, Shard::none, at::kCPU);
-  const Graph graph(pipeline, stages, weights, group, std::nullopt);
-  for (const std::string& line : parameter_counts(pipeline, weights)) print(line + "\n");
+  const Graph graph(plan, stages, group, std::nullopt);
+  for (const std::string& line : graph.parameter_counts()) print(line + "\n");
 }
 
 }  // namespace trainyard::cli

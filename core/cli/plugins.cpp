@@ -1,7 +1,7 @@
 // The reference to the components, made from what they declare.
 #include "cli/commands.hpp"
-#include "config/checker.hpp"
-#include "config/host_keys.hpp"
+#include "plan/checker.hpp"
+#include "plan/host_keys.hpp"
 
 namespace trainyard::cli {
 namespace {

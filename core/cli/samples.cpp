@@ -3,7 +3,7 @@
 
 #include "cli/commands.hpp"
 #include "system/clock.hpp"
-#include "train/experiment.hpp"
+#include "train/job.hpp"
 #include "trainyard/image.hpp"
 
 namespace trainyard::cli {
@@ -25,16 +25,16 @@ void collect(Tensors& pictures, const Fields& batch) {
 }  // namespace
 
 int check_samples(const Arguments& arguments) {
-  Experiment experiment(arguments.sources(), Purpose::evaluate);
-  const RunKeys& run = experiment.pipeline.run;
+  Job job(arguments.sources(), Purpose::evaluate);
+  const RunKeys& run = job.plan().run;
   Arguments chosen = arguments;
   if (chosen.dataset.empty()) chosen.dataset = run.train;
-  chosen.need_dataset(experiment.pipeline);
-  const DatasetView& dataset = experiment.datasets.open(chosen.dataset);
+  chosen.need_dataset(job.plan());
+  const DatasetView& dataset = job.feed().datasets().open(chosen.dataset);
 
   // A crop decodes only its region, and another epoch's would meet damage that this one misses.
   std::atomic<double> inspecting = 0;
-  experiment.datasets.inspect_with([&](const Fields& sample) {
+  job.feed().datasets().inspect_with([&](const Fields& sample) {
     const Stopwatch watch;
     for (const auto& [name, field] : sample) {
       if (field.is_object() && field.object().as<Image>() != nullptr) field.tensor();
@@ -42,14 +42,13 @@ int check_samples(const Arguments& arguments) {
     inspecting += watch.seconds();
   });
 
-  const std::int64_t micro = experiment.micro_batch_size();
+  const std::int64_t micro = job.feed().micro_batch_size();
   const BatchPlan plan{dataset.size(), micro, micro};
   const Stopwatch watch;
   Stopwatch since_shown;
-  Loader loader(dataset,
-                {dataset.training_order(run.seed), plan, Random(run.seed).fork("training"), 0,
-                 plan.steps_per_epoch(), true},
-                experiment.workers, at::kCPU);
+  Loader::Stream stream = job.feed().training_stream(dataset, plan, 0, plan.steps_per_epoch());
+  stream.lists_all_bad = true;
+  Loader loader = job.feed().load(dataset, stream);
   std::int64_t bad = 0;
   Tensors pictures;
   for (std::int64_t step = 0; step < plan.steps_per_epoch(); ++step) {
@@ -63,12 +62,12 @@ int check_samples(const Arguments& arguments) {
                        with_commas(dataset.size())));
   }
   const std::int64_t busy =
-      std::clamp<std::int64_t>(experiment.machine.workers, 1, plan.steps_per_epoch());
+      std::clamp<std::int64_t>(job.machine().workers, 1, plan.steps_per_epoch());
   const double seconds = watch.seconds() - inspecting / static_cast<double>(busy);
   print(fmt::format("{}: {} samples, {} bad; {} samples/s on {} workers\n", dataset.key(),
                     with_commas(dataset.size()), with_commas(bad),
                     with_commas(std::llround(static_cast<double>(dataset.size()) / seconds)),
-                    experiment.machine.workers));
+                    job.machine().workers));
 
   if (!arguments.sheet.empty()) {
     if (pictures.empty()) throw Error("--sheet: no batch has a field of [N, C, H, W]");
@@ -77,7 +76,7 @@ int check_samples(const Arguments& arguments) {
     replace_file(out, layers::encode_png(layers::make_sheet(pictures)));
     inform(fmt::format("wrote {} samples to {}", pictures.size(), shown(out)));
   }
-  experiment.group.close();
+  job.group().close();
   if (bad <= dataset.keys().max_bad_samples) return 0;
   report_error(fmt::format(
       "error: {0} allows {1} bad samples; mend or remove them, or set {0}.max_bad_samples",

@@ -1,9 +1,11 @@
 // The commands that use trained weights.
 #include "cli/commands.hpp"
 #include "config/reader.hpp"
+#include "store/initial_weights.hpp"
 #include "store/run_folder.hpp"
+#include "store/trained_weights.hpp"
+#include "train/evaluator.hpp"
 #include "train/provenance.hpp"
-#include "train/validation.hpp"
 
 namespace trainyard::cli {
 namespace {
@@ -29,80 +31,82 @@ Value value_of(const Field& field) {
   return Value::list(std::move(items));
 }
 
-std::vector<Wire> parse_ports(const Names& outputs, const Pipeline& pipeline) {
+std::vector<Wire> parse_ports(const Names& outputs, const Plan& plan) {
   std::vector<Wire> ports;
   for (const std::string& output : outputs) {
-    if (const std::string doubt = doubt_output(output, pipeline); !doubt.empty())
+    if (const std::string doubt = doubt_output(output, plan); !doubt.empty())
       throw UsageError(fmt::format("--output {}: {}", output, doubt));
     ports.push_back(wire_to(output));
   }
   return ports;
 }
 
-// Logits with one column for each class also give the likeliest one's name.
-void add_classes(std::vector<Value>& lines, const Field& logits, const Value::List& names) {
-  if (!logits.is_tensor() ||
-      logits.tensor().sizes() != at::IntArrayRef{std::ssize(lines), std::ssize(names)})
-    return;
-  const auto [probabilities, classes] = logits.tensor().cpu().softmax(1, at::kFloat).max(1);
-  for (std::int64_t i = 0; i < std::ssize(lines); ++i) {
-    lines[i].set("class", names[classes[i].item<std::int64_t>()]);
-    lines[i].set("probability", nested(probabilities[i]));
-  }
+Evaluator evaluator_for(Job& job) {
+  return {job.feed(), job.graph(), job.group(), job.machine().device};
 }
 
-std::string prediction_lines(const Fields& outputs, const MicroBatch& batch,
-                             const Value& class_names) {
-  std::vector<Value> lines;
-  for (const std::int64_t index : batch.indices) lines.push_back(Value::table({{"index", index}}));
-  if (const Field* paths = batch.fields.find("path");
-      paths != nullptr && paths->is_list() && paths->list().size() == lines.size()) {
-    for (std::size_t i = 0; i < lines.size(); ++i) lines[i].set("path", value_of(paths->list()[i]));
-  }
+std::optional<Field> row_of(const Field& field, std::size_t row, std::size_t rows) {
+  if (field.is_list() && field.list().size() == rows) return field.list()[row];
+  if (!field.is_tensor() || field.tensor().dim() == 0 ||
+      std::cmp_not_equal(field.tensor().size(0), rows))
+    return std::nullopt;
+  return field.tensor()[static_cast<std::int64_t>(row)];
+}
+
+// For each sample its index, what the transform `prediction` makes of it, and the outputs.
+std::string prediction_lines(Fields outputs, const MicroBatch& batch,
+                             const Staged<Transform>& describer) {
+  const std::size_t rows = batch.indices.size();
   for (const auto& [port, field] : outputs) {
-    if (port.ends_with(".logits") && lines.front().find("class") == nullptr)
-      add_classes(lines, field, class_names.items());
-    const Value rows = value_of(field);
-    if (!rows.is_list() || rows.items().size() != lines.size()) {
-      throw Error(port, " is ", field.summary(), ", not one row for each of ", lines.size(),
-                  " samples");
-    }
-    for (std::size_t i = 0; i < lines.size(); ++i) lines[i].set(port, rows.items()[i]);
+    if (!row_of(field, 0, rows))
+      throw Error(port, " is ", field.summary(), ", not one row for each of ", rows, " samples");
+    if (field.is_tensor()) outputs.set(port, field.tensor().cpu());
   }
   std::string text;
-  for (const Value& line : lines) text += to_json(line) + "\n";
+  for (std::size_t row = 0; row < rows; ++row) {
+    Fields sample;
+    for (const auto& [port, field] : outputs) sample.set(port, *row_of(field, row, rows));
+    Fields known = sample;
+    for (const auto& [name, field] : batch.fields) {
+      if (const auto own = field.is_list() ? row_of(field, row, rows) : std::nullopt)
+        known.set(fmt::format("{}.{}", kBatch, name), *own);
+    }
+    Random random = batch.keys[row];
+    Value line = Value::table({{"index", batch.indices[row]}});
+    for (const Fields& fields : {describer.call(&Transform::apply, known, random), sample}) {
+      for (const auto& [name, field] : fields) line.set(name, value_of(field));
+    }
+    text += to_json(line) + "\n";
+  }
   return text;
 }
 
 }  // namespace
 
-std::int64_t load_run(Experiment& experiment, const RunAddress& run,
-                      const std::string& weight_set) {
+std::int64_t load_run(Job& job, const RunAddress& run, const std::string& weight_set) {
   const Value manifest = read_manifest(run.folder);
   const Checkpoint checkpoint = Checkpoints(run.folder).find(run.which);
-  experiment.build_graph();
   report_changes(
       manifest,
-      Value::table({{"initial_weights", experiment.load_weights(checkpoint, weight_set)}}));
+      Value::table({{"initial_weights", load_trained_weights(job.plan(), checkpoint, weight_set,
+                                                             job.graph(), job.files())}}));
   return checkpoint.step();
 }
 
 int eval(const Arguments& arguments) {
   const std::optional<RunAddress> run = arguments.run();
   if (!run && !fs::is_regular_file(arguments.inputs.front())) arguments.need_run();
-  Experiment experiment(arguments.sources(), Purpose::evaluate, arguments.placement);
-  if (experiment.pipeline.validate.empty()) {
+  Job job(arguments.sources(), Purpose::evaluate, arguments.placement);
+  if (job.plan().validate.empty()) {
     throw UsageError(
         "there is nothing to validate on: add [dataset.val], or name datasets in run.validate");
   }
   Value result = Value::table();
   if (run) {
-    result.set("step",
-               load_run(experiment, *run, experiment.pipeline.run.eval_weights.value_or("")));
+    result.set("step", load_run(job, *run, job.plan().run.eval_weights.value_or("")));
   } else {
-    experiment.build_graph();
-    experiment.load_initial_weights();
-    if (std::ranges::all_of(experiment.pipeline.stages(Kind::model), [](const auto& entry) {
+    load_initial_weights(job.plan(), job.graph().weights(), job.files());
+    if (std::ranges::all_of(job.plan().stages(Kind::model), [](const auto& entry) {
           return entry.second["weights"].items().empty();
         })) {
       warn(
@@ -110,29 +114,30 @@ int eval(const Arguments& arguments) {
           "for trained ones");
     }
   }
-  const Value figures = validate(experiment, "");
+  const Value figures = evaluator_for(job).validate(job.plan().validate, "");
   for (const auto& [name, figure] : figures.entries()) result.set(name, figure);
-  experiment.group.close();
-  if (experiment.group.is_first()) print(to_json(result) + "\n");
+  job.group().close();
+  if (job.group().is_first()) print(to_json(result) + "\n");
   return 0;
 }
 
 int predict(const Arguments& arguments) {
   const RunAddress run = arguments.need_run();
-  Experiment experiment(arguments.sources(), Purpose::evaluate);
-  const Pipeline& pipeline = experiment.pipeline;
-  arguments.need_dataset(pipeline);
-  const std::vector<Wire> ports = parse_ports(arguments.outputs, pipeline);
-  load_run(experiment, run, pipeline.run.eval_weights.value_or(""));
+  Job job(arguments.sources(), Purpose::evaluate);
+  const Plan& plan = job.plan();
+  arguments.need_dataset(plan);
+  const std::vector<Wire> ports = parse_ports(arguments.outputs, plan);
+  load_run(job, run, plan.run.eval_weights.value_or(""));
 
   const at::NoGradGuard no_gradients;
-  const DatasetView& dataset = experiment.datasets.open(arguments.dataset);
-  const Value class_names = experiment.datasets.info()["class_names"];
-  visit_batches(experiment, dataset, [&](const MicroBatch& batch) {
+  const DatasetView& dataset = job.feed().datasets().open(arguments.dataset);
+  const auto describer =
+      job.stages().create<Transform>(Value::table({{"use", "prediction"}}), "predict");
+  evaluator_for(job).visit_batches(dataset, [&](const MicroBatch& batch) {
     if (batch.samples() > 0)
-      print(prediction_lines(experiment.graph->outputs(ports, batch), batch, class_names));
+      print(prediction_lines(job.graph().outputs(ports, batch), batch, describer));
   });
-  experiment.group.close();
+  job.group().close();
   return 0;
 }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "config/host_keys.hpp"
 #include "config/reader.hpp"
 #include "trainyard/files.hpp"
 
@@ -15,33 +14,9 @@ Names extended(Names path, const std::string& key) {
   return path;
 }
 
-std::optional<Kind> stage_kind(const Names& path) {
-  if (path.size() == 2) return kind_named(path[0]);
-  if (path.size() == 3 && (path[2] == "collator" || path[2] == "schedule")) {
-    return kind_named(path[2]);
-  }
-  if (path.size() == 4 && path[2] == "transforms") return Kind::transform;
-  return std::nullopt;
-}
-
-// "idx" and "readers:idx" are one component.
-bool same_component(const Value& a, const Value& b) {
-  if (!a.is_text() || !b.is_text()) return false;
-  return a == b || a.as_text().ends_with(":" + b.as_text()) ||
-         b.as_text().ends_with(":" + a.as_text());
-}
-
-void drop_component_options(Value& stage, const Names& path) {
-  const std::optional<Kind> kind = stage_kind(path);
-  std::erase_if(stage.edit_entries(), [&](const auto& entry) {
-    const std::string& key = entry.first;
-    if (key == "weights" || key == "freeze" || key == "same_as") return true;
-    return kind ? host_schema(*kind)["properties"].find(key) == nullptr : key != "enabled";
-  });
-}
-
 // A table over a list changes the elements that it names.
-void merge_elements(Value& list, const Value& overlay, Faults& faults, const Names& path) {
+void merge_elements(Value& list, const Value& overlay, Faults& faults, const MergeRule& rule,
+                    const Names& path) {
   for (const auto& [name, change] : overlay.entries()) {
     const auto index = find_element(list, name);
     if (!index) {
@@ -49,7 +24,7 @@ void merge_elements(Value& list, const Value& overlay, Faults& faults, const Nam
                  suggest(name, names_in(list)));
       continue;
     }
-    merge(list.edit_items()[*index], change, faults, extended(path, name));
+    merge(list.edit_items()[*index], change, faults, rule, extended(path, name));
   }
 }
 
@@ -95,7 +70,7 @@ fs::path shipped_or(const std::string& path, const fs::path& otherwise) {
 
 class Layers {
  public:
-  explicit Layers(Faults& faults) : faults_(faults) {}
+  Layers(const MergeRule& rule, Faults& faults) : rule_(rule), faults_(faults) {}
 
   // A file that two others extend counts once, where it is first met; otherwise its second
   // coming would undo what was laid over it.
@@ -122,7 +97,7 @@ class Layers {
     }
     open_.pop_back();
     for (const Value& key : take_texts(table, "unset", faults_)) unset(tree_, key, faults_);
-    merge(tree_, table, faults_);
+    merge(tree_, table, faults_, rule_);
     tree_.set_origin(table.origin());
   }
 
@@ -132,6 +107,7 @@ class Layers {
   }
 
  private:
+  const MergeRule& rule_;
   Faults& faults_;
   Value tree_ = Value::table();
   Names open_;
@@ -167,7 +143,7 @@ std::optional<Assignment> parse_assignment(const std::string& text, Faults& faul
   return Assignment{path, value};
 }
 
-void apply_overrides(Value& tree, const Sources& sources, Faults& faults) {
+void apply_overrides(Value& tree, const Sources& sources, const MergeRule& rule, Faults& faults) {
   for (const std::string& key : sources.unset) {
     unset(tree, with_origin(key, argument_origin("--unset " + key)), faults);
   }
@@ -183,7 +159,7 @@ void apply_overrides(Value& tree, const Sources& sources, Faults& faults) {
     for (auto key = path.rbegin(); key != path.rend(); ++key) {
       overlay = placed_at(Value::table({{*key, overlay}}), value);
     }
-    merge(tree, overlay, faults);
+    merge(tree, overlay, faults, rule);
   }
   // Nothing else would catch a misspelt variable.
   for (const auto& [path, value] : assignments) {
@@ -201,39 +177,28 @@ void apply_overrides(Value& tree, const Sources& sources, Faults& faults) {
 
 }  // namespace
 
-void merge(Value& base, const Value& overlay, Faults& faults, const Names& path) {
-  const bool is_stage = stage_kind(path).has_value();
-  if (base.is_text() && overlay.is_table() && is_stage) {
-    base = placed_at(Value::table({{"use", base}}), base);
-  }
+void merge(Value& base, const Value& overlay, Faults& faults, const MergeRule& rule,
+           const Names& path) {
+  if (rule) rule(base, overlay, path);
   // A table with one of these keys is itself an element, and stands for a list of one.
   const bool is_element = std::ranges::any_of(Names{"use", "path", "params"},
                                               [&](const auto& key) { return overlay.find(key); });
   if (base.is_list() && overlay.is_table() && !is_element) {
-    merge_elements(base, overlay, faults, path);
+    merge_elements(base, overlay, faults, rule, path);
     return;
   }
   if (!base.is_table() || !overlay.is_table()) {
     base = overlay;
     return;
   }
-  const bool has_component = base.find("use") != nullptr || base.find("same_as") != nullptr;
-  if (has_component && overlay.find("use") != nullptr && path.size() > 1 && path[0] != "vars" &&
-      !same_component(base["use"], overlay["use"])) {
-    drop_component_options(base, path);
-  }
-  if (path == Names{"run"}) {
-    if (overlay.find("steps") != nullptr) base.erase("epochs");
-    if (overlay.find("epochs") != nullptr) base.erase("steps");
-  }
   for (const auto& [key, value] : overlay.entries()) {
     Value* old = base.find(key);
-    merge(old != nullptr ? *old : base.set(key, {}), value, faults, extended(path, key));
+    merge(old != nullptr ? *old : base.set(key, {}), value, faults, rule, extended(path, key));
   }
 }
 
-Value read_document(const Sources& sources, Faults& faults) {
-  Layers layers(faults);
+Value read_document(const Sources& sources, const MergeRule& rule, Faults& faults) {
+  Layers layers(rule, faults);
   for (const fs::path& file : sources.files) {
     if (&file != &sources.files.front() && !sources.set.empty() && file.extension() != ".toml" &&
         !fs::exists(file))
@@ -242,10 +207,7 @@ Value read_document(const Sources& sources, Faults& faults) {
     layers.add(shipped_or(file, file), {});
   }
   Value tree = layers.finish();
-  apply_overrides(tree, sources, faults);
-  if (Value* run = tree.find("run"); run != nullptr && run->is_table() && !run->find("name")) {
-    run->set("name", sources.files.front().stem().string());
-  }
+  apply_overrides(tree, sources, rule, faults);
   return tree;
 }
 

@@ -1,6 +1,8 @@
 // Files, their `extends` and the command line's overrides, merged into one tree.
 #pragma once
 
+#include <functional>
+
 #include "config/faults.hpp"
 
 namespace trainyard::host {
@@ -13,10 +15,14 @@ struct Sources {
   bool is_stored = false;
 };
 
+/// Is shown each value before another is laid over it, and may change it. `path` is its key.
+using MergeRule = std::function<void(Value& base, const Value& overlay, const Names& path)>;
+
 /// Throws UsageError if a file cannot be read; other faults are collected. `${}` stays as it is.
-Value read_document(const Sources& sources, Faults& faults);
+Value read_document(const Sources& sources, const MergeRule& rule, Faults& faults);
 
 /// Lays `overlay` over `base`, which stands at `path`.
-void merge(Value& base, const Value& overlay, Faults& faults, const Names& path = {});
+void merge(Value& base, const Value& overlay, Faults& faults, const MergeRule& rule = {},
+           const Names& path = {});
 
 }  // namespace trainyard::host

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "config/host_keys.hpp"
+#include "config/gaps.hpp"
 #include "config/reader.hpp"
 #include "trainyard/digest.hpp"
 
@@ -65,7 +65,8 @@ std::string render_toml(const Value& tree) {
   const Value stored = storable(tree);
   std::string text;
   for (const auto& [section, table] : stored.entries()) {
-    if (!kind_named(section) || table.entries().empty()) {
+    const auto is_table = [](const auto& entry) { return entry.second.is_table(); };
+    if (table.entries().empty() || !std::ranges::all_of(table.entries(), is_table)) {
       text += render_table(section, table);
       continue;
     }
@@ -76,15 +77,9 @@ std::string render_toml(const Value& tree) {
   return text.substr(1);
 }
 
-Value identity_of(const Value& tree) {
-  Value identity = tree;
-  for (const char* section : {"vars", "plugins", "logger", "checkpointer", "communicator"}) {
-    identity.erase(section);
-  }
-  reduce(identity);
-  identity = without_gaps(respelt(identity, [](const Origin& origin) { return origin.portable; }));
-  std::erase_if(identity.edit_entries(), [](const auto& e) { return e.second.entries().empty(); });
-  return identity;
+Value essential(Value tree) {
+  reduce(tree);
+  return without_gaps(respelt(tree, [](const Origin& origin) { return origin.portable; }));
 }
 
 std::string hash_of(const Value& identity) {

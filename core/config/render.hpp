@@ -13,9 +13,8 @@ Value storable(const Value& tree);
 /// Without gaps and secrets, and with paths as they were written, since hosts may differ in them.
 Value comparable(const Value& tree);
 
-/// What makes the experiment what it is: the tree without the keys that only say how to run it,
-/// with ${env.*}, ${here} and facts unexpanded, and with sorted keys.
-Value identity_of(const Value& tree);
+/// Without incidental keys, with ${env.*}, ${here} and facts unexpanded, and with sorted keys.
+Value essential(Value tree);
 /// Eight hexadecimal digits.
 std::string hash_of(const Value& identity);
 

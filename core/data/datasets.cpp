@@ -125,8 +125,8 @@ SampleOrder DatasetView::training_order(std::int64_t seed) const {
   return std::get<bool>(keys_.shuffle) ? SampleOrder(size_, key) : SampleOrder(size_);
 }
 
-Datasets::Datasets(Pipeline& pipeline, Stages& stages, Value stored_facts)
-    : pipeline_(pipeline), stages_(stages), stored_facts_(std::move(stored_facts)) {
+Datasets::Datasets(Plan draft, Stages& stages, Value stored_facts)
+    : plan_(std::move(draft)), stages_(stages), stored_facts_(std::move(stored_facts)) {
   stages.services().interfaces[TrainingSet::kInterface] = static_cast<TrainingSet*>(this);
   stages.services().dataset = [this](const std::string& name) -> const Dataset& {
     return open(name);
@@ -135,9 +135,9 @@ Datasets::Datasets(Pipeline& pipeline, Stages& stages, Value stored_facts)
 
 Value Datasets::info() {
   if (!stored_facts_.is_none()) return stored_facts_;
-  const std::string& train = pipeline_.run.train;
-  const bool is_asking = !opening_.empty() && pipeline_.training_sets().contains(opening_.back());
-  if (is_asking || pipeline_.tree["dataset"].find(train) == nullptr) return {};
+  const std::string& train = plan_.run.train;
+  const bool is_asking = !opening_.empty() && plan_.training_sets().contains(opening_.back());
+  if (is_asking || plan_.tree["dataset"].find(train) == nullptr) return {};
   return open_source(train).info();
 }
 
@@ -147,7 +147,7 @@ void Datasets::inspect_with(const Inspector& inspect) {
 
 DatasetView& Datasets::open_source(const std::string& name) {
   if (const auto known = views_.find(name); known != views_.end()) return *known->second;
-  const Value& table = pipeline_.tree["dataset"][name];
+  const Value& table = plan_.tree["dataset"][name];
   if (table.is_none()) throw Error("there is no [dataset.", name, "]");
   const bool is_loop = std::ranges::count(opening_, name) > 0;
   opening_.push_back(name);
@@ -156,48 +156,47 @@ DatasetView& Datasets::open_source(const std::string& name) {
                 "name other datasets as its sources");
   }
   auto view =
-      std::make_unique<DatasetView>(name, table, pipeline_.training_sets().contains(name), stages_);
+      std::make_unique<DatasetView>(name, table, plan_.training_sets().contains(name), stages_);
   opening_.pop_back();
   return *(views_[name] = std::move(view));
 }
 
 const DatasetView& Datasets::open(const std::string& name) {
   DatasetView& view = open_source(name);
-  view.add_transforms(pipeline_.tree["dataset"][name], stages_);
+  view.add_transforms(plan_.tree["dataset"][name], stages_);
   return view;
 }
 
 bool Datasets::is_ready(const std::string& name, bool whole, std::set<std::string>& seen) const {
   if (!seen.insert(name).second) return true;
-  Value table = pipeline_.tree["dataset"][name];
+  Value table = plan_.tree["dataset"][name];
   if (!whole) {
     table.erase("transforms");
     table.erase("collator");
   }
-  return !has_gaps(table) &&
-         std::ranges::all_of(pipeline_.references, [&](const Reference& reference) {
-           return reference.what != "dataset" ||
-                  !reference.key.starts_with("dataset." + name + ".") ||
-                  is_ready(reference.name.as_text(), true, seen);
-         });
+  return !has_gaps(table) && std::ranges::all_of(plan_.references, [&](const Reference& reference) {
+    return reference.what != "dataset" || !reference.key.starts_with("dataset." + name + ".") ||
+           is_ready(reference.name.as_text(), true, seen);
+  });
 }
 
-void Datasets::complete(PipelineSource& source) {
+Plan Datasets::complete(Planner& planner) {
   DatasetFacts facts;
-  while (!pipeline_.waiting.empty()) {
+  while (!plan_.waiting.empty()) {
     const std::size_t before = facts.size();
-    for (const std::string& name : pipeline_.waiting) {
+    for (const std::string& name : plan_.waiting) {
       std::set<std::string> seen;
       if (is_ready(name, false, seen)) facts[name] = open_source(name).info();
     }
     if (facts.size() == before) {
-      const std::string& name = *pipeline_.waiting.begin();
-      raise_fault(pipeline_.tree["dataset"][name], "dataset." + name,
+      const std::string& name = *plan_.waiting.begin();
+      raise_fault(plan_.tree["dataset"][name], "dataset." + name,
                   "a ${} loop: it cannot be opened without facts that need it opened",
                   "give its options values of their own");
     }
-    pipeline_ = source.resolve(facts);
+    plan_ = planner.resolve(facts);
   }
+  return plan_;
 }
 
 }  // namespace trainyard::host

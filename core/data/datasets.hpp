@@ -1,8 +1,8 @@
 // A pipeline's datasets, opened when they are first needed.
 #pragma once
 
-#include "config/pipeline.hpp"
 #include "data/order.hpp"
+#include "plan/planner.hpp"
 #include "registry/stages.hpp"
 #include "trainyard/data.hpp"
 #include "trainyard/services.hpp"
@@ -55,21 +55,21 @@ class DatasetView final : public Dataset {
 class Datasets final : public TrainingSet {
  public:
   /// `stored_facts` are those of the training set when a stored run was trained, or none.
-  Datasets(Pipeline& pipeline, Stages& stages, Value stored_facts = {});
+  Datasets(Plan draft, Stages& stages, Value stored_facts = {});
 
   Value info() override;
   /// Shows every sample to `inspect` before its transforms, in the datasets that are open.
   void inspect_with(const Inspector& inspect);
 
   const DatasetView& open(const std::string& name);
-  /// Opens what the pipeline is waiting for, and resolves it again until nothing is missing.
-  void complete(PipelineSource& source);
+  /// Opens what the draft is waiting for, and plans again until nothing is missing.
+  Plan complete(Planner& planner);
 
  private:
   DatasetView& open_source(const std::string& name);
   bool is_ready(const std::string& name, bool whole, std::set<std::string>& seen) const;
 
-  Pipeline& pipeline_;
+  Plan plan_;  // The latest draft, until `complete` has returned.
   Stages& stages_;
   std::map<std::string, std::unique_ptr<DatasetView>> views_;
   Names opening_;

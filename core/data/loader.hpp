@@ -6,6 +6,7 @@
 #include <future>
 
 #include "data/datasets.hpp"
+#include "plan/batches.hpp"
 
 namespace trainyard::host {
 

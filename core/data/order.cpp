@@ -31,20 +31,4 @@ std::int64_t SampleOrder::index_at(std::int64_t position) {
          permute(offset - dealt_[turn], size_of(block), key.fork("block").fork(block));
 }
 
-std::int64_t BatchPlan::position(std::int64_t step) const {
-  return step / steps_per_epoch() * epoch_size + step % steps_per_epoch() * batch_size;
-}
-
-std::vector<Slice> BatchPlan::slices(std::int64_t step) const {
-  const std::int64_t total = samples(step);
-  const std::int64_t micro = std::min(micro_batch_size, total);
-  std::vector<Slice> mine;
-  for (std::int64_t round = 0; round * ranks * micro < total; ++round) {
-    const std::int64_t number = round * ranks + rank;
-    const std::int64_t count = std::clamp<std::int64_t>(total - number * micro, 0, micro);
-    mine.push_back({position(step) + number * micro, count, number});
-  }
-  return mine;
-}
-
 }  // namespace trainyard::host

@@ -1,5 +1,5 @@
-// Which sample stands at which position of a run, and which positions make which micro-batch.
-// All of it is arithmetic, so a resume starts anywhere without reading what came before.
+// Which sample stands at which position of a run.
+// It is all arithmetic, so a resume starts anywhere without reading what came before.
 #pragma once
 
 #include <cstdint>
@@ -26,29 +26,6 @@ class SampleOrder {
   std::vector<std::int64_t> starts_;  // Of the blocks in the dataset, and its end.
   std::vector<std::int64_t> dealt_;   // The same in the order of `pass_`.
   std::int64_t pass_ = -1;
-};
-
-/// The positions of one micro-batch. One of no samples stands for filler.
-struct Slice {
-  std::int64_t first = 0;
-  std::int64_t count = 0;
-  std::int64_t number = 0;  // Within its update, over all ranks.
-};
-
-/// Cuts epochs into updates and updates into micro-batches, and only then deals them to ranks.
-struct BatchPlan {
-  std::int64_t epoch_size = 1;
-  std::int64_t batch_size = 1;
-  std::int64_t micro_batch_size = 1;
-  int rank = 0;
-  int ranks = 1;
-
-  std::int64_t steps_per_epoch() const { return (epoch_size + batch_size - 1) / batch_size; }
-  /// The samples before update `step`, which counts from 0.
-  std::int64_t position(std::int64_t step) const;
-  std::int64_t samples(std::int64_t step) const { return position(step + 1) - position(step); }
-  /// This rank's part of an update; every rank gets equally many.
-  std::vector<Slice> slices(std::int64_t step) const;
 };
 
 }  // namespace trainyard::host

@@ -8,6 +8,12 @@
 namespace trainyard::host {
 namespace {
 
+Shard shard_named(const std::string& name) {
+  if (name == "optimizer") return Shard::optimizer;
+  if (name == "gradients") return Shard::gradients;
+  return name == "parameters" ? Shard::parameters : Shard::none;
+}
+
 Fields inputs_of(const std::vector<Wire>& wires, const std::map<std::string, Fields>& outputs) {
   Fields in;
   for (const Wire& wire : wires) {
@@ -43,11 +49,10 @@ at::Tensor count_in(const MicroBatch& batch, const std::string& field) {
   return batch.fields.tensor(field).sum(at::kDouble);
 }
 
-Graph::Graph(const Pipeline& pipeline, Stages& stages, Weights& weights, Group& group,
-             std::optional<at::ScalarType> autocast)
-    : weights_(weights),
+Graph::Graph(const Plan& plan, Stages& stages, Group& group, std::optional<at::ScalarType> autocast)
+    : weights_(group, shard_named(plan.run.shard), stages.services().device),
       group_(group),
-      blocks_(weights, stages.services().device),
+      blocks_(weights_, stages.services().device),
       upload_(stages.services().device),
       device_(stages.services().device),
       autocast_(autocast) {
@@ -55,22 +60,22 @@ Graph::Graph(const Pipeline& pipeline, Stages& stages, Weights& weights, Group& 
   services.interfaces[Nodes::kInterface] = static_cast<Nodes*>(this);
   services.interfaces[Collectives::kInterface] = static_cast<Collectives*>(this);
   services.interfaces[TokenCounter::kInterface] = static_cast<TokenCounter*>(this);
-  services.interfaces[MixedBlocks::kInterface] = static_cast<MixedBlocks*>(&weights);
-  weights.set_precision(autocast, pipeline.run.cast_frozen);
+  services.interfaces[MixedBlocks::kInterface] = static_cast<MixedBlocks*>(&weights_);
+  weights_.set_precision(autocast, plan.run.cast_frozen);
   services.sample_randoms = [this] { return sample_randoms(); };
   services.block = std::bind_front(&Blocks::run, &blocks_);
 
-  for (const NodePlan& plan : pipeline.nodes) {
-    Node& node = nodes_.emplace_back(Node{plan});
-    at::manual_seed(Random(services.seed).fork("initial weights").fork(plan.name).bits());
-    if (plan.kind == Kind::metric) {
-      node.metric = stages.create<Metric>(plan.table, plan.key());
-    } else if (plan.kind == Kind::loss) {
-      node.loss = stages.create<Loss>(plan.table, plan.key());
-      const auto keys = read_keys<LossKeys>(plan.table);
+  for (const NodePlan& wired : plan.nodes) {
+    Node& node = nodes_.emplace_back(Node{wired});
+    at::manual_seed(Random(services.seed).fork("initial weights").fork(wired.name).bits());
+    if (wired.kind == Kind::metric) {
+      node.metric = stages.create<Metric>(wired.table, wired.key());
+    } else if (wired.kind == Kind::loss) {
+      node.loss = stages.create<Loss>(wired.table, wired.key());
+      const auto keys = read_keys<LossKeys>(wired.table);
       node.weight = keys.weight;
       if (keys.count) node.count_field = batch_field(*keys.count);
-    } else if (plan.owner == plan.name) {
+    } else if (wired.owner == wired.name) {
       build_model(node, stages);
     }
   }
@@ -78,12 +83,15 @@ Graph::Graph(const Pipeline& pipeline, Stages& stages, Weights& weights, Group& 
     if (each.plan.kind == Kind::metric) continue;
     each.model = node(each.plan.owner).model;
     each.frozen = node(each.plan.owner).frozen;
-    each.needs_gradient = std::ranges::any_of(weights.trainable(), [&](const Parameter* parameter) {
-      return parameter->name.starts_with(each.plan.owner + ".");
-    });
+    each.needs_gradient =
+        std::ranges::any_of(weights_.trainable(), [&](const Parameter* parameter) {
+          return parameter->name.starts_with(each.plan.owner + ".");
+        });
     for (const Wire& wire : each.plan.in)
       each.needs_gradient |= wire.node != kBatch && node(wire.node).needs_gradient;
   }
+  if (weights_.sharding().mode == Shard::parameters && weights_.blocks().empty())
+    warn("no model declares blocks, so shard = \"parameters\" saves no more than \"gradients\"");
 }
 
 void Graph::build_model(Node& node, Stages& stages) {
@@ -111,6 +119,24 @@ const Node& Graph::node(const std::string& name) const {
       std::ranges::find(nodes_, name, [](const Node& node) { return node.plan.name; });
   if (found == nodes_.end()) throw Error("there is no node '", name, "'");
   return *found;
+}
+
+Names Graph::parameter_counts() const {
+  struct Counts {
+    std::int64_t trainable = 0;
+    std::int64_t frozen = 0;
+  };
+  std::map<std::string, Counts> by_model;
+  for (const Parameter* parameter : weights_.parameters()) {
+    Counts& counts = by_model[parameter->name.substr(0, parameter->name.find('.'))];
+    (parameter->trains ? counts.trainable : counts.frozen) += parameter->tensor.numel();
+  }
+  Names lines;
+  for (const auto& [name, counts] : by_model) {
+    lines.push_back(fmt::format("model.{}: {} trainable and {} frozen parameters", name,
+                                with_commas(counts.trainable), with_commas(counts.frozen)));
+  }
+  return lines;
 }
 
 Pieces Graph::state() const {

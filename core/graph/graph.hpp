@@ -1,9 +1,9 @@
 // The models, losses and metrics of a pipeline, built and ready to run.
 #pragma once
 
-#include "config/pipeline.hpp"
 #include "data/loader.hpp"
 #include "graph/blocks.hpp"
+#include "plan/plan.hpp"
 #include "trainyard/services.hpp"
 
 namespace trainyard::host {
@@ -32,8 +32,8 @@ class Graph final : public Nodes, public Collectives, public TokenCounter {
   /// Is shown each model's outputs, and each loss's and metric's sum.
   using Observer = std::function<void(const Node&, const Fields& in, const Fields& out)>;
 
-  Graph(const Pipeline& pipeline, Stages& stages, Weights& weights, Group& group,
-        std::optional<at::ScalarType> autocast);
+  /// Collective. Constructs the models, with weights from the seed.
+  Graph(const Plan& plan, Stages& stages, Group& group, std::optional<at::ScalarType> autocast);
 
   /// Runs the nodes of a phase. Gradients are recorded only in training, where autograd is on.
   std::vector<Score> forward(const std::string& phase, const MicroBatch& batch,
@@ -53,6 +53,9 @@ class Graph final : public Nodes, public Collectives, public TokenCounter {
 
   const std::vector<Node>& nodes() const { return nodes_; }
   const Node& node(const std::string& name) const;
+  Weights& weights() { return weights_; }
+  /// A line for each model that has parameters.
+  Names parameter_counts() const;
   Blocks& blocks() { return blocks_; }
   /// Each node's Stage::state.
   Pieces state() const;
@@ -77,7 +80,7 @@ class Graph final : public Nodes, public Collectives, public TokenCounter {
                          Outputs& outputs, const Observer& observer);
   std::vector<Random> sample_randoms() const;
 
-  Weights& weights_;
+  Weights weights_;
   Group& group_;
   Blocks blocks_;
   BatchUploader upload_;

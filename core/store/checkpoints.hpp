@@ -31,6 +31,8 @@ struct Checkpoint {
   }
 };
 
+constexpr const char* kOptimizerPart = "optimizer";
+constexpr const char* kStatePart = "state";
 /// The part that holds a weight set; "" means the live weights.
 std::string weights_part(const std::string& set);
 

@@ -171,11 +171,10 @@ class ModelLoader {
 
 }  // namespace
 
-void configure_models(PipelineSource& source, Pipeline& pipeline, TensorFiles& files) {
-  bool changed = false;
-  for (const auto& [name, table] : pipeline.stages(Kind::model)) {
+void configure_models(Planner& planner, const Plan& plan, TensorFiles& files) {
+  for (const auto& [name, table] : plan.stages(Kind::model)) {
     for (const Value& given : table["weights"].items()) {
-      const Component& component = source.registry().get(Kind::model, table["use"]);
+      const Component& component = planner.registry().get(Kind::model, table["use"]);
       const Value& path = given.is_table() ? given["path"] : given;
       if (component.schema["configurable"] != true || given["config"] == false || !path.is_text())
         continue;
@@ -183,7 +182,7 @@ void configure_models(PipelineSource& source, Pipeline& pipeline, TensorFiles& f
       const Value config = guarded(key, [&] { return files.config(path.as_text()); });
       if (config.is_none()) continue;
       try {
-        source.add_defaults(name, component.entry->options_for(config), path);
+        planner.add_defaults(name, component.entry->options_for(config), path);
       } catch (const std::exception& error) {
         raise_fault(
             path, key,
@@ -191,23 +190,22 @@ void configure_models(PipelineSource& source, Pipeline& pipeline, TensorFiles& f
                         component.name, message_of(error)),
             "use another model, or write { path = ..., config = false } and give the options");
       }
-      changed = true;
       break;
     }
   }
-  if (changed) pipeline = source.resolve();
 }
 
-Value load_initial_weights(const Pipeline& pipeline, Weights& weights, TensorFiles& files) {
+Value load_initial_weights(const Plan& plan, Weights& weights, TensorFiles& files) {
   Faults faults;
   Value fingerprints = Value::table();
-  for (const auto& [name, table] : pipeline.stages(Kind::model)) {
+  for (const auto& [name, table] : plan.stages(Kind::model)) {
     ModelLoader loader(name, weights, faults);
     for (const Value& source : table["weights"].items()) loader.load(source, files);
     fingerprints.set(
         name, table["weights"].items().empty() ? "from the seed" : loader.finish(table["weights"]));
   }
   faults.raise();
+  weights.synchronize();
   return fingerprints;
 }
 

@@ -1,13 +1,14 @@
 #pragma once
 
+#include "plan/planner.hpp"
 #include "store/tensor_files.hpp"
 
 namespace trainyard::host {
 
-/// Fills in the options that each model's published `weights` imply, and resolves `pipeline` again.
-void configure_models(PipelineSource& source, Pipeline& pipeline, TensorFiles& files);
+/// Tells the planner the options that each model's published `weights` imply.
+void configure_models(Planner& planner, const Plan& plan, TensorFiles& files);
 
 /// Collective. Loads each model's `weights`, and returns a fingerprint for each model.
-Value load_initial_weights(const Pipeline& pipeline, Weights& weights, TensorFiles& files);
+Value load_initial_weights(const Plan& plan, Weights& weights, TensorFiles& files);
 
 }  // namespace trainyard::host

@@ -30,9 +30,9 @@ void TensorFile::load(const Pieces& pieces, const Weights& weights, bool partial
   }
 }
 
-TensorFiles::TensorFiles(const Pipeline& pipeline, Stages& stages)
+TensorFiles::TensorFiles(const Plan& plan, Stages& stages)
     : stages_(stages), untried_(stages.registry().offered(Kind::checkpointer)) {
-  for (const auto& [name, table] : pipeline.stages(Kind::checkpointer)) {
+  for (const auto& [name, table] : plan.stages(Kind::checkpointer)) {
     formats_.push_back(stages.create<Checkpointer>(table, "checkpointer." + name));
     has_own_ = true;
     if (!own()->call(&Checkpointer::suffix).empty()) continue;

@@ -1,8 +1,8 @@
 // Reads and writes files of tensors, through whichever checkpointer knows their format.
 #pragma once
 
-#include "config/pipeline.hpp"
 #include "graph/weights.hpp"
+#include "plan/plan.hpp"
 #include "trainyard/checkpointer.hpp"
 #include "trainyard/services.hpp"
 
@@ -28,7 +28,7 @@ class TensorFile {
 
 class TensorFiles final : public TensorFormats {
  public:
-  TensorFiles(const Pipeline& pipeline, Stages& stages);
+  TensorFiles(const Plan& plan, Stages& stages);
 
   /// The pipeline's checkpointer; null if it is switched off.
   const Staged<Checkpointer>* own() const { return has_own_ ? &formats_.front() : nullptr; }

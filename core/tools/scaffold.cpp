@@ -1,5 +1,5 @@
 // `init` and `new-plugin`: copies of shipped files, with some words replaced.
-#include "cli/commands.hpp"
+#include "tools/commands.hpp"
 #include "trainyard/files.hpp"
 
 namespace trainyard::cli {
@@ -64,19 +64,19 @@ std::string search_path() {
 
 int init(const Arguments& arguments) {
   const fs::path folder = absolute_path(arguments.out.empty() ? "." : arguments.out);
-  const fs::path pipeline = folder / "pipeline.toml";
+  const fs::path plan = folder / "pipeline.toml";
   const fs::path data = folder / "data/fashion-mnist";
-  need_absent(pipeline);
+  need_absent(plan);
   need_absent(data);
   make_folder(data);
   for (const auto& file : fs::directory_iterator(shipped("pipelines/data/fashion-mnist"))) {
     if (file.path().extension() == ".gz" || file.path().extension() == ".md")
       replace_file(data / file.path().filename(), read_bytes(file, SIZE_MAX));
   }
-  copy_replacing(shipped("pipelines/quickstart.toml"), pipeline,
+  copy_replacing(shipped("pipelines/quickstart.toml"), plan,
                  {{"../configs/", "trainyard:configs/"}, {"\"quickstart\"", "\"starter\""}});
-  inform(fmt::format("wrote {} and {}; to train:", shown(pipeline), shown(data)));
-  print(fmt::format("trainyard run '{}'\n", shown(pipeline)));
+  inform(fmt::format("wrote {} and {}; to train:", shown(plan), shown(data)));
+  print(fmt::format("trainyard run '{}'\n", shown(plan)));
   return 0;
 }
 

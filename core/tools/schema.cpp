@@ -1,6 +1,6 @@
 // `schema`: JSON Schema (draft 7) of a pipeline file. Any file may be an overlay, so it requires no
 // key.
-#include "cli/commands.hpp"
+#include "tools/commands.hpp"
 
 namespace trainyard::cli {
 namespace {

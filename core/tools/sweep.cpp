@@ -24,16 +24,15 @@ Sources with_settings(Sources sources, const Names& settings) {
 }
 
 // Returns the first one's pipeline. Runs with the same fault are reported once.
-Pipeline check_all(const Arguments& arguments, const SweepPlan& plan) {
-  std::optional<Pipeline> first;
+Plan check_all(const Arguments& arguments, const SweepPlan& grid) {
+  std::optional<Plan> first;
   Names faults;
-  for (const Names& values : plan.runs) {
+  for (const Names& values : grid.runs) {
     try {
-      Pipeline pipeline =
-          PipelineSource(with_settings(arguments.sources(), plan.settings_of(values)),
-                         Purpose::train)
+      Plan plan =
+          Planner(with_settings(arguments.sources(), grid.settings_of(values)), Purpose::train)
               .resolve();
-      if (!first) first = std::move(pipeline);
+      if (!first) first = std::move(plan);
     } catch (const UsageError& error) {
       if (std::ranges::count(faults, error.what()) == 0) faults.emplace_back(error.what());
     }
@@ -43,26 +42,24 @@ Pipeline check_all(const Arguments& arguments, const SweepPlan& plan) {
 }
 
 // The same for the same pipeline, whatever is swept, so that further values join the earlier ones.
-fs::path folder_for(const Arguments& arguments, Pipeline first) {
+fs::path folder_for(const Arguments& arguments, Plan first) {
   if (!arguments.out.empty()) return absolute_path(arguments.out);
   try {
-    first = PipelineSource(arguments.sources(), Purpose::train).resolve();
+    first = Planner(arguments.sources(), Purpose::train).resolve();
   } catch (const UsageError&) {  // NOLINT(bugprone-empty-catch): only --over makes it whole.
   }
-  return first.run.dir.value_or(absolute_path(
-      fmt::format("runs/{}-sweep-{}", first.run.name, hash_of(identity_of(first.tree)))));
+  return first.run.dir.value_or(
+      absolute_path(fmt::format("runs/{}-sweep-{}", first.run.name, hash_of(first.identity))));
 }
 
-BestKeys ranking_for(const Arguments& arguments, const Pipeline& pipeline) {
-  BestKeys ranking{pipeline.validate.empty() ? "train/loss" : pipeline.validate.front() + "/loss",
-                   "min"};
-  for (const auto& entry : pipeline.stages(Kind::checkpointer))
-    ranking = read_keys<CheckpointerKeys>(entry.second).best.value_or(ranking);
+BestKeys ranking_for(const Arguments& arguments, const Plan& plan) {
+  BestKeys ranking{plan.validate.empty() ? "train/loss" : plan.validate.front() + "/loss", "min"};
+  ranking = plan.saving.best.value_or(ranking);
   if (arguments.minimize.empty() && arguments.maximize.empty()) return ranking;
   ranking = {arguments.minimize + arguments.maximize, arguments.maximize.empty() ? "min" : "max"};
-  if (const Names known = logged_figures(pipeline); std::ranges::count(known, ranking.metric) == 0)
+  if (!plan.logged.may_hold(ranking.metric))
     throw UsageError(fmt::format("the runs log no figure '{}'; {}", ranking.metric,
-                                 suggest(ranking.metric, known)));
+                                 suggest(ranking.metric, plan.logged.known())));
   return ranking;
 }
 
@@ -92,14 +89,14 @@ std::pair<int, std::string> run_self(Names words) {
   return {WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status), text};
 }
 
-void run_entry(const Arguments& arguments, const SweepPlan& plan, Entry& entry) {
+void run_entry(const Arguments& arguments, const SweepPlan& grid, Entry& entry) {
   Names words{"run"};
   words.insert(words.end(), arguments.inputs.begin(), arguments.inputs.end());
   std::string folder = entry.folder;
   for (std::size_t at = 0; (at = folder.find("${", at)) != std::string::npos; at += 3)
     folder.insert(at, "$");
   const Sources sources =
-      with_settings(with_settings(arguments.sources(), plan.settings_of(entry.values)),
+      with_settings(with_settings(arguments.sources(), grid.settings_of(entry.values)),
                     {"run.dir=" + Value(folder).str()});
   for (const std::string& key : sources.unset) words.insert(words.end(), {"--unset", key});
   for (const std::string& setting : sources.set) words.insert(words.end(), {"--set", setting});
@@ -111,14 +108,14 @@ void run_entry(const Arguments& arguments, const SweepPlan& plan, Entry& entry) 
   if (status == 0) entry.result = parse_json(output.substr(output.rfind("{\"step\"")));
 }
 
-void print_ranked(std::vector<Entry> entries, const SweepPlan& plan, const BestKeys& ranking) {
+void print_ranked(std::vector<Entry> entries, const SweepPlan& grid, const BestKeys& ranking) {
   const auto score = [&](const Entry& entry) {
     const Value& figure = entry.result[ranking.metric];
     return figure.is_number() ? figure.as_number() * (ranking.mode == "max" ? -1 : 1) : INFINITY;
   };
   std::ranges::stable_sort(entries, {}, score);
   std::vector<Names> rows{{"rank", ranking.metric}};
-  rows[0].insert(rows[0].end(), plan.labels.begin(), plan.labels.end());
+  rows[0].insert(rows[0].end(), grid.labels.begin(), grid.labels.end());
   rows[0].emplace_back("run");
   for (const Entry& entry : entries) {
     Names row = std::isfinite(score(entry))
@@ -142,20 +139,20 @@ void print_ranked(std::vector<Entry> entries, const SweepPlan& plan, const BestK
 }  // namespace
 
 int sweep(const Arguments& arguments) {
-  const SweepPlan plan(arguments);
-  const Pipeline first = check_all(arguments, plan);
+  const SweepPlan grid(arguments);
+  const Plan first = check_all(arguments, grid);
   const BestKeys ranking = ranking_for(arguments, first);
   const fs::path folder = folder_for(arguments, first);
   catch_stop_signals();
   std::vector<Entry> entries;
-  for (const Names& values : plan.runs) {
-    Entry& entry = entries.emplace_back(Entry{values, folder / plan.folder_of(values)});
+  for (const Names& values : grid.runs) {
+    Entry& entry = entries.emplace_back(Entry{values, folder / grid.folder_of(values)});
     if (stop_signal() != 0) continue;
-    inform(fmt::format("run {} of {}: {}", entries.size(), plan.runs.size(),
-                       join(plan.settings_of(values))));
-    run_entry(arguments, plan, entry);
+    inform(fmt::format("run {} of {}: {}", entries.size(), grid.runs.size(),
+                       join(grid.settings_of(values))));
+    run_entry(arguments, grid, entry);
   }
-  print_ranked(entries, plan, ranking);
+  print_ranked(entries, grid, ranking);
   if (stop_signal() != 0) return 128 + stop_signal();
   inform("to compare them: trainyard report " + shown(folder));
   return std::ranges::any_of(entries, [](const Entry& entry) { return entry.result.is_none(); })

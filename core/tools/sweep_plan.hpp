@@ -1,7 +1,7 @@
 // From --over to the settings of each run.
 #pragma once
 
-#include "cli/commands.hpp"
+#include "tools/commands.hpp"
 
 namespace trainyard::cli {
 

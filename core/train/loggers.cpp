@@ -116,10 +116,10 @@ class Loggers::Channel {
   std::thread thread_;
 };
 
-Loggers::Loggers(const Pipeline& pipeline, Stages& stages, const Value& run) {
+Loggers::Loggers(const Plan& plan, Stages& stages, const Value& run) {
   // All are created first, since that may throw.
   std::vector<std::pair<Staged<Logger>, double>> loggers;
-  for (const auto& [name, table] : pipeline.stages(Kind::logger)) {
+  for (const auto& [name, table] : plan.stages(Kind::logger)) {
     const auto keys = read_keys<LoggerKeys>(table);
     if (keys.ranks == "all" || run["rank"] == 0)
       loggers.emplace_back(stages.create<Logger>(table, "logger." + name), keys.linger);

@@ -1,14 +1,14 @@
 // Hands records to the loggers, each on a thread of its own.
 #pragma once
 
-#include "config/pipeline.hpp"
+#include "plan/plan.hpp"
 #include "registry/stages.hpp"
 
 namespace trainyard::host {
 
 class Loggers {
  public:
-  Loggers(const Pipeline& pipeline, Stages& stages, const Value& run);
+  Loggers(const Plan& plan, Stages& stages, const Value& run);
   /// Waits until each has dealt with what it was given, or its `linger` has passed.
   ~Loggers();
 

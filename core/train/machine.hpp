@@ -1,8 +1,8 @@
 // Where and how a process computes.
 #pragma once
 
-#include "config/host_keys.hpp"
 #include "dist/group.hpp"
+#include "plan/host_keys.hpp"
 
 namespace trainyard::host {
 

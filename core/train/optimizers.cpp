@@ -56,21 +56,12 @@ std::vector<std::size_t> find_owners(const Value::Table& optimizers, const Weigh
 
 }  // namespace
 
-void pin_schedules(Pipeline& pipeline, std::int64_t steps, std::int64_t steps_per_epoch) {
-  for (auto& entry : pipeline.tree.find("optimizer")->edit_entries()) {
-    Value* schedule = entry.second.find("schedule");
-    if (schedule == nullptr) continue;
-    const std::optional<Span> length = read_keys<ScheduleKeys>(*schedule).length;
-    schedule->set("length", length ? length->steps(steps_per_epoch, steps) : steps);
-  }
-}
-
-Optimizers::Optimizers(const Pipeline& pipeline, Stages& stages, const Weights& weights,
-                       std::int64_t steps_per_epoch)
-    : steps_per_epoch_(steps_per_epoch),
-      batch_size_(pipeline.run.batch_size),
+Optimizers::Optimizers(const Plan& plan, const Timetable& timetable, Stages& stages,
+                       const Weights& weights)
+    : timetable_(timetable),
+      batch_size_(plan.run.batch_size),
       sharded_(weights.sharding().parts > 1) {
-  const Value::Table& optimizers = pipeline.stages(Kind::optimizer);
+  const Value::Table& optimizers = plan.stages(Kind::optimizer);
   const std::vector<Parameter*> trainable = weights.trainable();
   Faults faults;
   const std::vector<std::size_t> owners = find_owners(optimizers, weights, faults);
@@ -79,32 +70,33 @@ Optimizers::Optimizers(const Pipeline& pipeline, Stages& stages, const Weights& 
     for (std::size_t p = 0; p < trainable.size(); ++p) {
       if (owners[p] == o) members.push_back({p, trainable[p]});
     }
-    add_plan(optimizers[o].first, optimizers[o].second, std::move(members), stages, faults);
+    add_entry(optimizers[o].first, optimizers[o].second, std::move(members), stages, faults);
   }
   faults.raise();
-  for (Plan& plan : plans_) {
-    for (ParameterGroup& group : plan.groups)
-      guarded("optimizer." + plan.name, [&] { allocate(group, plan.keys.offload); });
+  for (Entry& entry : entries_) {
+    for (ParameterGroup& group : entry.groups)
+      guarded("optimizer." + entry.name, [&] { allocate(group, entry.keys.offload); });
   }
 }
 
-void Optimizers::add_plan(const std::string& name, const Value& table, std::vector<Member> members,
-                          Stages& stages, Faults& faults) {
+void Optimizers::add_entry(const std::string& name, const Value& table, std::vector<Member> members,
+                           Stages& stages, Faults& faults) {
   const std::string key = "optimizer." + name;
   if (members.empty() && table.find("params") == nullptr) {
     faults.add(table, key, "there is no parameter for it to train",
                "look at `freeze` and the other optimizers");
   }
-  Plan& plan = plans_.emplace_back(Plan{name, read_keys<OptimizerKeys>(table)});
-  if (const auto& scaling = plan.keys.lr_scale) {
-    plan.scale = static_cast<double>(batch_size_) / static_cast<double>(scaling->batch_size);
-    if (scaling->rule == "sqrt") plan.scale = std::sqrt(plan.scale);
+  Entry& entry = entries_.emplace_back(Entry{name, read_keys<OptimizerKeys>(table)});
+  if (const auto& scaling = entry.keys.lr_scale) {
+    entry.scale = static_cast<double>(batch_size_) / static_cast<double>(scaling->batch_size);
+    if (scaling->rule == "sqrt") entry.scale = std::sqrt(entry.scale);
   }
   if (const Value* schedule = table.find("schedule")) {
-    plan.schedule = stages.create<Schedule>(*schedule, key + ".schedule");
-    plan.length = (*schedule)["length"].as_integer();
-    plan.stair = std::max<std::int64_t>(
-        1, read_keys<ScheduleKeys>(*schedule).every.steps(steps_per_epoch_, plan.length));
+    entry.schedule = stages.create<Schedule>(*schedule, key + ".schedule");
+    entry.length = timetable_.schedule_lengths.at(name);
+    entry.stair =
+        std::max<std::int64_t>(1, read_keys<ScheduleKeys>(*schedule).every.steps(
+                                      timetable_.batches.steps_per_epoch(), entry.length));
   }
 
   const auto add_group = [&](const Value& changes, std::vector<Member> chosen) {
@@ -117,7 +109,7 @@ void Optimizers::add_plan(const std::string& name, const Value& table, std::vect
       faults.add(table["use"], key, "this optimizer needs whole tensors, and cannot be sharded",
                  "set run.shard = \"none\"");
     }
-    plan.groups.push_back(std::move(group));
+    entry.groups.push_back(std::move(group));
   };
   for (const Value& changes : table["groups"].items()) {
     Globs globs(changes["params"], key + ".groups");
@@ -162,34 +154,35 @@ void Optimizers::count_steps(const ParameterGroup& group, const std::vector<bool
 }
 
 void Optimizers::warn_of_idle_end(std::int64_t steps, const std::string& run) const {
-  for (const Plan& plan : plans_) {
-    const double lr = plan.groups.back().lr;
-    if (!plan.schedule || steps <= plan.length || lr == 0 || rate(plan, lr, steps - 1) > 0)
+  for (const Entry& entry : entries_) {
+    const double lr = entry.groups.back().lr;
+    if (!entry.schedule || steps <= entry.length || lr == 0 || rate(entry, lr, steps - 1) > 0)
       continue;
     warn(fmt::format(
         "the schedule of optimizer.{0} ends at rate 0 after step {1}, so later steps learn "
         "nothing; stretch it with: trainyard resume {2} --set optimizer.{0}.schedule.length=100%",
-        plan.name, plan.length, run));
+        entry.name, entry.length, run));
   }
 }
 
-double Optimizers::rate(const Plan& plan, double lr, std::int64_t step) const {
-  if (!plan.schedule) return lr * plan.scale;
-  const Schedule::Point at{lr, step / plan.stair * plan.stair, plan.length, steps_per_epoch_};
-  const double scheduled = plan.schedule.call(&Schedule::rate, at);
+double Optimizers::rate(const Entry& entry, double lr, std::int64_t step) const {
+  if (!entry.schedule) return lr * entry.scale;
+  const Schedule::Point at{lr, step / entry.stair * entry.stair, entry.length,
+                           timetable_.batches.steps_per_epoch()};
+  const double scheduled = entry.schedule.call(&Schedule::rate, at);
   if (!(scheduled >= 0 && std::isfinite(scheduled))) {
-    throw Error(plan.schedule.key(), ": it gave the rate ", scheduled, " for step ", step);
+    throw Error(entry.schedule.key(), ": it gave the rate ", scheduled, " for step ", step);
   }
-  return scheduled * plan.scale;
+  return scheduled * entry.scale;
 }
 
 void Optimizers::step(std::int64_t step, const Gradients& gradients, const std::vector<bool>& used,
                       const at::Tensor& apply) {
   const at::NoGradGuard no_gradients;
-  for (const Plan& plan : plans_) {
-    for (const ParameterGroup& group : plan.groups) {
+  for (const Entry& entry : entries_) {
+    for (const ParameterGroup& group : entry.groups) {
       if (!group.members.empty())
-        step_group(group, rate(plan, group.lr, step), gradients, used, apply);
+        step_group(group, rate(entry, group.lr, step), gradients, used, apply);
     }
   }
 }
@@ -225,9 +218,10 @@ void Optimizers::step_group(const ParameterGroup& group, double lr, const Gradie
 }
 
 void Optimizers::add_rates(Value& record, std::int64_t step) const {
-  record.set("lr", rate(plans_.front(), plans_.front().keys.lr, step));
-  if (plans_.size() == 1) return;
-  for (const Plan& plan : plans_) record.set("lr/" + plan.name, rate(plan, plan.keys.lr, step));
+  record.set(logged::kRate, rate(entries_.front(), entries_.front().keys.lr, step));
+  if (entries_.size() == 1) return;
+  for (const Entry& entry : entries_)
+    record.set(logged::key(logged::kRate, entry.name), rate(entry, entry.keys.lr, step));
 }
 
 }  // namespace trainyard::host

@@ -1,20 +1,15 @@
 // Deals the parameters to optimizers and their groups, and owns the optimizers' state.
 #pragma once
 
-#include "config/pipeline.hpp"
+#include "plan/timetable.hpp"
 #include "train/gradients.hpp"
 #include "trainyard/optimizer.hpp"
 
 namespace trainyard::host {
 
-/// Writes each schedule's length into the pipeline, so that a longer run keeps it.
-void pin_schedules(Pipeline& pipeline, std::int64_t steps, std::int64_t steps_per_epoch);
-
 class Optimizers {
  public:
-  /// The schedules must be pinned.
-  Optimizers(const Pipeline& pipeline, Stages& stages, const Weights& weights,
-             std::int64_t steps_per_epoch);
+  Optimizers(const Plan& plan, const Timetable& timetable, Stages& stages, const Weights& weights);
 
   /// Makes update `step`, counted from 0, to the parameters that are `used`, if the bool scalar
   /// `apply` on the device is true.
@@ -42,7 +37,7 @@ class Optimizers {
     at::Tensor steps;        // [members], int64: how often each has been updated.
     at::Tensor float_steps;  // The same, as optimizers take it.
   };
-  struct Plan {
+  struct Entry {
     std::string name;
     OptimizerKeys keys;
     double scale = 1;
@@ -52,19 +47,19 @@ class Optimizers {
     std::vector<ParameterGroup> groups;
   };
 
-  void add_plan(const std::string& name, const Value& table, std::vector<Member> members,
-                Stages& stages, Faults& faults);
+  void add_entry(const std::string& name, const Value& table, std::vector<Member> members,
+                 Stages& stages, Faults& faults);
   void allocate(ParameterGroup& group, bool offload);
   static void step_group(const ParameterGroup& group, double lr, const Gradients& gradients,
                          const std::vector<bool>& used, const at::Tensor& apply);
   static void count_steps(const ParameterGroup& group, const std::vector<bool>& used,
                           const at::Tensor& apply);
-  double rate(const Plan& plan, double lr, std::int64_t step) const;
+  double rate(const Entry& entry, double lr, std::int64_t step) const;
 
-  std::int64_t steps_per_epoch_;
+  const Timetable& timetable_;
   std::int64_t batch_size_;
   bool sharded_;
-  std::vector<Plan> plans_;
+  std::vector<Entry> entries_;
   Pieces state_;
 };
 

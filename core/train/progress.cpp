@@ -22,17 +22,23 @@ double number_in(const Value& value) { return value.is_none() ? NAN : value.as_n
 
 void Progress::add(const Outcome& outcome) {
   loss_scale = outcome.loss_scale;
-  bad_samples += outcome.bad_samples;
-  bad_samples_in_epoch += outcome.bad_samples;
+  bad_samples += std::llround(outcome.bad_samples);
+  bad_samples_in_epoch += std::llround(outcome.bad_samples);
   finite_streak = outcome.finite ? finite_streak + 1 : 0;
   skipped_streak = outcome.finite ? 0 : skipped_streak + 1;
   if (outcome.finite) {
     add_totals(meters, outcome.totals);
     grad_norm = outcome.grad_norm;
-
   } else {
     ++skipped_updates;
   }
+}
+
+bool Progress::add_score(double score, const BestKeys& best) {
+  if (!std::isfinite(score) || (best_step && !best.prefers(score, best_score))) return false;
+  best_step = step;
+  best_score = score;
+  return true;
 }
 
 bool Progress::is_finished(std::int64_t steps) const {

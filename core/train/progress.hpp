@@ -5,6 +5,8 @@
 
 namespace trainyard::host {
 
+constexpr double kFirstLossScale = 65536;
+
 struct Progress {
   /// Updates so far, skipped ones included. It also gives the position in the data.
   std::int64_t step = 0;
@@ -30,6 +32,9 @@ struct Progress {
 
   /// Takes in the outcome of an update that `step` already counts.
   void add(const Outcome& outcome);
+  /// Takes in this step's score. True if it is the best so far.
+  bool add_score(double score, const BestKeys& best);
+  bool is_ending(std::int64_t steps) const { return step >= steps || !stop_reason.empty(); }
   bool is_finished(std::int64_t steps) const;
 
   Value save() const;

@@ -15,12 +15,12 @@ std::string build_id(const fs::path& file) {
 
 }  // namespace
 
-Value data_fingerprints(Experiment& experiment) {
-  std::set<std::string> names = experiment.pipeline.training_sets();
-  names.insert(experiment.pipeline.validate.begin(), experiment.pipeline.validate.end());
+Value data_fingerprints(Job& job) {
+  std::set<std::string> names = job.plan().training_sets();
+  names.insert(job.plan().validate.begin(), job.plan().validate.end());
   Value fingerprints = Value::table();
   for (const std::string& name : names)
-    fingerprints.set(name, experiment.datasets.open(name).fingerprint());
+    fingerprints.set(name, job.feed().datasets().open(name).fingerprint());
   return fingerprints;
 }
 
@@ -37,21 +37,24 @@ void check_data(const Value& manifest, const Value& fingerprints, bool allowed) 
       "\nRestore it, start afresh under another run.name, or go on with --allow-changed-data.");
 }
 
-void check_classes(const Value& facts_before, const Value& facts_now) {
-  const Value::List& before = facts_before["class_names"].items();
-  const Value::List& now = facts_now["class_names"].items();
-  const auto [was, is] = std::ranges::mismatch(before, now);
-  if (before.empty() || (was == before.end() && is == now.end())) return;
-  throw UsageError(
-      fmt::format("the classes have changed since the checkpoint: number {} was {} and is "
-                  "{}\nRestore them, or start afresh under another run.name.",
-                  was - before.begin(), was == before.end() ? "unused" : was->str(),
-                  is == now.end() ? "gone" : is->str()));
+void check_names(const Value& facts_before, const Value& facts_now) {
+  for (const auto& [fact, value] : facts_before.entries()) {
+    if (!value.is_list() || value.items().empty() || !value.items().front().is_text()) continue;
+    const Value::List& before = value.items();
+    const Value::List now = facts_now[fact].is_list() ? facts_now[fact].items() : Value::List();
+    const auto [was, is] = std::ranges::mismatch(before, now);
+    if (was == before.end() && is == now.end()) continue;
+    throw UsageError(fmt::format(
+        "the training set's {} have changed since the checkpoint: number {} was {} and is "
+        "{}\nRestore them, or start afresh under another run.name.",
+        fact, was - before.begin(), was == before.end() ? "unused" : was->str(),
+        is == now.end() ? "gone" : is->str()));
+  }
 }
 
-Value circumstances(Experiment& experiment) {
+Value circumstances(Job& job) {
   Value plugins = Value::table();
-  for (const auto& entry : experiment.source.registry().loaded()) {
+  for (const auto& entry : job.stages().registry().loaded()) {
     if (!plugins.find(entry.second.plugin))
       plugins.set(entry.second.plugin, build_id(entry.second.file));
   }
@@ -60,13 +63,13 @@ Value circumstances(Experiment& experiment) {
   };
   // Variables may hold secrets, so only those that shape the experiment get a digest, and a short
   // one.
-  const std::string identity = identity_of(experiment.pipeline.tree).str();
+  const std::string identity = job.plan().identity.str();
   Value environment = Value::table();
-  for (const auto& [name, text] : experiment.pipeline.environment) {
+  for (const auto& [name, text] : job.plan().environment) {
     if (identity.find("${env." + name) != std::string::npos)
       environment.set(name, Digest().add(text).hex().substr(0, 4));
   }
-  const Machine& machine = experiment.machine;
+  const Machine& machine = job.machine();
   return Value::table({
       {"host", versioned(TRAINYARD_VERSION, executable_path())},
       {"libtorch", versioned(TORCH_VERSION, libtorch_file())},
@@ -76,9 +79,9 @@ Value circumstances(Experiment& experiment) {
                                {"cpu", at::get_cpu_capability()},
                                {"precision", machine.precision},
                                {"threads", machine.threads},
-                               {"ranks", experiment.group.size()},
-                               {"shard", experiment.pipeline.run.shard},
-                               {"micro_batch_size", experiment.micro_batch_size()}})},
+                               {"ranks", job.group().size()},
+                               {"shard", job.plan().run.shard},
+                               {"micro_batch_size", job.feed().micro_batch_size()}})},
   });
 }
 

@@ -9,35 +9,36 @@ constexpr const char* kWaiting = "waiting for data";
 
 }  // namespace
 
-Reporter::Reporter(Experiment& experiment, const Optimizers& optimizers, const Progress& progress,
-                   std::int64_t steps, const fs::path& path, RunFolder* folder)
-    : experiment_(experiment),
+Reporter::Reporter(Job& job, const Timetable& timetable, const Optimizers& optimizers,
+                   const Progress& progress, const fs::path& path, RunFolder* folder)
+    : machine_(job.machine()),
+      graph_(job.graph()),
       optimizers_(optimizers),
       progress_(progress),
-      plan_(experiment.training_plan()),
-      steps_(steps),
+      batches_(timetable.batches),
+      steps_(timetable.steps),
       folder_(folder),
-      throughput_(experiment.machine, experiment.group.size()),
+      throughput_(job.machine(), job.group().size()),
       first_step_(progress.step),
       window_start_(progress.step) {
   const std::uintmax_t history =
       folder != nullptr ? folder->cut_metrics(progress.step - (progress.concluded ? 0 : 1)) : 0;
-  loggers_.emplace(experiment.pipeline, experiment.stages,
-                   Value::table({{"name", experiment.pipeline.run.name},
+  loggers_.emplace(job.plan(), job.stages(),
+                   Value::table({{"name", job.plan().run.name},
                                  {"folder", path.string()},
                                  {"history", history},
-                                 {"rank", experiment.group.rank()},
-                                 {"ranks", experiment.group.size()},
+                                 {"rank", job.group().rank()},
+                                 {"ranks", job.group().size()},
                                  {"step", progress.step},
-                                 {"steps", steps},
-                                 {"steps_per_epoch", plan_.steps_per_epoch()},
-                                 {"pipeline", storable(experiment.pipeline.tree)}}));
+                                 {"steps", steps_},
+                                 {"steps_per_epoch", batches_.steps_per_epoch()},
+                                 {"pipeline", storable(timed_tree(job.plan(), timetable))}}));
 }
 
 Value Reporter::position() const {
-  const double epoch =
-      static_cast<double>(plan_.position(progress_.step)) / static_cast<double>(plan_.epoch_size);
-  Value table = Value::table({{"step", progress_.step}, {"epoch", epoch}});
+  const double epoch = static_cast<double>(batches_.position(progress_.step)) /
+                       static_cast<double>(batches_.epoch_size);
+  Value table = Value::table({{logged::kStep, progress_.step}, {logged::kEpoch, epoch}});
   optimizers_.add_rates(table, progress_.step - 1);
   return table;
 }
@@ -48,10 +49,10 @@ void Reporter::show_progress(const Outcome& outcome) {
   since_shown_.lap();
   const double seconds = since_start_.seconds();
   const auto samples =
-      static_cast<double>(plan_.position(progress_.step) - plan_.position(first_step_));
+      static_cast<double>(batches_.position(progress_.step) - batches_.position(first_step_));
   Value status = position();
-  if (const auto loss = total_loss(outcome.totals, *experiment_.graph)) status.set("loss", *loss);
-  status.set("samples_per_second", samples / seconds);
+  if (const auto loss = total_loss(outcome.totals, graph_)) status.set(logged::kLoss, *loss);
+  status.set(logged::kSamplesPerSecond, samples / seconds);
   status.set("seconds_left", seconds * static_cast<double>(steps_ - progress_.step) /
                                  static_cast<double>(progress_.step - first_step_));
   throughput_.describe_total(status, seconds);
@@ -60,21 +61,23 @@ void Reporter::show_progress(const Outcome& outcome) {
 
 Value Reporter::record() const {
   Value record = position();
-  add_figures(record, "train", progress_.meters, *experiment_.graph);
-  if (progress_.grad_norm) record.set("grad_norm", *progress_.grad_norm);
-  if (experiment_.machine.scales_loss()) record.set("loss_scale", progress_.loss_scale);
-  record.set("skipped_updates", progress_.skipped_updates);
-  record.set("bad_samples", progress_.bad_samples);
+  add_figures(record, kTraining, progress_.meters, graph_);
+  if (progress_.grad_norm) record.set(logged::kGradNorm, *progress_.grad_norm);
+  if (machine_.scales_loss()) record.set(logged::kLossScale, progress_.loss_scale);
+  record.set(logged::kSkippedUpdates, progress_.skipped_updates);
+  record.set(logged::kBadSamples, progress_.bad_samples);
 
   const auto steps = static_cast<double>(std::max<std::int64_t>(1, progress_.step - window_start_));
   const auto samples =
-      static_cast<double>(plan_.position(progress_.step) - plan_.position(window_start_));
-  record.set("time/data", times_.data / steps);
-  record.set("time/step", times_.step / steps);
-  record.set("time/log", times_.log);
-  record.set("time/checkpoint", times_.checkpoint);
-  record.set("time/samples_per_second", samples > 0 ? samples / (times_.data + times_.step) : 0);
-  record.set("time/steps_per_second", samples > 0 ? steps / (times_.data + times_.step) : 0);
+      static_cast<double>(batches_.position(progress_.step) - batches_.position(window_start_));
+  record.set(logged::time(logged::kData), times_.data / steps);
+  record.set(logged::time(logged::kStep), times_.step / steps);
+  record.set(logged::time(logged::kLog), times_.log);
+  record.set(logged::time(logged::kCheckpoint), times_.checkpoint);
+  record.set(logged::time(logged::kSamplesPerSecond),
+             samples > 0 ? samples / (times_.data + times_.step) : 0);
+  record.set(logged::time(logged::kStepsPerSecond),
+             samples > 0 ? steps / (times_.data + times_.step) : 0);
   throughput_.describe_window(record, times_.data + times_.step);
   return record;
 }
@@ -89,8 +92,8 @@ void Reporter::publish(const Value& record) {
   spent_[kWaiting] += times_.data;
   spent_["logging"] += times_.log;
   spent_["saving"] += times_.checkpoint;
-  for (const auto& [key, name] :
-       {std::pair("time/eval", "validating"), {"time/callbacks", "in callbacks"}})
+  for (const auto& [key, name] : {std::pair(logged::time(logged::kEval), "validating"),
+                                  {logged::time(logged::kCallbacks), "in callbacks"}})
     spent_[name] += record[key].is_number() ? record[key].as_number() : 0;
   times_ = {.log = watch.seconds()};
 }
@@ -124,7 +127,7 @@ void Reporter::close() {
     inform(
         fmt::format("the loader is the limit; raise run.workers (now {}), or make samples "
                     "cheaper to read",
-                    experiment_.workers.count()));
+                    machine_.workers));
   }
 }
 

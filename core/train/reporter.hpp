@@ -3,7 +3,7 @@
 
 #include "store/run_folder.hpp"
 #include "system/clock.hpp"
-#include "train/experiment.hpp"
+#include "train/job.hpp"
 #include "train/loggers.hpp"
 #include "train/progress.hpp"
 #include "train/throughput.hpp"
@@ -21,8 +21,8 @@ class Reporter {
   };
 
   /// `folder` is null on all ranks but the first, which write nothing.
-  Reporter(Experiment& experiment, const Optimizers& optimizers, const Progress& progress,
-           std::int64_t steps, const fs::path& path, RunFolder* folder);
+  Reporter(Job& job, const Timetable& timetable, const Optimizers& optimizers,
+           const Progress& progress, const fs::path& path, RunFolder* folder);
 
   Times& times() { return times_; }
   /// Follows each update.
@@ -40,10 +40,11 @@ class Reporter {
  private:
   Value position() const;
 
-  const Experiment& experiment_;
+  const Machine& machine_;
+  const Graph& graph_;
   const Optimizers& optimizers_;
   const Progress& progress_;
-  BatchPlan plan_;
+  const BatchPlan& batches_;
   std::int64_t steps_;
   RunFolder* folder_;
   std::optional<Loggers> loggers_;

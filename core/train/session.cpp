@@ -2,6 +2,8 @@
 
 #include "config/reader.hpp"
 #include "config/render.hpp"
+#include "store/initial_weights.hpp"
+#include "store/trained_weights.hpp"
 #include "system/signals.hpp"
 #include "train/provenance.hpp"
 #include "train/trainer.hpp"
@@ -20,13 +22,14 @@ bool is_path(const Value& tree, const Names& key) {
 // fingerprints guard those.
 void check_overrides(const Start& start) {
   const auto resolve = [](const Sources& sources) {
-    return PipelineSource(sources, Purpose::train).resolve().tree;
+    return Planner(sources, Purpose::train).resolve();
   };
-  const Value tree = resolve(start.sources);
+  const Plan plan = resolve(start.sources);
+  const Value& tree = plan.tree;
   Sources stored{{start.sources.files.front()}};
   if (!tree["plugins"].is_none()) stored.set.push_back("plugins=" + tree["plugins"].str());
   Names lines;
-  for (const Difference& change : differences(identity_of(resolve(stored)), identity_of(tree))) {
+  for (const Difference& change : differences(resolve(stored).identity, plan.identity)) {
     const bool is_length =
         change.path == Names{"run", "steps"} || change.path == Names{"run", "epochs"} ||
         (change.path.size() == 4 && change.path[2] == "schedule" && change.path[3] == "length");
@@ -44,27 +47,25 @@ class Session {
  public:
   explicit Session(const Start& start)
       : start_(start),
-        experiment_(start.sources, Purpose::train, start.placement),
-        identity_(identity_of(experiment_.pipeline.tree)),
-        data_(data_fingerprints(experiment_)),
-        steps_(experiment_.planned_steps()) {
-    pin_schedules(experiment_.pipeline, steps_, experiment_.training_plan().steps_per_epoch());
-  }
+        job_(start.sources, Purpose::train, start.placement),
+        identity_(job_.plan().identity),
+        data_(data_fingerprints(job_)),
+        timetable_(plan_time(job_.plan(), job_.feed().training_batches())) {}
 
   Ending run() {
-    if (experiment_.group.is_first()) open_folder();
+    if (job_.group().is_first()) open_folder();
     share_folder();
     Progress progress =
         checkpoint_ ? Progress::load(checkpoint_->manifest["progress"]) : Progress();
     int signal = 0;
-    if (progress.is_finished(steps_)) {
+    if (progress.is_finished(timetable_.steps)) {
       inform(
           fmt::format("{} is finished; to make it longer: trainyard resume {} --set run.epochs=N",
                       shown(path_), shown(path_)));
     } else {
       signal = train(progress);
     }
-    experiment_.group.close();
+    job_.group().close();
     if (signal != 0 || !folder_) return {signal};
     std::erase_if(progress.last_record.edit_entries(),
                   [](const auto& entry) { return entry.second.find("counts") != nullptr; });
@@ -74,7 +75,7 @@ class Session {
 
  private:
   void open_folder() {
-    const RunKeys& keys = experiment_.pipeline.run;
+    const RunKeys& keys = job_.plan().run;
     fs::path path =
         keys.dir.value_or(absolute_path(fmt::format("runs/{}-{}", keys.name, hash_of(identity_))));
     if (start_.run) {
@@ -91,7 +92,7 @@ class Session {
     if (!start_.run) folder_->check_experiment(identity_);
     checkpoint_ = Checkpoints(path).newest(/*set_aside=*/true);
     if (checkpoint_) {
-      check_classes(folder_->manifest()["facts"], experiment_.datasets.info());
+      check_names(folder_->manifest()["facts"], job_.feed().datasets().info());
       check_data(folder_->manifest(), data_, start_.allow_changed_data);
     }
     if (start_.run ? fs::is_symlink(path.parent_path() / keys.name) : !keys.dir)
@@ -100,10 +101,11 @@ class Session {
 
   void check_length(const Value& manifest) const {
     const Value& before = manifest["steps"];
-    if (before.is_none() || steps_ >= before.as_integer() || data_ != manifest["data"]) return;
+    if (before.is_none() || timetable_.steps >= before.as_integer() || data_ != manifest["data"])
+      return;
     throw UsageError(fmt::format(
         "a resume can only make a run longer, and this one is planned for {} steps, not {}",
-        before.str(), steps_));
+        before.str(), timetable_.steps));
   }
 
   // The first rank has looked at the folder; the others take its word.
@@ -117,7 +119,7 @@ class Session {
         if (checkpoint_ && !start_.run) news.set(key, folder_->manifest()[key]);
       }
     }
-    news = parse_json(experiment_.group.gather(to_json(news)).front());
+    news = parse_json(job_.group().gather(to_json(news)).front());
     path_ = folder_ ? folder_->path() : fs::path(news["folder"].as_text());
     if (!folder_ && news["data"] != data_) {
       throw UsageError("this rank reads other data than rank 0: " +
@@ -128,37 +130,32 @@ class Session {
                             [&] { return Checkpoints::trust(news["checkpoint"].as_text()); });
     }
     if (!news["extended_to"].is_none()) {
-      steps_ = news["extended_to"].as_integer();
-      Value& run = *experiment_.pipeline.tree.find("run");
-      run.erase("epochs");
-      run.set("steps", steps_);
+      timetable_.steps = news["extended_to"].as_integer();
+      timetable_.is_extended = true;
       inform(fmt::format("`resume` has made {} longer, to {} steps", shown(path_),
-                         with_commas(steps_)));
+                         with_commas(timetable_.steps)));
     }
     for (const auto& [name, length] : news["schedule_lengths"].entries())
-      experiment_.pipeline.tree.find("optimizer")
-          ->find(name)
-          ->find("schedule")
-          ->set("length", length);
-    experiment_.group.set_roll_call_folder(path_);
+      timetable_.schedule_lengths[name] = length.as_integer();
+    job_.group().set_roll_call_folder(path_);
   }
 
   int train(Progress& progress) {
-    experiment_.build_graph();
     const Value initial =
-        checkpoint_ ? experiment_.load_weights(*checkpoint_) : experiment_.load_initial_weights();
-    Trainer trainer(experiment_, steps_);
-    if (checkpoint_) trainer.restore(*checkpoint_);
+        checkpoint_
+            ? load_trained_weights(job_.plan(), *checkpoint_, "", job_.graph(), job_.files())
+            : load_initial_weights(job_.plan(), job_.graph().weights(), job_.files());
+    Learner learner(job_, timetable_);
+    if (checkpoint_) learner.restore(*checkpoint_);
     if (folder_) store_manifest(initial);
     announce();
-    trainer.optimizers().warn_of_idle_end(steps_, shown(path_));
+    learner.optimizers().warn_of_idle_end(timetable_.steps, shown(path_));
 
     const Stopwatch watch;
-    const int signal = trainer.train(path_, folder_.get());
-    progress = trainer.progress();
-    const char* saved = experiment_.files.own() != nullptr
-                            ? "saved; the same command goes on"
-                            : "not saved, since the checkpointer is off";
+    const int signal = train_to_end(job_, timetable_, learner, path_, folder_.get());
+    progress = learner.progress();
+    const char* saved = job_.files().own() != nullptr ? "saved; the same command goes on"
+                                                      : "not saved, since the checkpointer is off";
     if (signal != 0) {
       inform(fmt::format("stopped by {} at step {}, which is {}",
                          start_.placement.launcher == "mpirun" ? "a signal" : signal_name(signal),
@@ -172,51 +169,49 @@ class Session {
   }
 
   void store_manifest(const Value& initial_weights) {
-    Value now = circumstances(experiment_);
+    Value now = circumstances(job_);
     if (!initial_weights.is_none()) now.set("initial_weights", initial_weights);
     Value manifest = folder_->manifest();
     if (checkpoint_) report_changes(manifest, now);
-    if (start_.run && manifest["steps"].is_number() && steps_ > manifest["steps"].as_integer())
-      manifest.set("extended_to", steps_);
+    if (start_.run && manifest["steps"].is_number() &&
+        timetable_.steps > manifest["steps"].as_integer())
+      manifest.set("extended_to", timetable_.steps);
     if (!start_.run && !checkpoint_) manifest.erase("extended_to");
     Value& lengths = manifest.set("schedule_lengths", Value::table());
-    for (const auto& [name, table] : experiment_.pipeline.stages(Kind::optimizer)) {
-      if (table["schedule"].is_table()) lengths.set(name, table["schedule"]["length"]);
-    }
+    for (const auto& [name, length] : timetable_.schedule_lengths) lengths.set(name, length);
     if (!manifest.find("experiment")) manifest.set("experiment", identity_);
-    manifest.set("steps", steps_);
+    manifest.set("steps", timetable_.steps);
     manifest.set("data", data_);
-    manifest.set("facts", experiment_.datasets.open(experiment_.pipeline.run.train).info());
+    manifest.set("facts", job_.feed().datasets().open(job_.plan().run.train).info());
     for (const auto& [key, value] : now.entries()) manifest.set(key, value);
 
     // Variables are spent, and may hold secrets; the folder itself may be moved.
-    Value tree = experiment_.pipeline.tree;
+    Value tree = timed_tree(job_.plan(), timetable_);
     tree.erase("vars");
     tree.find("run")->erase("dir");
     folder_->store(manifest, render_toml(tree));
   }
 
-  void announce() const {
-    const Machine& machine = experiment_.machine;
-    const int ranks = experiment_.group.size();
+  void announce() {
+    const Machine& machine = job_.machine();
+    const int ranks = job_.group().size();
     inform(fmt::format(
         "{} {}: {} steps on {}, {}, {}{} thread{}{}", checkpoint_ ? "resuming" : "training",
         checkpoint_ ? fmt::format("{} from step {}", shown(path_), checkpoint_->step())
                     : shown(path_),
-        with_commas(steps_),
+        with_commas(timetable_.steps),
         machine.device.str() + (machine.gpu_name.empty() ? "" : " (" + machine.gpu_name + ")"),
         machine.precision, ranks > 1 ? fmt::format("{} ranks of ", ranks) : "", machine.threads,
         machine.threads > 1 ? "s" : "",
         machine.device.is_cpu() ? "" : fmt::format(" and {} for loading", machine.workers)));
-    for (const std::string& line : parameter_counts(experiment_.pipeline, experiment_.weights))
-      inform(line);
+    for (const std::string& line : job_.graph().parameter_counts()) inform(line);
   }
 
   const Start& start_;
-  Experiment experiment_;
+  Job job_;
   Value identity_;
   Value data_;
-  std::int64_t steps_;
+  Timetable timetable_;
   fs::path path_;
   std::unique_ptr<RunFolder> folder_;  // On the first rank.
   std::optional<Checkpoint> checkpoint_;

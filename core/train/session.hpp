@@ -1,8 +1,9 @@
 // One start of a run: finds its folder and its checkpoint, and trains from there.
 #pragma once
 
+#include "plan/planner.hpp"
 #include "store/checkpoints.hpp"
-#include "train/experiment.hpp"
+#include "train/job.hpp"
 
 namespace trainyard::host {
 

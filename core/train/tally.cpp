@@ -31,12 +31,13 @@ std::optional<double> total_loss(const Totals& totals, const Graph& graph) {
 
 void add_figures(Value& record, const std::string& prefix, const Totals& totals,
                  const Graph& graph) {
-  if (const auto loss = total_loss(totals, graph)) record.set(prefix + "/loss", *loss);
+  if (const auto loss = total_loss(totals, graph))
+    record.set(logged::key(prefix, logged::kLoss), *loss);
   for (const Node& node : graph.nodes()) {
     const auto found = totals.find(node.plan.name);
     if (found == totals.end() || found->second.count == 0) continue;
     const Total& total = found->second;
-    const std::string name = prefix + "/" + node.plan.name;
+    const std::string name = logged::key(prefix, node.plan.name);
     if (node.loss) {
       record.set(name, total.sum.front() / total.count);
       continue;
@@ -44,8 +45,7 @@ void add_figures(Value& record, const std::string& prefix, const Totals& totals,
     const at::Tensor sum = at::tensor(total.sum, at::kDouble);
     record.set(name, node.metric.call(&Metric::finish, sum, total.count));
     const Value details = node.metric.call(&Metric::details, sum, total.count);
-    for (const auto& [key, figure] : details.entries())
-      record.set(fmt::format("{}/{}", name, key), figure);
+    for (const auto& [key, figure] : details.entries()) record.set(logged::key(name, key), figure);
   }
 }
 

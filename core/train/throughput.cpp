@@ -17,13 +17,13 @@ void Throughput::add(const Outcome& outcome) {
 
 void Throughput::describe(const Amount& amount, double seconds, const std::string& prefix,
                           Value& into) const {
-  if (amount.tokens > 0) into.set(prefix + "tokens_per_second", amount.tokens / seconds);
+  if (amount.tokens > 0) into.set(prefix + logged::kTokensPerSecond, amount.tokens / seconds);
   if (machine_.device.is_cpu()) return;
-  into.set(prefix + "device_peak_bytes", peak_device_bytes(machine_.device));
+  into.set(prefix + logged::kDevicePeakBytes, peak_device_bytes(machine_.device));
   if (amount.flops == 0) return;
   const double tflops = amount.flops / ranks_ / seconds / 1e12;
-  into.set(prefix + "tflops", tflops);
-  if (machine_.peak_tflops) into.set(prefix + "mfu", tflops / *machine_.peak_tflops);
+  into.set(prefix + logged::kTflops, tflops);
+  if (machine_.peak_tflops) into.set(prefix + logged::kMfu, tflops / *machine_.peak_tflops);
 }
 
 }  // namespace trainyard::host

@@ -18,7 +18,7 @@ class Throughput {
   /// Adds time/tokens_per_second, time/device_peak_bytes, time/tflops and time/mfu to a record,
   /// where they apply. The window's updates took so many seconds.
   void describe_window(Value& record, double seconds) const {
-    describe(window_, seconds, "time/", record);
+    describe(window_, seconds, logged::time(""), record);
   }
   /// The same without "time/", for all updates of this process.
   void describe_total(Value& status, double seconds) const {

@@ -15,51 +15,42 @@ constexpr std::int64_t kLossScaleGrowthInterval = 2000;
 // The first update has to fit under a loss scale so many times that of the updates after it.
 constexpr double kLossScaleMargin = 8;
 
-// The entries of Sums::amounts.
-enum Amount : std::uint8_t { kBadSamples, kSamples, kTokens, kFlops, kAmounts };
+// The numbers of an Outcome that ranks add up, and then those that the update's verdict gives.
+constexpr std::array kAmounts{&Outcome::bad_samples, &Outcome::samples, &Outcome::tokens,
+                              &Outcome::flops};
+constexpr std::array kVerdict{&Outcome::grad_norm, &Outcome::loss_scale};
 
 // Whether those that are not 0 agree. This waits for the device.
 bool are_alike(const at::Tensor& corrections) {
   return ((corrections == 0) | (corrections >= corrections.max() * (1 - 1e-7))).all().item<bool>();
 }
 
-bool is_finite(const at::Tensor& tensor) {
-  return !tensor.is_floating_point() || tensor.isfinite().all().item<bool>();
-}
-
-std::string first_non_finite(const Fields& fields) {
-  for (const auto& [name, field] : fields) {
-    if (field.is_tensor() && !is_finite(field.tensor())) return name;
-  }
-  return "";
-}
+bool is_finite(const at::Tensor& number) { return number.isfinite().item<bool>(); }
 
 }  // namespace
 
 Outcome QueuedUpdate::outcome() const {
   const std::vector<double> numbers = verdict.get();
-  const double* amounts = &numbers[3];
-  return {.totals = tally.totals(),
-          .grad_norm = numbers[0],
-          .bad_samples = static_cast<std::int64_t>(amounts[kBadSamples]),
-          .finite = numbers[1] != 0,
-          .loss_scale = numbers[2],
-          .samples = amounts[kSamples],
-          .tokens = amounts[kTokens],
-          .flops = amounts[kFlops]};
+  Outcome outcome{.totals = tally.totals()};
+  auto next = numbers.begin();
+  for (const auto member : kAmounts) outcome.*member = *next++;
+  for (const auto member : kVerdict) outcome.*member = *next++;
+  outcome.finite = *next != 0;
+  return outcome;
 }
 
-Updater::Updater(Graph& graph, Weights& weights, Optimizers& optimizers, Group& group,
-                 at::Device device, std::optional<double> clip)
+Updater::Updater(Graph& graph, Optimizers& optimizers, Group& group, at::Device device,
+                 std::optional<double> clip)
     : graph_(graph),
-      weights_(weights),
+      weights_(graph.weights()),
       optimizers_(optimizers),
       group_(group),
       device_(device),
       clip_(clip),
-      gradients_(weights, graph, group),
-      used_(weights.trainable().size()),
-      loss_scale_(at::ones({}, device)) {
+      gradients_(weights_, graph, group),
+      used_(weights_.trainable().size()),
+      loss_scale_(at::ones({}, device)),
+      applied_(at::ones({}, at::dtype(at::kBool).device(device))) {
   for (const Node& node : graph.nodes()) {
     if (node.weight != 0 && node.needs_gradient && node.plan.runs_in(kTraining))
       losses_.push_back(&node);
@@ -136,7 +127,7 @@ at::Tensor Updater::objective_of(const std::vector<Score>& scores, const Divisor
 Updater::Sums Updater::accumulate(const std::vector<MicroBatch>& batches, Divisors& divisors,
                                   std::int64_t samples) {
   Tally tally(device_);
-  std::vector<double> amounts(kAmounts);
+  Outcome own;
   std::optional<FlopCounter> counter;
   if (counts_flops_) counter.emplace();
   gradients_.begin_update();
@@ -146,24 +137,27 @@ Updater::Sums Updater::accumulate(const std::vector<MicroBatch>& batches, Diviso
     estimate(divisors, scores, batches, samples);
     gradients_.backward(objective_of(scores, divisors), &batch == &batches.back(), batch.filler);
     tally.add(scores, batch.filler);
-    amounts[kBadSamples] += static_cast<double>(batch.bad.size());
-    amounts[kSamples] += static_cast<double>(batch.samples());
-    if (batch.samples() > 0) amounts[kTokens] += static_cast<double>(graph_.last_pass().tokens);
+    own.bad_samples += static_cast<double>(batch.bad.size());
+    own.samples += static_cast<double>(batch.samples());
+    if (batch.samples() > 0) own.tokens += static_cast<double>(graph_.last_pass().tokens);
   }
   gradients_.finish_update();
-  if (counter) amounts[kFlops] = counter->flops();
+  if (counter) own.flops = counter->flops();
 
-  std::vector<double> numbers = amounts;  // And then who used each parameter.
+  std::vector<double> numbers;  // The amounts, and then who used each parameter.
+  for (const auto member : kAmounts) numbers.push_back(own.*member);
   for (std::size_t i = 0; i < used_.size(); ++i)
     numbers.push_back((used_[i] = gradients_.used(i)) ? 1 : 0);
-  const at::Tensor sums =
+  const at::Tensor all =
       tally.reduce(group_, {upload_numbers(numbers, device_), gradients_.squared_norm_term()});
+  const Tensors parts = all.split_with_sizes({std::ssize(kAmounts), std::ssize(used_), 1});
+  const auto& [amounts, users, squared_norm] = std::tie(parts[0], parts[1], parts[2]);
   // Only a rank that left a parameter out has to wait, to hear whether the others did too.
   if (group_.size() > 1 && std::ranges::count(used_, false) > 0) {
-    numbers = Readback(sums).get();
-    for (std::size_t i = 0; i < used_.size(); ++i) used_[i] = numbers[kAmounts + i] > 0;
+    numbers = Readback(users).get();
+    used_.assign(numbers.begin(), numbers.end());
   }
-  return {std::move(tally), sums.narrow(0, 0, kAmounts), sums[-1]};
+  return {std::move(tally), amounts, squared_norm.squeeze(0)};
 }
 
 // For each loss, the factor that makes up for its estimate; 0 if it counted nothing.
@@ -239,49 +233,11 @@ QueuedUpdate Updater::update(std::int64_t step, const std::vector<MicroBatch>& b
                            kLossScaleGrowthInterval);
   }
   if (fits_scale) loss_scale_.div_(kLossScaleMargin);
-  const at::Tensor verdict = at::cat({norm.view(1), finite.to(at::kDouble).view(1),
-                                      loss_scale_.to(at::kDouble).view(1), sums.amounts});
-  return {std::move(sums.tally), Readback(verdict), finite};
-}
-
-std::string Updater::diagnose(const std::vector<MicroBatch>& batches) {
-  // The depth goes first, so that a cause sorts before the effects that other ranks see.
-  std::string cause;
-  const auto note = [&](int depth, bool applies, const std::string& text) {
-    if (applies && cause.empty()) cause = std::to_string(depth) + text;
-  };
-  for (const Piece& piece : weights_.pieces()) {
-    note(0, !is_finite(piece.local),
-         fmt::format("{} is not finite; check its `weights`, or lower the rate", piece.name));
-  }
-  const at::NoGradGuard no_gradients;
-  for (const MicroBatch& batch : batches) {
-    if (batch.indices.empty()) continue;
-    const std::string field = batch.filler ? "" : first_non_finite(batch.fields);
-    Names samples;
-    for (const std::int64_t index : batch.indices) samples.push_back(std::to_string(index));
-    note(1, !field.empty(),
-         fmt::format("batch.{} is not finite, among samples {}; check the data and its transforms",
-                     field, some_of(samples)));
-    graph_.forward(
-        kTraining, batch, [&](const Node& node, const Fields& /*in*/, const Fields& out) {
-          const std::string port = batch.filler || node.metric ? "" : first_non_finite(out);
-          note(2, !port.empty(),
-               fmt::format("{} is the first node whose '{}' is not finite; lower the rate, or "
-                           "raise the precision",
-                           node.plan.key(), port));
-        });
-  }
-  const std::vector<Parameter*> trainable = weights_.trainable();
-  for (std::size_t i = trainable.size(); i-- > 0;) {
-    note(3, !is_finite(gradients_.share(i)),
-         fmt::format("the forward pass is finite, but the gradient of {} is not; look for a root, "
-                     "logarithm or "
-                     "division at zero after it",
-                     trainable[i]->name));
-  }
-  note(4, true, "the gradient's norm overflows; lower the rate or the losses' weights");
-  return std::ranges::min(group_.gather(cause)).substr(1);
+  applied_ = finite;
+  const at::Tensor verdict =
+      at::cat({sums.amounts, norm.view(1), loss_scale_.to(at::kDouble).view(1),
+               finite.to(at::kDouble).view(1)});
+  return {std::move(sums.tally), Readback(verdict)};
 }
 
 }  // namespace trainyard::host

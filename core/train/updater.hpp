@@ -10,7 +10,7 @@ namespace trainyard::host {
 struct Outcome {
   Totals totals;
   double grad_norm = 0;  // Before clipping.
-  std::int64_t bad_samples = 0;
+  double bad_samples = 0;
   /// If not, nothing was changed: no weight, no buffer and no optimizer state.
   bool finite = true;
   double loss_scale = 1;  // For the next update.
@@ -23,7 +23,6 @@ struct Outcome {
 struct QueuedUpdate {
   Tally tally;
   Readback verdict;
-  at::Tensor finite;  // A bool scalar on the device.
 
   /// Waits for it.
   Outcome outcome() const;
@@ -32,7 +31,7 @@ struct QueuedUpdate {
 /// Every decision within an update is made on the device, so that the host can go on to the next.
 class Updater {
  public:
-  Updater(Graph& graph, Weights& weights, Optimizers& optimizers, Group& group, at::Device device,
+  Updater(Graph& graph, Optimizers& optimizers, Group& group, at::Device device,
           std::optional<double> clip);
 
   /// Turns on dynamic loss scaling, as float16 needs, after so many finite updates in a row.
@@ -42,9 +41,9 @@ class Updater {
   /// Collective. `samples` is the planned size of the update, over all ranks.
   QueuedUpdate update(std::int64_t step, const std::vector<MicroBatch>& batches,
                       std::int64_t samples);
-  /// Collective. Follows an update that was not finite, and says where that began.
-  std::string diagnose(const std::vector<MicroBatch>& batches);
 
+  /// A bool scalar on the device: false if the last update was skipped.
+  const at::Tensor& applied() const { return applied_; }
   /// This rank's share; undefined before the first update.
   at::Tensor last_gradient(std::size_t parameter) const {
     return has_updated_ ? gradients_.share(parameter) : at::Tensor();
@@ -79,6 +78,7 @@ class Updater {
   std::vector<const Node*> losses_;  // Those that add to the gradient.
   std::vector<bool> used_;
   at::Tensor loss_scale_;
+  at::Tensor applied_;
   at::Tensor growth_count_;  // Defined if the loss scale is dynamic.
   bool warned_of_counts_ = false;
   bool counts_flops_ = false;

@@ -3,7 +3,8 @@
 #include <gmock/gmock.h>
 
 #include "graph/sharding.hpp"
-#include "train/cadence.hpp"
+#include "plan/batches.hpp"
+#include "plan/cadence.hpp"
 
 namespace trainyard::host {
 namespace {

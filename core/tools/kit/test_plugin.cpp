@@ -3,9 +3,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli/commands.hpp"
 #include "config/reader.hpp"
 #include "system/threads.hpp"
+#include "tools/commands.hpp"
 #include "tools/kit/trial.hpp"
 
 namespace trainyard::cli {

@@ -1,7 +1,7 @@
 // One component with one example, and stand-ins for the services of a run.
 #pragma once
 
-#include "config/checker.hpp"
+#include "plan/checker.hpp"
 #include "registry/stages.hpp"
 #include "trainyard/trainyard.hpp"
 

@@ -1,12 +1,12 @@
-#include "config/checker.hpp"
+#include "plan/checker.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <regex>
 
-#include "config/host_keys.hpp"
 #include "config/reader.hpp"
+#include "plan/host_keys.hpp"
 #include "trainyard/error.hpp"
 
 namespace trainyard::host {

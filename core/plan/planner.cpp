@@ -1,10 +1,12 @@
-#include "config/pipeline.hpp"
+#include "plan/planner.hpp"
 
 #include <algorithm>
-#include <regex>
 
 #include "config/interpolation.hpp"
 #include "config/reader.hpp"
+#include "config/render.hpp"
+#include "plan/overlays.hpp"
+#include "plan/rules.hpp"
 
 namespace trainyard::host {
 namespace {
@@ -39,7 +41,7 @@ class Resolver {
             document, [this](const Names& path, const Value& at) { return fallback(path, at); },
             faults) {}
 
-  Pipeline resolve() {
+  Plan resolve() {
     Value expanded = interpolator_.expand(document_);
     if (expanded["checkpointer"].is_none()) {
       const Value stage = Value::table({{"use", "default"}});
@@ -48,7 +50,7 @@ class Resolver {
     Checker checker(
         expanded, &registry_,
         [this](const std::string& name, const Value& at) {
-          return fact({"dataset", pipeline_.run.train, "info", name}, at);
+          return fact({"dataset", plan_.run.train, "info", name}, at);
         },
         faults_);
     check_sections(expanded, checker);
@@ -64,10 +66,10 @@ class Resolver {
                     fmt::format("write \"{}\" where the {} belongs", name, kind_name(kind)));
       }
     }
-    pipeline_.validate = pipeline_.run.validate.value_or(Names());
-    pipeline_.references = checker.references();
-    pipeline_.environment = interpolator_.environment();
-    return std::move(pipeline_);
+    plan_.validate = plan_.run.validate.value_or(Names());
+    plan_.references = checker.references();
+    plan_.environment = interpolator_.environment();
+    return std::move(plan_);
   }
 
  private:
@@ -85,7 +87,7 @@ class Resolver {
                     fmt::format("write [{}{}]", name, kind_named(name) ? ".NAME" : ""));
       }
     }
-    Value& tree = pipeline_.tree = with_origin(Value::table(), origin_of(expanded));
+    Value& tree = plan_.tree = with_origin(Value::table(), origin_of(expanded));
     if (expanded["vars"].is_table()) tree.set("vars", expanded["vars"]);
     if (expanded["plugins"].is_table()) {
       tree.set("plugins",
@@ -97,7 +99,7 @@ class Resolver {
       const bool has_val = !val.is_none() && val["enabled"] != false;
       run.set("validate", placed_at(has_val ? Value::list({"val"}) : Value::list(), run));
     }
-    pipeline_.run = read_keys<RunKeys>(
+    plan_.run = read_keys<RunKeys>(
         tree.set("run", checker.check(run, OptionType<RunKeys>::schema(), "run")));
   }
 
@@ -119,7 +121,7 @@ class Resolver {
     }
     // The order in which files name stages must not change a result.
     std::ranges::sort(stages.edit_entries(), {}, &Value::Table::value_type::first);
-    pipeline_.tree.set(kind_name(kind), stages);
+    plan_.tree.set(kind_name(kind), stages);
   }
 
   // `path` is dataset.NAME.info.KEY...
@@ -134,7 +136,7 @@ class Resolver {
                   fmt::format("this needs {}, but there is no such dataset", origin.saved),
                   "add the dataset, or give the value");
     } else if (known == facts_.end()) {
-      pipeline_.waiting.insert(path[1]);
+      plan_.waiting.insert(path[1]);
     }
     if (known == facts_.end()) return gap;
     const Value* at = &known->second;
@@ -180,146 +182,44 @@ class Resolver {
   const DatasetFacts& facts_;
   Faults& faults_;
   Interpolator interpolator_;
-  Pipeline pipeline_;
+  Plan plan_;
 };
 
-void check_run(const Pipeline& pipeline, Purpose purpose, Faults& faults) {
-  const Value& run = pipeline.tree["run"];
-  if (run.find("steps") != nullptr && run.find("epochs") != nullptr) {
-    faults.add(run["steps"], "run", "both steps and epochs are set", "keep one");
-  }
-  const std::string& name = pipeline.run.name;
-  if (name.empty() || name.starts_with(".") || name.find_first_of("/@") != std::string::npos) {
-    faults.add(run["name"], "run.name", run["name"].str() + " cannot name a folder",
-               "leave out /, @ and a leading dot; run.dir places the folder");
-  }
-  if (!std::regex_match(pipeline.run.device.substr(0, 16),
-                        std::regex(R"(auto|cpu|cuda(:\d\d?)?)"))) {
-    faults.add(run["device"], "run.device", "unknown device " + run["device"].str(),
-               "choose from: auto, cpu, cuda, cuda:N");
-  }
-  for (const std::string& set : pipeline.validate) {
-    if (set != "train" && set != "time" && std::ranges::count(pipeline.validate, set) == 1)
-      continue;
-    faults.add(run["validate"], "run.validate",
-               fmt::format("the figures {}/* would be logged twice", set),
-               "validate each dataset once, and none named train or time");
-  }
-  for (const Kind kind : {Kind::checkpointer, Kind::communicator}) {
-    if (pipeline.stages(kind).size() < 2) continue;
-    faults.add(
-        pipeline.stages(kind).back().second, kind_name(kind),
-        "there can be only one, but there are " + join(names_in(pipeline.tree[kind_name(kind)])),
-        "give them one name, or set enabled = false");
-  }
-  if (purpose != Purpose::train) return;
-  if (run.find("steps") == nullptr && run.find("epochs") == nullptr) {
-    faults.add(run, "run", "the run has no length", "add epochs = N or steps = N");
-  }
-  if (pipeline.tree["dataset"].find(pipeline.run.train) == nullptr && !run["train"].is_none()) {
-    faults.add(run["train"], "run.train",
-               fmt::format("there is no [dataset.{}]", pipeline.run.train),
-               "add it, or name another with run.train");
-  }
-  for (const Kind kind : {Kind::loss, Kind::optimizer}) {
-    if (!pipeline.stages(kind).empty()) continue;
-    faults.add(pipeline.tree, "", fmt::format("the pipeline has no {}", kind_name(kind)),
-               fmt::format("add a table [{}.NAME]", kind_name(kind)));
-  }
-}
-
-void check_splits(const Pipeline& pipeline, Faults& faults) {
-  for (const auto& [name, table] : pipeline.stages(Kind::dataset)) {
-    const Value& split = table["split"];
-    if (has_gaps(split)) continue;
-    const Value::List range = split.is_list() ? split.items() : Value::List{0, split};
-    if (range.size() == 2 && range[0].as_number() >= 0 &&
-        range[0].as_number() < range[1].as_number() && range[1].as_number() <= 1) {
-      continue;
-    }
-    faults.add(split, "dataset." + name + ".split", split.str() + " is no share of the samples",
-               "write a number above 0 and up to 1, or a range such as [0.8, 0.9]");
-  }
-}
-
-void check_references(const Pipeline& pipeline, Faults& faults) {
-  for (const auto& [key, what, name] : pipeline.references) {
-    if (what == "port") {
-      const std::string doubt = doubt_output(name.as_text(), pipeline);
-      if (!doubt.empty()) faults.add(name, key, name.str() + " cannot be shown", doubt);
-      continue;
-    }
-    const Names known = what == "figure" ? logged_figures(pipeline) : names_in(pipeline.tree[what]);
-    if (std::ranges::count(known, name.as_text()) > 0) continue;
-    faults.add(
-        name, key,
-        fmt::format("there is no {} {}", what == "figure" ? "logged figure" : what, name.str()),
-        suggest(name.as_text(), known));
-  }
+Value identity_of(Value tree) {
+  for (const char* section : {"vars", "plugins", "logger", "checkpointer", "communicator"})
+    tree.erase(section);
+  Value identity = essential(std::move(tree));
+  std::erase_if(identity.edit_entries(), [](const auto& e) { return e.second.entries().empty(); });
+  return identity;
 }
 
 }  // namespace
 
-std::set<std::string> Pipeline::training_sets() const {
-  std::set<std::string> sets{run.train};
-  for (std::size_t before = 0; before < sets.size();) {
-    before = sets.size();
-    for (const Reference& reference : references) {
-      const Names key = split_key(reference.key);
-      if (reference.what == "dataset" && key[0] == "dataset" && sets.contains(key[1])) {
-        sets.insert(reference.name.as_text());
-      }
-    }
-  }
-  return sets;
-}
-
-Names logged_figures(const Pipeline& pipeline) {
-  Names figures{"train/loss"};
-  for (const std::string& set : pipeline.validate)
-    figures.insert(figures.end(), {set + "/loss", set + "/bad_samples"});
-  for (const NodePlan& node : pipeline.nodes) {
-    if (node.kind == Kind::model) continue;
-    if (node.runs_in(kTraining)) figures.push_back("train/" + node.name);
-    for (const std::string& set : pipeline.validate) {
-      if (node.runs_in(set)) figures.push_back(set + "/" + node.name);
-    }
-  }
-  figures.insert(figures.end(), {"step", "epoch", "lr", "grad_norm", "loss_scale",
-                                 "skipped_updates", "bad_samples", "time/samples_per_second",
-                                 "time/steps_per_second", "time/callbacks", "time/data",
-                                 "time/step", "time/log", "time/checkpoint", "time/eval"});
-  figures.insert(figures.end(),
-                 {"time/tokens_per_second", "time/device_peak_bytes", "time/tflops", "time/mfu"});
-  if (pipeline.stages(Kind::optimizer).size() > 1) {
-    for (const auto& entry : pipeline.stages(Kind::optimizer))
-      figures.push_back("lr/" + entry.first);
-  }
-  return figures;
-}
-
-PipelineSource::PipelineSource(const Sources& sources, Purpose purpose)
-    : document_(read_document(sources, faults_)),
+Planner::Planner(const Sources& sources, Purpose purpose)
+    : document_(read_pipeline(sources, faults_)),
       registry_(plugin_paths(document_, faults_)),
       purpose_(purpose) {}
 
-void PipelineSource::add_defaults(const std::string& model, const Value& options,
-                                  const Value& place) {
+void Planner::add_defaults(const std::string& model, const Value& options, const Value& place) {
   Value& table = *document_.find("model")->find(model);
   for (const auto& [name, value] : options.entries()) {
     if (table.is_table() && table.find(name) == nullptr) table.set(name, placed_at(value, place));
   }
 }
 
-Pipeline PipelineSource::resolve(const DatasetFacts& facts) {
+Plan Planner::resolve(const DatasetFacts& facts) {
   Faults faults = faults_;
-  Pipeline pipeline = Resolver(document_, registry_, facts, faults).resolve();
-  check_run(pipeline, purpose_, faults);
-  check_splits(pipeline, faults);
-  pipeline.nodes = plan_nodes(pipeline, registry_, faults);
-  check_references(pipeline, faults);
+  Plan plan = Resolver(document_, registry_, facts, faults).resolve();
+  check_run(plan, purpose_, faults);
+  check_splits(plan, faults);
+  plan.nodes = plan_nodes(plan, registry_, faults);
+  plan.logged = LoggedKeys(plan);
+  check_references(plan, faults);
   faults.raise();
-  return pipeline;
+  for (const auto& entry : plan.stages(Kind::checkpointer))
+    plan.saving = read_keys<CheckpointerKeys>(entry.second);
+  plan.identity = identity_of(plan.tree);
+  return plan;
 }
 
 }  // namespace trainyard::host

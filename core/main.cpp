@@ -1,8 +1,7 @@
 #include <CLI/CLI.hpp>
 
-#include "cli/commands.hpp"
-#include "config/pipeline.hpp"
 #include "dist/launch.hpp"
+#include "tools/commands.hpp"
 
 namespace trainyard::cli {
 namespace {
@@ -154,8 +153,7 @@ class CommandLine {
     } else if (arguments_.ranks > 1 && chosen_ != sweep) {
       // Faults are reported here, once, and not by every rank.
       if (chosen_ == resume) arguments_.need_run();
-      PipelineSource(arguments_.sources(), chosen_ == eval ? Purpose::evaluate : Purpose::train)
-          .resolve();
+      Planner(arguments_.sources(), chosen_ == eval ? Purpose::evaluate : Purpose::train).resolve();
       return launch_ranks(arguments_.ranks, {argv + 1, argv + argc});
     }
     return hand_over_status(chosen_(arguments_));

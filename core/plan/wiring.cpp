@@ -1,9 +1,9 @@
-#include "graph/wiring.hpp"
+#include "plan/wiring.hpp"
 
 #include <algorithm>
 
-#include "config/pipeline.hpp"
 #include "config/reader.hpp"
+#include "plan/plan.hpp"
 
 namespace trainyard::host {
 namespace {
@@ -81,21 +81,20 @@ FieldSet check_dataset(const std::string& name, const Value& table, Registry& re
   return fields;
 }
 
-class Planner {
+class Wiring {
  public:
-  Planner(const Pipeline& pipeline, Registry& registry, Faults& faults)
-      : pipeline_(pipeline), faults_(faults) {
-    for (const auto& [name, table] : pipeline.stages(Kind::dataset)) {
+  Wiring(const Plan& plan, Registry& registry, Faults& faults) : plan_(plan), faults_(faults) {
+    for (const auto& [name, table] : plan.stages(Kind::dataset)) {
       fields_[name] = check_dataset(name, table, registry, faults);
     }
     for (const Kind kind : {Kind::model, Kind::loss, Kind::metric}) {
-      for (const auto& [name, table] : pipeline.stages(kind)) add(kind, name, table, registry);
+      for (const auto& [name, table] : plan.stages(kind)) add(kind, name, table, registry);
     }
   }
 
-  std::vector<NodePlan> plan() {
+  std::vector<NodePlan> sorted() {
     for (NodePlan& node : nodes_) read_wires(node);
-    Names phases = pipeline_.validate;
+    Names phases = plan_.validate;
     phases.push_back(kTraining);
     for (const NodePlan& node : nodes_) {
       for (const std::string& phase : phases) {
@@ -119,7 +118,7 @@ class Planner {
                   "models, losses and metrics need names of their own, other than batch and loss");
     }
     if (table["same_as"].is_text()) node.owner = table["same_as"].as_text();
-    const Value& owner = pipeline_.tree[kind_name(kind)][node.owner];
+    const Value& owner = plan_.tree[kind_name(kind)][node.owner];
     if (table["same_as"].is_text() && owner.find("same_as") != nullptr) {
       faults_.add(table["same_as"], node.key(),
                   fmt::format("'{}' has no weights of its own", node.owner),
@@ -127,7 +126,7 @@ class Planner {
     }
     node.schema = schema_of(kind, owner, registry);
     node.on = read_keys<NodeKeys>(table).on;
-    Names phases = pipeline_.validate;
+    Names phases = plan_.validate;
     if (std::ranges::count(phases, "val") == 0) phases.emplace_back("val");
     phases.push_back(kTraining);
     for (const std::string& phase : node.on) {
@@ -175,7 +174,7 @@ class Planner {
   }
 
   void check_phase(const NodePlan& node, const std::string& phase) {
-    const std::string& dataset = phase == kTraining ? pipeline_.run.train : phase;
+    const std::string& dataset = phase == kTraining ? plan_.run.train : phase;
     const FieldSet& fields = fields_[dataset];
     const auto need_field = [&](const std::string& field, const Value& place, const char* key) {
       // One report is enough when every dataset lacks it.
@@ -223,7 +222,7 @@ class Planner {
     sorted_.push_back(node);
   }
 
-  const Pipeline& pipeline_;
+  const Plan& plan_;
   Faults& faults_;
   std::map<std::string, FieldSet> fields_;
   std::set<std::string> missing_;
@@ -244,10 +243,10 @@ Wire wire_to(const std::string& output) {
   return {output, output.substr(0, dot), output.substr(dot + 1)};
 }
 
-std::string doubt_output(const std::string& output, const Pipeline& pipeline) {
+std::string doubt_output(const std::string& output, const Plan& plan) {
   Names known;
   bool is_open = output.starts_with(kBatch + ".");
-  for (const NodePlan& node : pipeline.nodes) {
+  for (const NodePlan& node : plan.nodes) {
     is_open |= output.starts_with(node.name + ".") && !knows(node.schema, "anyOutput");
     for (const std::string& port : names_in(node.schema["outputs"]))
       known.push_back(node.name + "." + port);
@@ -260,8 +259,8 @@ std::string batch_field(const std::string& name) {
   return name.starts_with(kBatch + ".") ? name.substr(kBatch.size() + 1) : name;
 }
 
-std::vector<NodePlan> plan_nodes(const Pipeline& pipeline, Registry& registry, Faults& faults) {
-  std::vector<NodePlan> nodes = Planner(pipeline, registry, faults).plan();
+std::vector<NodePlan> plan_nodes(const Plan& plan, Registry& registry, Faults& faults) {
+  std::vector<NodePlan> nodes = Wiring(plan, registry, faults).sorted();
   for (NodePlan& node : nodes) std::ranges::sort(node.in, {}, &Wire::port);
   return nodes;
 }

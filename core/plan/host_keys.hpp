@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "config/faults.hpp"
+#include "config/gaps.hpp"
 #include "trainyard/spec.hpp"
 
 namespace trainyard::host {
@@ -145,6 +146,12 @@ struct ScheduleKeys {
 struct BestKeys {
   std::string metric;
   std::string mode;
+
+  /// "max val/top1"
+  std::string str() const { return mode + " " + metric; }
+  bool prefers(double score, double other) const {
+    return mode == "max" ? score > other : score < other;
+  }
   static void describe(Spec<BestKeys>& spec);
 };
 
@@ -167,10 +174,6 @@ std::optional<Kind> kind_named(const std::string& name);
 
 /// The schema of the host's keys on a stage of this kind, `use` and `enabled` included.
 const Value& host_schema(Kind kind);
-
-/// Whether any part of the value is none: it waits for a dataset's facts, or was at fault.
-bool has_gaps(const Value& value);
-Value without_gaps(Value value);
 
 /// From a checked table. Gaps take their defaults.
 template <class Keys>

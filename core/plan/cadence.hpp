@@ -4,7 +4,7 @@
 #include <cmath>
 #include <vector>
 
-#include "config/host_keys.hpp"
+#include "plan/host_keys.hpp"
 #include "system/clock.hpp"
 
 namespace trainyard::host {

@@ -8,7 +8,7 @@
 
 namespace trainyard::host {
 
-struct Pipeline;
+struct Plan;
 
 /// A phase is this, or the name of the dataset being validated.
 inline const std::string kTraining = "train";
@@ -40,13 +40,13 @@ struct NodePlan {
 /// From NODE.PORT or batch.FIELD, to a port of that whole name.
 Wire wire_to(const std::string& output);
 /// Empty if the pipeline may have this output; else a remedy.
-std::string doubt_output(const std::string& output, const Pipeline& pipeline);
+std::string doubt_output(const std::string& output, const Plan& plan);
 
 /// The field that a loss's `count` names, with or without "batch.".
 std::string batch_field(const std::string& name);
 
 /// Checks every wire and transform, and sorts the nodes: by need, then kind, then name.
-std::vector<NodePlan> plan_nodes(const Pipeline& pipeline, Registry& registry, Faults& faults);
+std::vector<NodePlan> plan_nodes(const Plan& plan, Registry& registry, Faults& faults);
 
 /// A transform's ports, each with the sample's field that it reads or writes.
 struct TransformPorts {

@@ -1,0 +1,21 @@
+#include "plan/plan.hpp"
+
+#include "config/reader.hpp"
+
+namespace trainyard::host {
+
+std::set<std::string> Plan::training_sets() const {
+  std::set<std::string> sets{run.train};
+  for (std::size_t before = 0; before < sets.size();) {
+    before = sets.size();
+    for (const Reference& reference : references) {
+      const Names key = split_key(reference.key);
+      if (reference.what == "dataset" && key[0] == "dataset" && sets.contains(key[1])) {
+        sets.insert(reference.name.as_text());
+      }
+    }
+  }
+  return sets;
+}
+
+}  // namespace trainyard::host

@@ -1,0 +1,37 @@
+// All that follows from a pipeline and the components that it names. The rest of the host only
+// reads it. What also depends on the size of the data is in timetable.hpp.
+#pragma once
+
+#include <set>
+
+#include "plan/checker.hpp"
+#include "plan/host_keys.hpp"
+#include "plan/logged_keys.hpp"
+#include "plan/wiring.hpp"
+
+namespace trainyard::host {
+
+enum class Purpose : std::uint8_t { train, evaluate };
+
+struct Plan {
+  /// Checked, with every default, and without the stages that are switched off.
+  Value tree;
+  /// What makes the experiment what it is: the tree without the keys that only say how to run it.
+  Value identity;
+  RunKeys run;
+  CheckpointerKeys saving;
+  Names validate;
+  /// In an order in which they can run.
+  std::vector<NodePlan> nodes;
+  LoggedKeys logged;
+  std::vector<Reference> references;
+  /// The datasets whose facts it still needs; until then those values are none.
+  std::set<std::string> waiting;
+  std::map<std::string, std::string> environment;
+
+  const Value::Table& stages(Kind kind) const { return tree[kind_name(kind)].entries(); }
+  /// The training set, and the datasets that it draws on.
+  std::set<std::string> training_sets() const;
+};
+
+}  // namespace trainyard::host

@@ -1,0 +1,30 @@
+// From the files of a pipeline to a plan.
+#pragma once
+
+#include "config/document.hpp"
+#include "plan/plan.hpp"
+
+namespace trainyard::host {
+
+/// What each opened dataset publishes.
+using DatasetFacts = std::map<std::string, Value>;
+
+/// A pipeline's files, read, and the plugins that they can see.
+class Planner {
+ public:
+  Planner(const Sources& sources, Purpose purpose);
+
+  /// Throws UsageError with every fault. Opens no data.
+  Plan resolve(const DatasetFacts& facts = {});
+  /// Gives a model those of `options` that no file or --set does, as if they stood at `place`.
+  void add_defaults(const std::string& model, const Value& options, const Value& place);
+  Registry& registry() { return registry_; }
+
+ private:
+  Faults faults_;
+  Value document_;
+  Registry registry_;
+  Purpose purpose_;
+};
+
+}  // namespace trainyard::host

@@ -1,0 +1,24 @@
+// The second plan: the lengths of a run, which depend on the size of its training set.
+#pragma once
+
+#include "plan/batches.hpp"
+#include "plan/plan.hpp"
+
+namespace trainyard::host {
+
+struct Timetable {
+  BatchPlan batches;
+  std::int64_t steps = 0;
+  /// In steps, by optimizer. They are stored with the run, so that a longer run keeps them.
+  std::map<std::string, std::int64_t> schedule_lengths;
+  /// Whether `resume` has made the run longer than its pipeline says.
+  bool is_extended = false;
+};
+
+/// With the lengths that the pipeline gives.
+Timetable plan_time(const Plan& plan, const BatchPlan& batches);
+
+/// A copy of the plan's tree with those lengths written in, for loggers and the run folder.
+Value timed_tree(const Plan& plan, const Timetable& timetable);
+
+}  // namespace trainyard::host

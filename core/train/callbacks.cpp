@@ -1,0 +1,127 @@
+#include "train/callbacks.hpp"
+
+#include "system/clock.hpp"
+
+namespace trainyard::host {
+namespace {
+
+// The entries that a callback adds to the record that it is shown.
+class Additions {
+ public:
+  explicit Additions(const MediaStore& store) : store_(store) {}
+
+  void add(const std::string& key, Value value) { entries_.set(key, std::move(value)); }
+  void add_file(const std::string& key, const std::string& suffix, const std::string& contents) {
+    add(key, Value::table({{suffix == ".png" ? "image" : "file", store_(key, suffix, contents)}}));
+  }
+  const Value::Table& entries() const { return entries_.entries(); }
+
+ private:
+  const MediaStore& store_;
+  Value entries_;
+};
+
+std::vector<Trainable> trainable_in(const Weights& weights, const Updater& updater) {
+  std::vector<Trainable> all;
+  for (const Parameter* parameter : weights.trainable()) {
+    all.push_back({parameter->name, parameter->share, updater.last_gradient(all.size()),
+                   weights.sharding().parts > 1});
+  }
+  return all;
+}
+
+// One that watches a logged metric comes after those that may add it.
+Value::Table in_calling_order(const Plan& plan) {
+  Value::Table callbacks = plan.stages(Kind::callback);
+  std::ranges::stable_partition(callbacks, [&](const auto& entry) {
+    return std::ranges::none_of(plan.references, [&](const Reference& reference) {
+      return reference.what == "figure" &&
+             reference.key.starts_with("callback." + entry.first + ".");
+    });
+  });
+  return callbacks;
+}
+
+}  // namespace
+
+class Callbacks::View final : public Run {
+ public:
+  explicit View(const Services& services) : run_(services) {}
+
+  std::int64_t step() const override { return run_.progress.step; }
+  std::int64_t steps() const override { return run_.timetable.steps; }
+  std::int64_t steps_per_epoch() const override { return run_.timetable.batches.steps_per_epoch(); }
+  at::Tensor applied() const override { return run_.updater.applied(); }
+  void stop(const std::string& reason) override {
+    wish_to_stop = reason.empty() ? "a callback asked for it" : reason;
+  }
+  void add_to_record(const std::string& key, Value value) override {
+    open_record().add(key, std::move(value));
+  }
+  void add_file(const std::string& key, const std::string& suffix,
+                const std::string& contents) override {
+    open_record().add_file(key, suffix, contents);
+  }
+  Fields outputs(const std::string& dataset, std::int64_t count, const Names& ports,
+                 const std::string& weight_set) override {
+    return run_.evaluator.outputs(dataset, count, ports, weight_set);
+  }
+  std::vector<Trainable> trainable() const override {
+    return trainable_in(run_.weights, run_.updater);
+  }
+  std::vector<WeightPair> add_weight_set(const std::string& name) override {
+    if (has_started) throw Error("add_weight_set is only for Callback::start");
+    return run_.weights.add_set(name);
+  }
+
+  std::string wish_to_stop;
+  bool has_started = false;
+  std::optional<Additions> additions;  // While a callback sees a record.
+
+ private:
+  Additions& open_record() {
+    if (!additions) throw Error("add_to_record is only for Callback::after_record");
+    return *additions;
+  }
+
+  Services run_;
+};
+
+Callbacks::Callbacks(const Plan& plan, Stages& stages, const Services& services)
+    : view_(std::make_unique<View>(services)) {
+  for (const auto& [name, table] : in_calling_order(plan)) {
+    callbacks_.push_back(stages.create<Callback>(table, "callback." + name));
+    callbacks_.back().call(&Callback::start, *view_);
+  }
+  view_->has_started = true;
+  if (const auto& set = plan.run.eval_weights; set && !services.weights.sets().contains(*set)) {
+    raise_fault(plan.tree["run"]["eval_weights"], "run.eval_weights",
+                fmt::format("no callback keeps a weight set '{}'", *set),
+                "add a callback that averages weights, or unset this");
+  }
+}
+
+Callbacks::~Callbacks() = default;
+
+void Callbacks::after_update() {
+  for (const auto& callback : callbacks_) callback.call(&Callback::after_update, *view_);
+}
+
+void Callbacks::after_record(Value& record, const MediaStore& store) {
+  const Stopwatch watch;
+  for (const auto& callback : callbacks_) {
+    const Additions& additions = view_->additions.emplace(store);
+    callback.call(&Callback::after_record, *view_, std::as_const(record));
+    for (const auto& [key, value] : additions.entries()) record.set(key, value);
+    view_->additions.reset();
+  }
+  record.set(logged::time(logged::kCallbacks), watch.seconds());
+}
+
+std::string& Callbacks::wish_to_stop() { return view_->wish_to_stop; }
+
+void Callbacks::add_state_to(Pieces& pieces) const {
+  for (const auto& callback : callbacks_) add_state(pieces, callback);
+}
+
+}  // namespace trainyard::host
