@@ -57,6 +57,12 @@ else()
   message(NOTICE "Reports are left out: they need plotly.min.js; set PLOTLY_JS")
 endif()
 
+add_executable(relay system/relay/relay.cpp)
+set_target_properties(relay PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib/trainyard" INSTALL_RPATH "$ORIGIN/..")
+install(TARGETS relay RUNTIME DESTINATION lib/trainyard)
+add_dependencies(trainyard relay)
+
 add_library(loopback MODULE dist/preload/loopback.cpp)
 set_target_properties(loopback PROPERTIES
   PREFIX "" LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib/trainyard")

@@ -1,6 +1,8 @@
 #include <CLI/CLI.hpp>
 
 #include "dist/launch.hpp"
+#include "system/crash.hpp"
+#include "system/streams.hpp"
 #include "tools/commands.hpp"
 
 namespace trainyard::cli {
@@ -13,6 +15,9 @@ constexpr const char* kExamples = R"(Examples:
   trainyard check mine.toml --step
   trainyard check mine.toml --data --sheet samples.png
   trainyard resume runs/quickstart --set run.epochs=10 --set optimizer.main.schedule.length=100%
+  trainyard replay runs/quickstart@120
+  trainyard fork runs/quickstart@120 --set optimizer.main.lr=1e-4 --set run.dir=runs/slower
+  trainyard runs
   trainyard eval runs/quickstart@best
   trainyard predict runs/photos --dataset val --output net.logits --set dataset.val.root=new
   trainyard export runs/quickstart@best net.safetensors --only net
@@ -70,14 +75,7 @@ class CommandLine {
     app_.set_version_flag("--version", "trainyard " TRAINYARD_VERSION ", LibTorch " TORCH_VERSION);
     app_.require_subcommand(0, 1);
 
-    for (CLI::App* command :
-         {add("run", "Train, or go on where the same command stopped.", run, kFiles),
-          add("resume", "Go on with a run; from an older checkpoint, in a new folder.", resume,
-              kRun)}) {
-      add_ranks(command);
-      command->add_flag("--allow-changed-data", arguments_.allow_changed_data,
-                        "Go on although the data has changed.");
-    }
+    add_training();
     add_ranks(
         add("eval", "Validate a run or a pipeline, and print one JSON object.", eval, "RUN|FILE"));
 
@@ -117,6 +115,8 @@ class CommandLine {
     command->add_option("--sheet", arguments_.sheet, "Write some augmented pictures to a PNG file.")
         ->needs(data)
         ->type_name("FILE");
+    command->add_flag("--missing", arguments_.missing,
+                      "Only list the components that no plugin offers, as KIND NAME.");
     add("show", "Print the resolved pipeline.", show, kFiles);
     add("graph", "Print the graph.", graph, kFiles)
         ->add_flag("--mermaid", arguments_.mermaid, "As a Mermaid flowchart.");
@@ -124,6 +124,7 @@ class CommandLine {
     command = add_plain("plugins", "List the components, or describe one.", plugins);
     command->add_option("NAME", arguments_.name,
                         "A component, a kind, or `run` for the keys of [run].");
+    add_steering();
     add_sweep();
     add_tools();
   }
@@ -143,8 +144,9 @@ class CommandLine {
     if (!run_.empty()) arguments_.inputs = {run_};
 
     const Placement& placement = arguments_.placement = find_placement();
+    if (placement.size > 1) adopt_terminal();
+    if (std::ranges::count(std::array{run, resume, fork_run, sweep}, chosen_) > 0) relay_stderr();
     if (placement.size > 1) {
-      adopt_terminal();
       set_log_rank(placement.rank);
       if (arguments_.ranks > 0 && arguments_.ranks != placement.size) {
         throw UsageError(fmt::format("--ranks is {}, but {} started {}; leave it out",
@@ -152,8 +154,10 @@ class CommandLine {
       }
     } else if (arguments_.ranks > 1 && chosen_ != sweep) {
       // Faults are reported here, once, and not by every rank.
-      if (chosen_ == resume) arguments_.need_run();
-      Planner(arguments_.sources(), chosen_ == eval ? Purpose::evaluate : Purpose::train).resolve();
+      if (chosen_ != run && chosen_ != eval) arguments_.need_run();
+      check_needs(
+          Planner(arguments_.sources(), chosen_ == eval ? Purpose::evaluate : Purpose::train)
+              .resolve());
       return launch_ranks(arguments_.ranks, {argv + 1, argv + argc});
     }
     return hand_over_status(chosen_(arguments_));
@@ -171,6 +175,56 @@ class CommandLine {
             flag, [&into](const std::string& text) { into.push_back(text); }, help)
         ->trigger_on_parse()
         ->type_name(type);
+  }
+
+  void add_training() {
+    CLI::App* first = add("run", "Train, or go on where the same command stopped.", run, kFiles);
+    CLI::App* again =
+        add("resume", "Go on with a run; from an older checkpoint, in a new folder.", resume, kRun);
+    CLI::App* fork =
+        add("fork", "Go on with a run in a new folder, with any stage changed.", fork_run, kRun);
+    add_list(fork, "--without", arguments_.without, "SAMPLE",
+             "Leave out a training sample, named by the index or the place that `replay` shows.");
+    for (CLI::App* command : {first, again, fork}) {
+      add_ranks(command);
+      add_changes(command, command != again);
+      add_json(command, "Print the result as JSON on a terminal too.");
+    }
+  }
+
+  void add_steering() {
+    CLI::App* command =
+        add_plain("runs", "List runs, and the settings in which they differ.", runs);
+    command->add_option("DIR", arguments_.out, "The folder that holds them. By default runs.");
+    add_json(command, "Print a JSON list.");
+
+    command = add("diff", "Show how two runs or pipelines differ; --set changes the second.", diff,
+                  nullptr);
+    command->add_option("A B", arguments_.inputs, "Run folders or pipeline files.")
+        ->required()
+        ->expected(2)
+        ->type_name("");
+
+    command = add("replay", "Compute one update again, and rank its samples by their loss.", replay,
+                  "RUN@STEP");
+    add_ranks(command);
+    add_changes(command, false);
+    add_json(command, "Print one JSON object, with every sample.");
+    command->add_option("--top", arguments_.top, "How many samples to show. By default 10.")
+        ->check(CLI::PositiveNumber)
+        ->type_name("N");
+  }
+
+  void add_changes(CLI::App* command, bool may_restart) {
+    command->add_flag("--allow-changed-data", arguments_.allow_changed_data,
+                      "Go on although the data or another input has changed.");
+    if (!may_restart) return;
+    command->add_flag("--restart", arguments_.restart,
+                      "Rename an existing run's folder to FOLDER-old-N, and train afresh.");
+  }
+
+  void add_json(CLI::App* command, const char* help) {
+    command->add_flag("--json", arguments_.json, help);
   }
 
   void add_sweep() {
@@ -196,6 +250,7 @@ class CommandLine {
         ->type_name("KEY");
     command->add_option("--out", arguments_.out, "The folder for the runs.")->type_name("FOLDER");
     add_ranks(command);
+    add_changes(command, true);
   }
 
   void add_tools() {
@@ -261,6 +316,7 @@ class CommandLine {
 [[noreturn]] void fail(int status, const std::string& message) {
   report_error(message);
   std::fflush(nullptr);
+  flush_stderr();
   std::_Exit(status);
 }
 
@@ -269,8 +325,12 @@ class CommandLine {
 
 int main(int argc, char** argv) {
   using namespace trainyard::cli;
+  fill_missing_streams();
+  report_crashes();
   try {
-    return CommandLine().execute(argc, argv);
+    const int status = CommandLine().execute(argc, argv);
+    flush_stderr();
+    return status;
   } catch (const UsageError& error) {
     fail(2, error.what());
   } catch (const std::exception& error) {

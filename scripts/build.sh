@@ -21,10 +21,10 @@ compile_sanitized() {
   build=$build-$1 TRAINYARD_PRESET=$1 compile "${@:2}"
 }
 
-# The plugins that offer the components which `trainyard check ARGS` does not know.
+# The plugins that offer the components which the pipeline of ARGS names and the build lacks.
 missing_plugins() {
-  { "$build/bin/trainyard" check "$@" 2>&1 || true; } |
-    sed -nE "s/.*: unknown ([a-z]+) '([a-z0-9_]+:)?([a-z0-9_]+)'.*/TRAINYARD_EXPORT(\1, \3,/p" |
+  { "$build/bin/trainyard" check --missing "$@" 2>/dev/null || true; } |
+    while read -r kind name; do echo "TRAINYARD_EXPORT($kind, $name,"; done |
     { grep -rlFf - "$root/plugins" || true; } | sed -E 's|.*/([^/]+)/[^/]+$|\1|' | sort -u
 }
 
@@ -38,7 +38,7 @@ compile_for_run() {
   while (($# > 0)); do
     case $1 in
       --ranks) shift ;;
-      --ranks=* | --allow-changed-data) ;;
+      --ranks=* | --allow-changed-data | --restart | --json) ;;
       *) checked+=("$1") ;;
     esac
     shift || true

@@ -1,8 +1,5 @@
-#include <cstring>
-
 #include "cli/commands.hpp"
 #include "config/reader.hpp"
-#include "trainyard/error.hpp"
 
 namespace trainyard::cli {
 
@@ -14,11 +11,18 @@ RunAddress Arguments::need_run() const {
   if (const auto address = run()) return *address;
   Names runs;
   std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator("runs", ignored)) runs.push_back(entry.path());
+  for (const auto& entry : fs::directory_iterator("runs", ignored)) {
+    if (RunAddress::parse(entry.path())) runs.push_back(entry.path());
+  }
   std::ranges::sort(runs);
-  throw UsageError(fmt::format(
-      "{} is no run folder, which would hold pipeline.toml and manifest.json; {}", inputs.front(),
-      runs.empty() ? "`trainyard run` makes one" : suggest(inputs.front(), runs)));
+  const std::string remedy =
+      fs::exists(fs::path(inputs.front()) / "lock", ignored)
+          ? "a run there ended before it began to train, so repeat its `trainyard run`"
+      : runs.empty() ? "`trainyard run` makes one"
+                     : suggest(inputs.front(), runs);
+  throw UsageError(
+      fmt::format("{} is no run folder, which would hold pipeline.toml and manifest.json; {}",
+                  inputs.front(), remedy));
 }
 
 void Arguments::need_dataset(const Plan& plan) const {
@@ -34,12 +38,6 @@ Sources Arguments::sources() const {
     sources.is_stored = true;
   }
   return sources;
-}
-
-void print(const std::string& text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    throw Error("cannot write to stdout: ", std::strerror(errno));
-  }
 }
 
 }  // namespace trainyard::cli

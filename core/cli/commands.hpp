@@ -19,6 +19,11 @@ struct Arguments {
   Names set;
   Names unset;
   bool allow_changed_data = false;
+  bool restart = false;
+  Names without;
+  bool json = false;
+  std::int64_t top = 10;
+  bool missing = false;
   bool step = false;
   bool data = false;
   bool parameters = false;
@@ -52,6 +57,11 @@ struct Arguments {
 
 int run(const Arguments& arguments);
 int resume(const Arguments& arguments);
+int fork_run(const Arguments& arguments);
+
+int runs(const Arguments& arguments);
+int diff(const Arguments& arguments);
+int replay(const Arguments& arguments);
 
 int eval(const Arguments& arguments);
 int predict(const Arguments& arguments);
@@ -61,7 +71,7 @@ int check(const Arguments& arguments);
 /// `check --data`.
 int check_samples(const Arguments& arguments);
 /// `check --parameters`.
-void count_parameters(const Plan& plan, Registry& registry);
+Names count_parameters(Planner& planner, bool is_stored);
 int show(const Arguments& arguments);
 int graph(const Arguments& arguments);
 
@@ -71,10 +81,14 @@ int report(const Arguments& arguments);
 /// Leaves report.html in a finished run's folder, or warns why not.
 void leave_report(const fs::path& run);
 
-/// Builds the graph with the run's weights, and returns their step.
-std::int64_t load_run(Job& job, const RunAddress& run, const std::string& weight_set);
+/// Builds the graph with the weights of the run that `arguments` names, and returns their step. It
+/// opens `datasets`, and warns of each input that has changed since training.
+std::int64_t load_run(Job& job, const Arguments& arguments, const std::string& weight_set,
+                      const Names& datasets = {});
 
 /// Throws if stdout cannot take it.
 void print(const std::string& text);
+/// In columns. On a terminal, the widest are cut so that each row fits on a line.
+void print_table(const std::vector<Names>& rows);
 
 }  // namespace trainyard::cli

@@ -53,7 +53,7 @@ void write_tensors(Job& job, const fs::path& out, const Pieces& pieces) {
 }  // namespace
 
 int export_weights(const Arguments& arguments) {
-  const RunAddress run = arguments.need_run();
+  arguments.need_run();
   Job job(arguments.sources(), Purpose::evaluate);
   const Value& tables = job.plan().tree["model"];
   for (const std::string& node : arguments.only) {
@@ -66,7 +66,7 @@ int export_weights(const Arguments& arguments) {
   const std::string set = !arguments.weights.empty()
                               ? arguments.weights
                               : job.plan().run.eval_weights.value_or(kLiveWeights);
-  const std::int64_t step = load_run(job, run, set == kLiveWeights ? "" : set);
+  const std::int64_t step = load_run(job, arguments, set == kLiveWeights ? "" : set);
 
   // Models without tensors, such as a tokenizer, add their files whatever --only says.
   std::vector<Exported> models = collect(job);
@@ -105,7 +105,7 @@ int export_weights(const Arguments& arguments) {
       if (is_folder) replace_file(out / fs::path(name).filename(), contents);
     }
   }
-  job.group().close();
+  job.close();
   inform(fmt::format("wrote {} tensors, the {} weights of step {}, to {}", pieces.size(), set, step,
                      shown(out)));
   return 0;

@@ -23,6 +23,9 @@ std::int64_t bytes_in(const Pieces& pieces) {
 
 int check_step(const Sources& sources) {
   Job job(sources, Purpose::train);
+  for (const std::string& name : job.plan().unmet)
+    inform(
+        fmt::format("needs.{} has no finished run, so the weights from it are not checked", name));
   Feed& feed = job.feed();
   const Timetable timetable = plan_time(job.plan(), feed.training_batches());
   load_initial_weights(job.plan(), job.graph().weights(), job.files());
@@ -75,8 +78,22 @@ int check_step(const Sources& sources) {
       size_text(bytes_in(learner.optimizers().state())), size_text(peak_memory())));
   if (const at::Device device = job.machine().device; !device.is_cpu())
     print(fmt::format("{} peaked at {}\n", device.str(), size_text(peak_device_bytes(device))));
-  job.group().close();
+  job.close();
   return 0;
+}
+
+// A pipeline's needs are known only once it has no faults, so ask again after building these.
+void list_missing(const Sources& sources, std::size_t depth = 0) {
+  Planner planner(sources, Purpose::train);
+  std::vector<Need> needs;
+  try {
+    needs = planner.resolve().needs;
+  } catch (const UsageError&) {
+    for (const std::string& component : planner.registry().missing()) print(component + "\n");
+  }
+  for (const Need& need : needs) {
+    if (depth < kLongestChain) list_missing(need.sources, depth + 1);
+  }
 }
 
 std::string use_of(const Value& stage) {
@@ -107,14 +124,18 @@ std::string mermaid_of(const Plan& plan) {
 }  // namespace
 
 int check(const Arguments& arguments) {
+  if (arguments.missing) return list_missing(arguments.sources()), 0;
   if (arguments.step || arguments.data) {
     const int status = arguments.step ? check_step(arguments.sources()) : 0;
     return arguments.data ? check_samples(arguments) : status;
   }
   Planner planner(arguments.sources(), Purpose::train);
   const Plan plan = planner.resolve();
+  check_needs(plan);
+  const Names counts =
+      arguments.parameters ? count_parameters(planner, arguments.run().has_value()) : Names();
   print(fmt::format("{}: no faults\n", join(arguments.inputs)));
-  if (arguments.parameters) count_parameters(plan, planner.registry());
+  for (const std::string& line : counts) print(line + "\n");
   for (const std::string& name : plan.waiting) {
     inform(fmt::format("what depends on the facts of dataset.{} is not checked; --step opens it",
                        name));

@@ -2,6 +2,7 @@
 #include <torch/library.h>
 
 #include "cli/commands.hpp"
+#include "store/initial_weights.hpp"
 #include "train/job.hpp"
 
 namespace trainyard::cli {
@@ -15,8 +16,17 @@ at::Tensor& leave_unfilled(
 
 }  // namespace
 
-void count_parameters(const Plan& plan, Registry& registry) {
-  for (const auto& [name, table] : plan.stages(Kind::model)) {
+Names count_parameters(Planner& planner, bool is_stored) {
+  Stages stages(planner.registry());
+  TensorFiles files(planner.resolve(), stages);
+  const auto is_open = [](const auto& entry) { return has_gaps(entry.second); };
+  // A pipeline that gives every size is counted without the network.
+  if (const Plan draft = planner.resolve();
+      !is_stored && std::ranges::any_of(draft.stages(Kind::model), is_open))
+    configure_models(planner, draft, files);
+  const Plan plan = planner.resolve();
+  for (auto [name, table] : plan.stages(Kind::model)) {
+    table.erase("weights");
     if (has_gaps(table))
       throw UsageError(
           fmt::format("the size of model.{} depends on the data; use --step, or set the options "
@@ -30,10 +40,8 @@ void count_parameters(const Plan& plan, Registry& registry) {
   fills.impl("normal_", leave_unfilled).impl("uniform_", leave_unfilled);
   const c10::impl::IncludeDispatchKeyGuard unfilled(kKey);
 
-  Stages stages(registry);
   Group group;
-  const Graph graph(plan, stages, group, std::nullopt);
-  for (const std::string& line : graph.parameter_counts()) print(line + "\n");
+  return Graph(plan, stages, group, std::nullopt).parameter_counts();
 }
 
 }  // namespace trainyard::cli

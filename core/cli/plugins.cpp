@@ -31,9 +31,10 @@ void print_options(const char* title, const Value& options) {
     if (option.find("default") != nullptr) fallback = " = " + option["default"].str();
     if (option.find("fact") != nullptr)
       fallback = fmt::format(" = the training set's `{}`", option["fact"].as_text());
-    print(fmt::format("  {}{}\n      {} Takes {}{}.{}\n", name, fallback, description_of(option),
-                      type_text(option), limits_of(option),
-                      option["incidental"] == true ? " Incidental." : ""));
+    print(fmt::format(
+        "  {}{}\n      {} Takes {}{}.{}{}\n", name, fallback, description_of(option),
+        type_text(option), limits_of(option), option["incidental"] == true ? " Incidental." : "",
+        option["since"].is_text() ? " Since " + option["since"].as_text() + "." : ""));
   }
 }
 

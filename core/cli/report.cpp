@@ -2,8 +2,10 @@
 #include <fstream>
 
 #include "cli/commands.hpp"
-#include "config/reader.hpp"
+#include "cli/summary.hpp"
+#include "cli/thinned.hpp"
 #include "store/run_folder.hpp"
+#include "trainyard/digest.hpp"
 #include "trainyard/error.hpp"
 #include "trainyard/files.hpp"
 
@@ -11,6 +13,7 @@ namespace trainyard::cli {
 namespace {
 
 constexpr std::size_t kMostBytes = 256 << 20;  // Of one file that goes into a page.
+constexpr std::size_t kMostPoints = 2000;      // Of one curve.
 constexpr std::size_t kMostShown = 12;         // Pictures or texts of one key.
 
 std::string base64_of(const fs::path& file) {
@@ -28,66 +31,141 @@ std::string base64_of(const fs::path& file) {
   return text;
 }
 
-// Evenly spaced, with the first and the last.
-Value few_of(const Value::List& all, const fs::path& folder) {
-  Value few = Value::list();
-  const std::size_t count = std::min(all.size(), kMostShown);
-  for (std::size_t i = 1; i <= count; ++i) {
-    Value item = all[count == 1 ? 0 : (i - 1) * (all.size() - 1) / (count - 1)];
-    if (item["image"].is_text()) {
-      const fs::path file = folder / kMediaFolder / fs::path(item["image"].as_text()).filename();
-      if (!fs::is_regular_file(fs::symlink_status(file))) continue;
-      item.set("image", base64_of(file));
-    }
-    few.edit_items().push_back(std::move(item));
-  }
-  return few;
-}
+struct Point {
+  std::int64_t step = 0;
+  double epoch = 0;
+  double value = 0;
+};
 
-Value read_run(const fs::path& folder, const std::string& name) {
-  Faults faults;
-  Value run =
-      Value::table({{"name", name}, {"pipeline", read_toml(folder / "pipeline.toml", {}, faults)}});
-  faults.raise();
-  std::map<std::string, std::array<Value::List, 2>> curves;
-  std::map<std::string, Value::List> media;
-  std::ifstream file(folder / "metrics.jsonl");
-  // A run that is still going may have written only a part of its last line.
-  for (std::pair<std::string, int> line; std::getline(file, line.first) && !file.eof();) {
-    Value record;
-    try {
-      ++line.second;
-      record = parse_json(line.first);
-      record["step"].as_integer();
-    } catch (const Error& error) {
-      throw Error(shown(folder / "metrics.jsonl"), ":", line.second, ": ", error.what(),
-                  "; remove that line");
+// A stretch of a curve is drawn by its lowest and its highest point, so that no spike is lost.
+struct Extremes {
+  Point lowest;
+  Point highest;
+
+  void absorb(const Extremes& next) {
+    if (next.lowest.value < lowest.value) lowest = next.lowest;
+    if (next.highest.value > highest.value) highest = next.highest;
+  }
+};
+
+struct Curve {
+  Thinned<Extremes> points{kMostPoints / 4};
+  Point last;
+  /// Of all its points, so that equal curves can be told.
+  Digest digest;
+
+  void add(const Point& point) {
+    points.add({point, point});
+    last = point;
+    digest.add(&point, sizeof point);
+  }
+
+  Value json() const {
+    std::map<std::int64_t, Point> kept{{last.step, last}};
+    for (const auto& [lowest, highest] : points.stretches())
+      kept.insert({{lowest.step, lowest}, {highest.step, highest}});
+    Value::List steps, epochs, values;
+    for (const auto& [step, point] : kept) {
+      steps.emplace_back(step);
+      epochs.emplace_back(point.epoch);
+      values.emplace_back(point.value);
     }
+    return Value::table({{"steps", Value::list(steps)},
+                         {"epochs", Value::list(epochs)},
+                         {"values", Value::list(values)},
+                         {"digest", digest.hex()}});
+  }
+};
+
+// An image or a text.
+struct Exhibit {
+  Value entry;
+  void absorb(const Exhibit& /*next*/) {}
+};
+
+// Evenly spaced, with the first and the last.
+struct Gallery {
+  Thinned<Exhibit> some{kMostShown / 2};
+  Value last;
+
+  Value json(const fs::path& folder) const {
+    Value::List all;
+    for (const Exhibit& exhibit : some.stretches()) all.push_back(exhibit.entry);
+    if (all.back() != last) (all.size() < kMostShown ? all.emplace_back() : all.back()) = last;
+    Value few = Value::list();
+    for (Value& item : all) {
+      if (item["image"].is_text()) {
+        const fs::path file = folder / kMediaFolder / fs::path(item["image"].as_text()).filename();
+        if (!fs::is_regular_file(fs::symlink_status(file))) continue;
+        item.set("image", base64_of(file));
+      }
+      few.edit_items().push_back(std::move(item));
+    }
+    return few;
+  }
+};
+
+// What a page shows of metrics.jsonl. Its size does not grow with the number of records.
+struct History {
+  std::map<std::string, Curve> curves;
+  std::map<std::string, Gallery> media;
+  std::map<std::string, double> seconds;
+  std::int64_t step = 0;
+
+  void add(const Value& record) {
+    const std::int64_t before = std::exchange(step, record[logged::kStep].as_integer());
+    const double epoch =
+        record[logged::kEpoch].is_number() ? record[logged::kEpoch].as_number() : 0;
     for (const auto& [key, value] : record.entries()) {
-      if (value.is_text())
-        media[key].push_back(Value::table({{"step", record["step"]}, {"text", value}}));
-      if (value["image"].is_text())
-        media[key].push_back(Value::table({{"step", record["step"]}, {"image", value["image"]}}));
-      if (!value.is_number()) continue;
-      curves[key][0].push_back(record["step"]);
-      curves[key][1].push_back(value);
+      if (value.is_number()) curves[key].add({step, epoch, value.as_number()});
+      if (!value.is_text() && !value["image"].is_text()) continue;
+      Gallery& gallery = media[key];
+      gallery.last = value.is_text() ? Value::table({{"step", step}, {"text", value}})
+                                     : Value::table({{"step", step}, {"image", value["image"]}});
+      gallery.some.add({gallery.last});
+    }
+    using namespace logged;
+    for (const std::string& part : {kStep, kData, kEval, kCallbacks, kCheckpoint, kLog}) {
+      const Value& time = record[logged::time(part)];
+      const std::int64_t times = part == kStep || part == kData ? step - before : 1;
+      if (time.is_number()) seconds[part] += time.as_number() * static_cast<double>(times);
     }
   }
-  Value::Table& entries = run.set("curves", Value::table()).edit_entries();
-  for (auto& [key, lists] : curves)
-    entries.emplace_back(key, Value::table({{"steps", Value::list(std::move(lists[0]))},
-                                            {"values", Value::list(std::move(lists[1]))}}));
-  Value& shown_media = run.set("media", Value::table());
-  for (const auto& [key, items] : media) shown_media.set(key, few_of(items, folder));
+};
+
+Value read_run(const RunSummary& summary) {
+  const fs::path path = summary.folder / kMetricsFile;
+  History history;
+  std::ifstream file(path);
+  std::string line;
+  // A run that is still going may have written only a part of its last line.
+  for (std::int64_t number = 1; std::getline(file, line) && !file.eof(); ++number) {
+    try {
+      history.add(parse_json(line));
+    } catch (const Error& error) {
+      throw Error(shown(path), ":", number, ": ", error.what(), "; remove that line");
+    }
+  }
+  Value run = Value::table({{"pipeline", summary.pipeline}});
+  Value::Table& curves = run.set("curves", Value::table()).edit_entries();
+  for (const auto& [key, curve] : history.curves) curves.emplace_back(key, curve.json());
+  Value& media = run.set("media", Value::table());
+  for (const auto& [key, gallery] : history.media) media.set(key, gallery.json(summary.folder));
+  run.set("seconds", OptionType<decltype(history.seconds)>::write(history.seconds));
   return run;
 }
 
 void write_report(const std::vector<fs::path>& folders, const fs::path& out) {
   Value runs = Value::list();
-  for (const fs::path& folder : folders) {
+  const std::vector<RunSummary> summaries(folders.begin(), folders.end());
+  const std::vector<Value> settings = differing_settings(summaries);
+  for (std::size_t i = 0; i < folders.size(); ++i) {
+    const fs::path& folder = folders[i];
     const bool is_unique = std::ranges::count(folders, folder.filename(), &fs::path::filename) == 1;
-    runs.edit_items().push_back(
-        read_run(folder, is_unique ? folder.filename().string() : shown(folder)));
+    Value& run = runs.edit_items().emplace_back(read_run(summaries[i]));
+    run.set("name", is_unique ? folder.filename().string() : shown(folder));
+    run.set("settings", settings[i]);
+    if (&summaries[i] == best_of(summaries)) run.set("best_by", summaries[i].ranking.metric);
   }
   std::string data;
   for (const char c : to_json(runs))
@@ -112,11 +190,7 @@ void write_report(const std::vector<fs::path>& folders, const fs::path& out) {
 // A run, or those in a sweep's folder.
 std::set<fs::path> runs_at(const std::string& input) {
   if (const auto run = RunAddress::parse(input)) return {fs::canonical(run->folder)};
-  std::set<fs::path> runs;
-  std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator(absolute_path(input), ignored)) {
-    if (const auto run = RunAddress::parse(entry.path())) runs.insert(fs::canonical(run->folder));
-  }
+  std::set<fs::path> runs = runs_in(absolute_path(input));
   if (runs.empty() && input.ends_with(".html"))
     throw UsageError(fmt::format("{0} is no run folder; to write to it, say --out {0}", input));
   if (runs.empty()) Arguments{{input}}.need_run();

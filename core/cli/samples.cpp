@@ -76,7 +76,7 @@ int check_samples(const Arguments& arguments) {
     replace_file(out, layers::encode_png(layers::make_sheet(pictures)));
     inform(fmt::format("wrote {} samples to {}", pictures.size(), shown(out)));
   }
-  job.group().close();
+  job.close();
   if (bad <= dataset.keys().max_bad_samples) return 0;
   report_error(fmt::format(
       "error: {0} allows {1} bad samples; mend or remove them, or set {0}.max_bad_samples",

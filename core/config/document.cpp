@@ -161,6 +161,12 @@ void apply_overrides(Value& tree, const Sources& sources, const MergeRule& rule,
     }
     merge(tree, overlay, faults, rule);
   }
+  if (!sources.settings.is_none()) {
+    merge(tree, sources.settings, faults, rule);
+    assignments.clear();
+    for (const auto& [name, value] : sources.settings["vars"].entries())
+      assignments.push_back({{"vars", name}, value});
+  }
   // Nothing else would catch a misspelt variable.
   for (const auto& [path, value] : assignments) {
     if (path.size() < 2 || path[0] != "vars" || before["vars"].find(path[1]) != nullptr) continue;
@@ -169,7 +175,7 @@ void apply_overrides(Value& tree, const Sources& sources, const MergeRule& rule,
     faults.add(value, "vars", fmt::format("nothing uses a variable '{}'", path[1]),
                sources.is_stored ? fmt::format("a run folder keeps no variables, so set the keys "
                                                "themselves, which `trainyard show {}` lists",
-                                               shown(sources.files.front().parent_path()))
+                                               shown(sources.run_folder()))
                : remedy.empty()  ? "set the key itself"
                                  : remedy);
   }

@@ -13,6 +13,14 @@ struct Sources {
   Names unset;  // KEY
   /// Whether the first file is a run folder's, which already holds all that weights imply.
   bool is_stored = false;
+  /// For a pipeline that another needs: a table that is laid over it last. The overrides above are
+  /// then the other's, so they may set variables that this one lacks.
+  Value settings;
+  /// The files after so many are overlays from the command line.
+  std::size_t own_files = 1;
+
+  /// The folder of a stored pipeline.
+  fs::path run_folder() const { return files.front().parent_path(); }
 };
 
 /// Is shown each value before another is laid over it, and may change it. `path` is its key.

@@ -31,6 +31,7 @@ struct Origin {
   std::string saved;
   bool is_path = false;
   bool is_secret = false;
+  /// It is no part of the experiment's identity.
   bool is_incidental = false;
 };
 

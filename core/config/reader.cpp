@@ -70,6 +70,25 @@ Value convert(const toml::node& node, const Origin& origin, bool follow, int dep
   return with_origin(std::move(value), origin);
 }
 
+// toml++ limits the nesting of values, but follows a dotted key of any depth by recursion. This
+// gives the line of the first key with too many parts, or 0. It passes over comments and texts.
+int line_of_deep_key(std::string_view text) {
+  int dots = 0;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == '.' && ++dots > kMaxDepth)
+      return static_cast<int>(std::ranges::count(text.substr(0, at), '\n')) + 1;
+    if (c == '\n' || c == ',' || c == '=') dots = 0;
+    if (c == '#') at = std::min(text.find('\n', at), text.size()) - 1;
+    if (c != '"' && c != '\'') continue;
+    const std::string quote(text.substr(at, 3) == std::string(3, c) ? 3 : 1, c);
+    for (at += quote.size(); at < text.size() && !text.substr(at).starts_with(quote); ++at)
+      at += c == '"' && text[at] == '\\' ? 1 : 0;
+    while (quote.size() == 3 && at + 1 < text.size() && text[at + 1] == c) ++at;
+  }
+  return 0;
+}
+
 std::string syntax_remedy(const std::string& description) {
   const auto mentions = [&](const char* word) {
     return description.find(word) != std::string::npos;
@@ -84,12 +103,21 @@ std::string syntax_remedy(const std::string& description) {
 
 Value parse_toml(Origin::Source given, Faults& faults) {
   const auto source = std::make_shared<Origin::Source>(std::move(given));
+  const auto too_deep = [&](int line) {
+    faults.add(with_origin({}, Origin{source, line, 1}), "",
+               fmt::format("tables and lists are nested deeper than {}", kMaxDepth),
+               "use fewer levels");
+    return Value();
+  };
+  if (const int line = line_of_deep_key(source->text)) return too_deep(line);
   try {
     return convert(toml::parse(source->text), Origin{source}, true);
   } catch (const toml::parse_error& error) {
     const std::string description(error.description());
     faults.add(with_origin({}, moved_to(Origin{source}, error.source(), true)), "", description,
                syntax_remedy(description));
+  } catch (const Error&) {
+    return too_deep(0);
   }
   return {};
 }
@@ -110,13 +138,14 @@ Value guess_value(const std::string& text, const Origin& origin) {
   // A comment or a second line would be dropped without a word.
   const bool is_structured = text.find_first_of("[{\"'") == 0;
   if (!is_structured && text.find_first_of("#\n") != std::string::npos) return value;
+  if (line_of_deep_key(text) > 0) return value;
   try {
     const toml::table parsed = toml::parse("value = " + text);
     if (parsed.size() != 1) return value;
     if (is_structured || parsed["value"].is_number() || parsed["value"].is_boolean()) {
       value = convert(*parsed.get("value"), origin, false);
     }
-  } catch (const toml::parse_error&) {
+  } catch (const std::runtime_error&) {  // It is malformed, or too deep.
     return value;
   }
   if (value.is_text()) return value;

@@ -86,6 +86,19 @@ std::string hash_of(const Value& identity) {
   return Digest().add(identity.str()).hex().substr(0, 8);
 }
 
+Value flattened(const Value& tree, const std::string& prefix) {
+  Value flat = Value::table();
+  for (const std::string& name : names_in(tree)) {
+    const Value& item = *find_child(tree, name);
+    const bool nests = item.is_table() || (item.is_list() && !item.items().empty() &&
+                                           item.items().front().find("use") != nullptr);
+    const Value inner =
+        nests ? flattened(item, prefix + name + ".") : Value::table({{prefix + name, item}});
+    std::ranges::copy(inner.entries(), std::back_inserter(flat.edit_entries()));
+  }
+  return flat;
+}
+
 std::string Difference::str() const {
   return fmt::format("{}: {} -> {}", join(path, "."), before.str(), after.str());
 }

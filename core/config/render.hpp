@@ -18,6 +18,9 @@ Value essential(Value tree);
 /// Eight hexadecimal digits.
 std::string hash_of(const Value& identity);
 
+/// One table, by dotted keys. The stages in a list go by their names.
+Value flattened(const Value& tree, const std::string& prefix = "");
+
 struct Difference {
   Names path;
   Value before;

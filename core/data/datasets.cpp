@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+
+#include "system/shortage.hpp"
+#include "trainyard/digest.hpp"
 #include "trainyard/image.hpp"
 
 namespace trainyard::host {
@@ -35,8 +38,8 @@ DatasetView::DatasetView(const std::string& name, const Value& table, bool train
   }
 }
 
-void DatasetView::add_transforms(const Value& table, Stages& stages) {
-  if (collator_) return;
+bool DatasetView::add_transforms(const Value& table, Stages& stages) {
+  if (collator_) return false;
   for (const Value& item : table["transforms"].items()) {
     const std::string& name = item["name"].as_text();
     steps_.push_back(
@@ -44,11 +47,13 @@ void DatasetView::add_transforms(const Value& table, Stages& stages) {
          plan_transform(item, stages.registry().get(Kind::transform, item["use"]).schema)});
   }
   collator_ = stages.create<Collator>(table["collator"], key() + ".collator");
+  return true;
 }
 
 Fields DatasetView::get(std::int64_t index, Random& random) const {
   if (keys_.split) index = permute(first_ + index, source_size_, split_key_);
   const std::string* stage = &key();
+  const Blame blame(source_.culprit());
   Fields sample;
   try {
     Random own = random.fork("");
@@ -56,6 +61,7 @@ Fields DatasetView::get(std::int64_t index, Random& random) const {
     if (inspect_) inspect_(sample);
     for (const Step& step : steps_) {
       stage = &step.transform.key();
+      Blame::shift(step.transform.culprit());
       Fields in;
       for (const Wire& wire : step.ports.in) {
         if (!wire.optional || sample.find(wire.field) != nullptr)
@@ -74,6 +80,21 @@ Fields DatasetView::get(std::int64_t index, Random& random) const {
                                   ? shown(place->text())
                                   : fmt::format("sample {}", index);
     return guarded(*stage + ": " + where, []() -> Fields { throw; });
+  }
+}
+
+void* DatasetView::query(std::string_view name) {
+  return name == Places::kInterface ? static_cast<Places*>(this) : nullptr;
+}
+
+std::string DatasetView::place(std::int64_t index, Random& random) const {
+  if (keys_.split) index = permute(first_ + index, source_size_, split_key_);
+  const Blame blame(source_.culprit());
+  try {
+    return place_of(source_.unguarded(), index, random.fork(""));
+  } catch (const std::exception& error) {
+    if (is_machine_fault(error)) throw;
+    return "";
   }
 }
 
@@ -104,6 +125,7 @@ std::vector<std::int64_t> DatasetView::shuffle_blocks() const {
 
 Fields DatasetView::get_decoded(std::int64_t index, Random& random) const {
   Fields sample = get(index, random);
+  const Blame blame(source_.culprit());
   for (const auto& [name, field] : sample) {
     if (!field.is_object() || field.object().as<Image>() == nullptr) continue;
     guarded(key(), [&] { sample.set(name, field.tensor()); });
@@ -125,18 +147,29 @@ SampleOrder DatasetView::training_order(std::int64_t seed) const {
   return std::get<bool>(keys_.shuffle) ? SampleOrder(size_, key) : SampleOrder(size_);
 }
 
-Datasets::Datasets(Plan draft, Stages& stages, Value stored_facts)
-    : plan_(std::move(draft)), stages_(stages), stored_facts_(std::move(stored_facts)) {
+Datasets::Datasets(Plan draft, Stages& stages, Value stored_facts, Purpose purpose)
+    : plan_(std::move(draft)),
+      stages_(stages),
+      stored_facts_(std::move(stored_facts)),
+      purpose_(purpose) {
+  stages.services().interfaces[Inputs::kInterface] = static_cast<Inputs*>(&stages.inputs());
+  stages.inputs().describe_dataset = std::bind_front(&Datasets::fingerprint_of_samples, this);
   stages.services().interfaces[TrainingSet::kInterface] = static_cast<TrainingSet*>(this);
   stages.services().dataset = [this](const std::string& name) -> const Dataset& {
+    if (const Value& list = plan_.tree["dataset"][name]["host"]["exclude"]; !list.items().empty()) {
+      raise_fault(list, "dataset." + name + ".host.exclude",
+                  "another stage draws on this dataset, and would still be given these samples",
+                  "move the key to the dataset that draws on it");
+    }
     return open(name);
   };
 }
 
 Value Datasets::info() {
-  if (!stored_facts_.is_none()) return stored_facts_;
   const std::string& train = plan_.run.train;
   const bool is_asking = !opening_.empty() && plan_.training_sets().contains(opening_.back());
+  if (!stored_facts_.is_none() && (is_asking || purpose_ == Purpose::evaluate))
+    return stored_facts_;
   if (is_asking || plan_.tree["dataset"].find(train) == nullptr) return {};
   return open_source(train).info();
 }
@@ -163,8 +196,36 @@ DatasetView& Datasets::open_source(const std::string& name) {
 
 const DatasetView& Datasets::open(const std::string& name) {
   DatasetView& view = open_source(name);
-  view.add_transforms(plan_.tree["dataset"][name], stages_);
+  const Value& table = plan_.tree["dataset"][name];
+  if (view.add_transforms(table, stages_) && !view.keys().host.exclude.empty()) {
+    std::vector<const Dataset*> sources;
+    for (const std::string& source : sources_of(name)) sources.push_back(&open(source));
+    view.exclude({table["host"]["exclude"], view.key() + ".host.exclude", view, sources});
+  }
   return view;
+}
+
+Names Datasets::sources_of(const std::string& name) const {
+  Names sources;
+  for (const Reference& reference : plan_.references) {
+    if (reference.what == "dataset" && reference.key.starts_with("dataset." + name + "."))
+      sources.push_back(reference.name.as_text());
+  }
+  return sources;
+}
+
+std::string Datasets::fingerprint_of_samples(const std::string& name) {
+  const DatasetView& view = open(name);
+  Digest digest;
+  digest.add(view.fingerprint()).add(plan_.tree["dataset"][name].str());
+  if (view.keys().split)
+    digest.add(fmt::format("{} {}", plan_.run.seed, plan_.training_sets().contains(name)));
+  for (auto& [key, input] : stages_.inputs().all) {
+    if ((stage_of_input(key) + ".").starts_with(view.key() + "."))
+      digest.add(input.fingerprint().contents);
+  }
+  for (const std::string& source : sources_of(name)) digest.add(fingerprint_of_samples(source));
+  return digest.hex();
 }
 
 bool Datasets::is_ready(const std::string& name, bool whole, std::set<std::string>& seen) const {
@@ -174,9 +235,8 @@ bool Datasets::is_ready(const std::string& name, bool whole, std::set<std::strin
     table.erase("transforms");
     table.erase("collator");
   }
-  return !has_gaps(table) && std::ranges::all_of(plan_.references, [&](const Reference& reference) {
-    return reference.what != "dataset" || !reference.key.starts_with("dataset." + name + ".") ||
-           is_ready(reference.name.as_text(), true, seen);
+  return !has_gaps(table) && std::ranges::all_of(sources_of(name), [&](const std::string& source) {
+    return is_ready(source, true, seen);
   });
 }
 

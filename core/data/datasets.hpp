@@ -1,6 +1,7 @@
 // A pipeline's datasets, opened when they are first needed.
 #pragma once
 
+#include "data/exclusions.hpp"
 #include "data/order.hpp"
 #include "plan/planner.hpp"
 #include "registry/stages.hpp"
@@ -13,18 +14,27 @@ namespace trainyard::host {
 using Inspector = std::function<void(const Fields&)>;
 
 /// A dataset as the pipeline describes it: split, limited and transformed.
-class DatasetView final : public Dataset {
+class DatasetView final : public Dataset, public Places {
  public:
   /// A `split` that is one number takes from the front for training and else from the back.
   DatasetView(const std::string& name, const Value& table, bool trains, Stages& stages);
   /// Apart from the constructor, since their options may need this dataset's facts.
-  void add_transforms(const Value& table, Stages& stages);
+  /// False if it had them already.
+  bool add_transforms(const Value& table, Stages& stages);
 
   std::int64_t size() const override { return size_; }
   Fields get(std::int64_t index, Random& random) const override;
   Value info() const override;
   std::string fingerprint() const override;
   std::vector<std::int64_t> shuffle_blocks() const override;
+  void* query(std::string_view name) override;
+  /// Empty if the dataset does not say, or the sample cannot be read.
+  std::string place(std::int64_t index, Random& random) const override;
+
+  void exclude(Exclusions exclusions) { exclusions_ = std::move(exclusions); }
+  bool leaves_out(std::int64_t index, const Random& random) const {
+    return exclusions_.cover(*this, index, random);
+  }
 
   /// `get`, with every image that no transform took decoded.
   Fields get_decoded(std::int64_t index, Random& random) const;
@@ -45,6 +55,7 @@ class DatasetView final : public Dataset {
   DatasetKeys keys_;
   std::vector<Step> steps_;
   Staged<Collator> collator_;
+  Exclusions exclusions_;
   Inspector inspect_;
   Random split_key_;
   std::int64_t source_size_ = 0;
@@ -54,8 +65,10 @@ class DatasetView final : public Dataset {
 
 class Datasets final : public TrainingSet {
  public:
-  /// `stored_facts` are those of the training set when a stored run was trained, or none.
-  Datasets(Plan draft, Stages& stages, Value stored_facts = {});
+  /// `stored_facts` are those of the training set when a stored run was trained, or none. If
+  /// training goes on, only the training set is shown them, and the others follow it.
+  Datasets(Plan draft, Stages& stages, Value stored_facts = {},
+           Purpose purpose = Purpose::evaluate);
 
   Value info() override;
   /// Shows every sample to `inspect` before its transforms, in the datasets that are open.
@@ -67,6 +80,9 @@ class Datasets final : public TrainingSet {
 
  private:
   DatasetView& open_source(const std::string& name);
+  /// The datasets that it draws on directly.
+  Names sources_of(const std::string& name) const;
+  std::string fingerprint_of_samples(const std::string& name);
   bool is_ready(const std::string& name, bool whole, std::set<std::string>& seen) const;
 
   Plan plan_;  // The latest draft, until `complete` has returned.
@@ -74,6 +90,7 @@ class Datasets final : public TrainingSet {
   std::map<std::string, std::unique_ptr<DatasetView>> views_;
   Names opening_;
   Value stored_facts_;
+  Purpose purpose_;
 };
 
 }  // namespace trainyard::host

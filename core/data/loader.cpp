@@ -5,6 +5,7 @@
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/task_arena.h>
 
+#include "system/shortage.hpp"
 #include "system/threads.hpp"
 
 namespace trainyard::host {
@@ -104,11 +105,13 @@ MicroBatch Loader::load(const MicroBatch& wanted) const {
   std::vector<Fields> samples;
   samples.reserve(wanted.indices.size());
   const auto read = [&](std::int64_t index, Random key) {
+    if (dataset_.leaves_out(index, key)) return;
     try {
       samples.push_back(dataset_.get_decoded(index, key));
       batch.indices.push_back(index);
       batch.keys.push_back(key);
     } catch (const Error& error) {
+      if (is_machine_fault(error)) throw;
       if (batch.filler) return;
       if (dataset_.keys().max_bad_samples == 0 && !stream_.lists_all_bad) {
         throw Error(error.what(), "\n  to pass over bad samples, set ", dataset_.key(),

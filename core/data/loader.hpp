@@ -12,7 +12,7 @@ namespace trainyard::host {
 
 struct MicroBatch {
   /// On the CPU, and pinned if the run is on a GPU. Empty only on a lone rank, if every sample was
-  /// bad.
+  /// bad or left out.
   Fields fields;
   std::vector<std::int64_t> indices;
   std::vector<Random> keys;  // Of its samples.

@@ -27,6 +27,7 @@ class Group {
   int rank() const { return rank_; }
   int size() const { return size_; }
   bool is_first() const { return rank_ == 0; }
+  at::Device device() const { return device_; }
   bool has_communicator() const { return communicator_ != nullptr; }
 
   /// These three return at once; null on one rank.

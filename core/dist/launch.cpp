@@ -13,6 +13,7 @@
 #include <fstream>
 
 #include "registry/registry.hpp"
+#include "system/signals.hpp"
 #include "trainyard/error.hpp"
 #include "trainyard/files.hpp"
 
@@ -20,6 +21,7 @@ namespace trainyard::host {
 namespace {
 
 constexpr const char* kTerminalVariable = "TRAINYARD_TERMINAL";
+constexpr const char* kReaderVariable = "TRAINYARD_STDOUT_IS_TERMINAL";
 constexpr const char* kLauncherVariable = "TRAINYARD_LAUNCHER";
 
 int number_in(const char* variable) {
@@ -127,11 +129,13 @@ int launch_ranks(int ranks, const Names& arguments) {
   sigset_t watched;
   sigset_t original;
   sigemptyset(&watched);
-  for (const int signal : {SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGCHLD}) sigaddset(&watched, signal);
+  for (const int signal : stop_signals()) sigaddset(&watched, signal);
+  for (const int signal : {SIGUSR2, SIGCHLD}) sigaddset(&watched, signal);
   std::signal(SIGCHLD, SIG_DFL);  // Inherited as ignored, it would never come.
   sigprocmask(SIG_BLOCK, &watched, &original);
   setenv(kLauncherVariable, std::to_string(getpid()).c_str(), 1);
   if (const char* terminal = ttyname(STDERR_FILENO)) setenv(kTerminalVariable, terminal, 1);
+  if (isatty(STDOUT_FILENO) != 0) setenv(kReaderVariable, "1", 1);
   const pid_t mpirun = start(mpirun_command(ranks, arguments), original);
 
   int first_signal = 0;
@@ -143,7 +147,7 @@ int launch_ranks(int ranks, const Names& arguments) {
     const int signal = sigwaitinfo(&watched, &info);  // The lowest first, so SIGCHLD comes last.
     if (signal == SIGUSR2 && info.si_code == SI_QUEUE) handed_over = info.si_value.sival_int;
     if (signal == SIGCHLD && waitpid(mpirun, &status, WNOHANG) != 0) break;
-    if (signal != SIGINT && signal != SIGTERM && signal != SIGUSR1) continue;
+    if (signal < 0 || signal == SIGUSR2 || signal == SIGCHLD) continue;
     if (first_signal == 0) first_signal = signal;
     kill(mpirun, signal == SIGINT && ++interrupts > 1 ? SIGTERM : SIGUSR1);
   }
@@ -171,6 +175,11 @@ void limit_daemons_life() {
   pollfd ended{static_cast<int>(syscall(SYS_pidfd_open, daemon, 0)), POLLIN};
   if (ended.fd >= 0 && poll(&ended, 1, kGraceMilliseconds) == 0) kill(daemon, SIGKILL);
   _exit(0);
+}
+
+bool is_read_by_a_person(const Placement& placement) {
+  return placement.launcher.empty() ? isatty(STDOUT_FILENO) != 0
+                                    : std::getenv(kReaderVariable) != nullptr;
 }
 
 void adopt_terminal() {

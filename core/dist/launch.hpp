@@ -16,6 +16,9 @@ int launch_ranks(int ranks, const Names& arguments);
 /// In a rank that `launch_ranks` started, sends stderr to the launcher's terminal, if it has one.
 void adopt_terminal();
 
+/// Whether stdout leads to a terminal. mpirun gives its ranks one whatever its own stdout is.
+bool is_read_by_a_person(const Placement& placement);
+
 /// The status with which a rank that ended in good order should exit. mpirun takes any but 0 for a
 /// crash, so under `launch_ranks` it goes to the launcher instead.
 int hand_over_status(int status);

@@ -178,6 +178,7 @@ std::vector<Score> Graph::run(const std::function<bool(const Node&)>& picks,
   for (const Node& node : nodes_) {
     if (!picks(node)) continue;
     RECORD_USER_SCOPE(node.plan.key());
+    const Blame blame(node.culprit());
     const at::AutoGradMode mode(recording && node.needs_gradient);
     Fields in;
     running_node_ = &node;
@@ -201,7 +202,24 @@ std::vector<Score> Graph::run(const std::function<bool(const Node&)>& picks,
     if (observer) observer(node, in, out);
   }
   blocks_.end_forward();
+  if (recording && pass_.communicated) pass_.anchor = anchor_of(outputs);
   return scores;
+}
+
+at::Tensor Graph::anchor_of(const Outputs& outputs) const {
+  at::Tensor anchor;
+  std::set<std::string> needed;
+  for (auto each = nodes_.rbegin(); each != nodes_.rend(); ++each) {
+    const bool counts = each->weight != 0 || needed.contains(each->plan.name);
+    if (!counts || !each->plan.runs_in(kTraining)) continue;
+    for (const Wire& wire : each->plan.in) needed.insert(wire.node);
+    for (const auto& [port, field] : inputs_of(each->plan.in, outputs)) {
+      if (!field.is_tensor() || !field.tensor().requires_grad()) continue;
+      const at::Tensor zero = field.tensor().sum(at::kFloat) * 0;
+      anchor = anchor.defined() ? anchor + zero : zero;
+    }
+  }
+  return anchor;
 }
 
 // Autograd runs later operations first, so the last output to get its gradient tells which node the
@@ -211,7 +229,10 @@ void Graph::follow_backward(const Node& node, const Fields& out, std::uint64_t f
     if (!field.is_tensor()) continue;
     const at::Tensor tensor = field.tensor();
     if (tensor.grad_fn() && tensor.grad_fn()->sequence_nr() >= first_operation)
-      tensor.register_hook([this, &node](const at::Tensor&) { pass_.rewound_to = &node; });
+      tensor.register_hook([this, &node](const at::Tensor&) {
+        pass_.rewound_to = &node;
+        Blame::shift(node.culprit());
+      });
   }
 }
 
@@ -225,6 +246,12 @@ std::vector<Score> Graph::forward(const std::string& phase, const MicroBatch& ba
   set_training(phase == kTraining);
   Outputs outputs;
   return run([&](const Node& node) { return node.plan.runs_in(phase); }, batch, outputs, observer);
+}
+
+std::vector<Score> Graph::rehearse(const MicroBatch& batch) {
+  set_training(false);
+  Outputs outputs;
+  return run([](const Node& node) { return node.plan.runs_in(kTraining); }, batch, outputs, {});
 }
 
 Fields Graph::outputs(const std::vector<Wire>& ports, const MicroBatch& batch) {

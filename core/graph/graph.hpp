@@ -20,6 +20,10 @@ struct Node {
   bool frozen = false;
   /// Whether it, or anything before it, trains.
   bool needs_gradient = false;
+
+  const std::string& culprit() const {
+    return model ? model->culprit() : loss ? loss.culprit() : metric.culprit();
+  }
 };
 
 struct Score {
@@ -38,6 +42,8 @@ class Graph final : public Nodes, public Collectives, public TokenCounter {
   /// Runs the nodes of a phase. Gradients are recorded only in training, where autograd is on.
   std::vector<Score> forward(const std::string& phase, const MicroBatch& batch,
                              const Observer& observer = {});
+  /// Runs the nodes of training, but in evaluation mode.
+  std::vector<Score> rehearse(const MicroBatch& batch);
   /// Runs only what the given ports need, in evaluation mode.
   Fields outputs(const std::vector<Wire>& ports, const MicroBatch& batch);
 
@@ -46,6 +52,9 @@ class Graph final : public Nodes, public Collectives, public TokenCounter {
     std::int64_t tokens = 0;
     /// A node summed over the ranks, so its backward pass may too, and no rank can leave that out.
     bool communicated = false;
+    /// If so, a zero that depends on every output that leads to a loss. With it in the objective,
+    /// all ranks go back through the same nodes, whatever their losses counted.
+    at::Tensor anchor;
     /// The node that the backward pass has reached, if any.
     const Node* rewound_to = nullptr;
   };
@@ -74,6 +83,7 @@ class Graph final : public Nodes, public Collectives, public TokenCounter {
   using Outputs = std::map<std::string, Fields>;
 
   void build_model(Node& node, Stages& stages);
+  at::Tensor anchor_of(const Outputs& outputs) const;
   void follow_backward(const Node& node, const Fields& out, std::uint64_t first_operation);
   void set_training(bool training);
   std::vector<Score> run(const std::function<bool(const Node&)>& picks, const MicroBatch& batch,

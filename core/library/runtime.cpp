@@ -3,6 +3,7 @@
 #include "dist/launch.hpp"
 #include "system/signals.hpp"
 #include "train/session.hpp"
+#include "trainyard/error.hpp"
 
 namespace trainyard {
 
@@ -14,9 +15,11 @@ Value run_pipeline(const std::vector<std::filesystem::path>& files,
   try {
     const Placement placement = host::find_placement();
     if (placement.size > 1) host::set_log_rank(placement.rank);
-    ending = host::train({{files, settings}, std::nullopt, false, placement});
+    ending = host::train({.sources = {files, settings}, .placement = placement});
   } catch (const std::exception& error) {
-    throw Error(host::message_of(error));
+    ending.signal = host::stop_signal();
+    if (ending.signal == 0 || dynamic_cast<const MachineError*>(&error) == nullptr)
+      throw Error(host::message_of(error));
   }
   if (ending.signal != 0) throw Error("the run was stopped by ", host::signal_name(ending.signal));
   return ending.result;

@@ -5,7 +5,16 @@
 namespace trainyard::host {
 
 std::int64_t BatchPlan::position(std::int64_t step) const {
-  return step / steps_per_epoch() * epoch_size + step % steps_per_epoch() * batch_size;
+  const std::int64_t epoch = (first_position + epoch_size - 1) / epoch_size;  // The next to begin.
+  const std::int64_t later = step - steps_for(epoch);
+  if (later < 0) return first_position + (step - first_step) * batch_size;
+  return (epoch + later / steps_per_epoch()) * epoch_size + later % steps_per_epoch() * batch_size;
+}
+
+std::int64_t BatchPlan::steps_for(std::int64_t epochs) const {
+  const std::int64_t epoch = (first_position + epoch_size - 1) / epoch_size;
+  const std::int64_t rest = epoch * epoch_size - first_position;
+  return first_step + (rest + batch_size - 1) / batch_size + (epochs - epoch) * steps_per_epoch();
 }
 
 std::vector<Slice> BatchPlan::slices(std::int64_t step) const {

@@ -20,10 +20,15 @@ struct BatchPlan {
   std::int64_t micro_batch_size = 1;
   int rank = 0;
   int ranks = 1;
+  /// Where a fork with other sizes took over. It cuts the rest of that epoch into its own batches.
+  std::int64_t first_step = 0;
+  std::int64_t first_position = 0;
 
   std::int64_t steps_per_epoch() const { return (epoch_size + batch_size - 1) / batch_size; }
   /// The samples before update `step`, which counts from 0.
   std::int64_t position(std::int64_t step) const;
+  /// How many updates it takes to reach the end of so many epochs.
+  std::int64_t steps_for(std::int64_t epochs) const;
   std::int64_t samples(std::int64_t step) const { return position(step + 1) - position(step); }
   /// This rank's part of an update; every rank gets equally many.
   std::vector<Slice> slices(std::int64_t step) const;

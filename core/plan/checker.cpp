@@ -104,6 +104,14 @@ Value Checker::check(const Value& value, const Value& schema, const std::string&
   return result;
 }
 
+// Whether a later release added the option, and this is its default.
+bool Checker::is_new_default(const Value& value, const Value& option) const {
+  if (option.find("since") == nullptr || option.find("default") == nullptr) return false;
+  Faults ignored;
+  return value ==
+         Checker(document_, registry_, facts_, ignored).check(option["default"], option, "");
+}
+
 Value Checker::check_list(const Value& value, const Value& schema, const std::string& key) {
   Value list = value.is_list() ? value : placed_at(Value::list({value}), value);
   const Names names = names_in(list);
@@ -158,10 +166,12 @@ Value Checker::check_table(const Value& value, const Value& options, const std::
     }
     item = check(item, option, key + "." + name);
     if (option.find("stage") != nullptr && item == false) continue;
-    if (option["secret"] == true || option["incidental"] == true) {
+    const bool is_incidental =
+        option["incidental"] == true || (fill && is_new_default(item, option));
+    if (option["secret"] == true || is_incidental) {
       Origin origin = origin_of(item);
       origin.is_secret = option["secret"] == true;
-      origin.is_incidental = option["incidental"] == true;
+      origin.is_incidental = is_incidental;
       item = with_origin(item, origin);
     }
     result.set(name, std::move(item));

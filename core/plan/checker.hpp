@@ -43,6 +43,7 @@ class Checker {
   void check_limits(const Value& value, const Value& schema, const std::string& key);
   void check_groups(Value& optimizer, const Component& component, const std::string& key);
   void check_rules(const Value& stage, const Component& component, const std::string& key);
+  bool is_new_default(const Value& value, const Value& option) const;
   Value stage_table(Kind kind, const Value& value);
   Value mismatch(const Value& value, const Value& schema, const std::string& key);
 

@@ -142,6 +142,24 @@ void PluginKeys::describe(Spec<PluginKeys>& spec) {
   spec.option("paths", &PluginKeys::paths, "Plugins, or folders of them, to search first.");
 }
 
+void NeedKeys::describe(Spec<NeedKeys>& spec) {
+  spec.option("files", &NeedKeys::files, "The pipeline's file, and then any overlays.")
+      .required()
+      .min_length(1);
+  spec.option("set", &NeedKeys::set,
+              "What to change in it: a table of keys, or a list of KEY=VALUE as for --set.");
+  spec.option("inherit", &NeedKeys::inherit,
+              "Whether the overlays, --set and --unset of the command line apply to it too.");
+}
+
+void DatasetHostKeys::describe(Spec<DatasetHostKeys>& spec) {
+  spec.option("exclude", &DatasetHostKeys::exclude,
+              "The samples to leave out, each by its index or by its place, such as "
+              "\"rows.csv:42\". All other samples keep their positions.")
+      .since("0.2")
+      .at_least(0);
+}
+
 void DatasetKeys::describe(Spec<DatasetKeys>& spec) {
   using K = DatasetKeys;
   spec.option("transforms", &K::transforms, "Applied to each sample, in order.")
@@ -157,6 +175,9 @@ void DatasetKeys::describe(Spec<DatasetKeys>& spec) {
   spec.option("max_bad_samples", &K::max_bad_samples, "Unreadable samples allowed per pass.")
       .incidental()
       .at_least(0);
+  spec.option("host", &K::host,
+              "Further keys. `exclude` lists the samples to leave out, each by its index or by its "
+              "place, such as \"rows.csv:42\".");
 }
 
 void TransformKeys::describe(Spec<TransformKeys>& spec) {

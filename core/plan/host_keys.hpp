@@ -59,6 +59,22 @@ struct PluginKeys {
   static void describe(Spec<PluginKeys>& spec);
 };
 
+/// A pipeline that another needs. A path alone stands for `files`.
+struct NeedKeys {
+  std::vector<fs::path> files;
+  Value set;
+  bool inherit = false;
+  static void describe(Spec<NeedKeys>& spec);
+};
+using NeedsKeys = std::map<std::string, std::variant<fs::path, NeedKeys>>;
+
+/// The host's newer keys of a dataset. They stand under `host`, since a plugin may already use any
+/// other name.
+struct DatasetHostKeys {
+  std::vector<std::variant<std::int64_t, std::string>> exclude;
+  static void describe(Spec<DatasetHostKeys>& spec);
+};
+
 struct DatasetKeys {
   std::vector<Value> transforms;
   Value collator = Value::table({{"use", "default"}});
@@ -67,6 +83,7 @@ struct DatasetKeys {
   std::variant<bool, std::string> shuffle = true;
   std::optional<std::int64_t> epoch_size;
   std::int64_t max_bad_samples = 0;
+  DatasetHostKeys host;
   static void describe(Spec<DatasetKeys>& spec);
 };
 

@@ -7,6 +7,7 @@
 #include "plan/checker.hpp"
 #include "plan/host_keys.hpp"
 #include "plan/logged_keys.hpp"
+#include "plan/needs.hpp"
 #include "plan/wiring.hpp"
 
 namespace trainyard::host {
@@ -27,6 +28,9 @@ struct Plan {
   std::vector<Reference> references;
   /// The datasets whose facts it still needs; until then those values are none.
   std::set<std::string> waiting;
+  std::vector<Need> needs;
+  /// The names of those whose runs are not known yet; until then ${needs.NAME} is none.
+  Names unmet;
   std::map<std::string, std::string> environment;
 
   const Value::Table& stages(Kind kind) const { return tree[kind_name(kind)].entries(); }

@@ -32,14 +32,19 @@ std::vector<fs::path> plugin_paths(const Value& document, Faults& faults) {
 // One pass over a document, with the facts known so far.
 class Resolver {
  public:
-  Resolver(const Value& document, Registry& registry, const DatasetFacts& facts, Faults& faults)
+  Resolver(const Value& document, Registry& registry, const DatasetFacts& facts,
+           const std::map<std::string, NeededRun>& met, Faults& faults)
       : document_(document),
+        needs_(document["needs"]),
+        met_(met),
         registry_(registry),
         facts_(facts),
         faults_(faults),
         interpolator_(
-            document, [this](const Names& path, const Value& at) { return fallback(path, at); },
-            faults) {}
+            document_, [this](const Names& path, const Value& at) { return fallback(path, at); },
+            faults) {
+    document_.erase("needs");  // So that ${needs.NAME} gives the run, and not its files.
+  }
 
   Plan resolve() {
     Value expanded = interpolator_.expand(document_);
@@ -74,7 +79,7 @@ class Resolver {
 
  private:
   void check_sections(const Value& expanded, Checker& checker) {
-    Names sections{"extends", "unset", "vars", "plugins", "run"};
+    Names sections{"extends", "unset", "vars", "plugins", "needs", "run"};
     for (const Kind kind : all_kinds()) sections.emplace_back(kind_name(kind));
     for (const auto& [name, value] : expanded.entries()) {
       if (std::ranges::count(sections, name) == 0 || name == "extends" || name == "unset") {
@@ -92,6 +97,10 @@ class Resolver {
     if (expanded["plugins"].is_table()) {
       tree.set("plugins",
                checker.check(expanded["plugins"], OptionType<PluginKeys>::schema(), "plugins"));
+    }
+    if (!needs_.is_none()) {
+      tree.set("needs", checker.check(interpolator_.expand(needs_), OptionType<NeedsKeys>::schema(),
+                                      "needs"));
     }
     Value run = expanded["run"].is_table() ? expanded["run"] : placed_at(Value::table(), expanded);
     if (run.find("validate") == nullptr) {
@@ -153,7 +162,21 @@ class Resolver {
     return with_origin(*at, origin);
   }
 
+  Value needed_run(const std::string& name, const Value& place) {
+    Origin origin = origin_of(placed_at({}, place));
+    origin.portable = "${needs." + name + "}";
+    if (const auto run = met_.find(name); run != met_.end())
+      return with_origin(run->second.folder.string(), origin);
+    if (needs_.find(name) == nullptr) {
+      faults_.add(place, "", fmt::format("{} refers to nothing in [needs]", origin.portable),
+                  needs_.is_table() ? suggest(name, names_in(needs_))
+                                    : fmt::format("add [needs] with {} = \"FILE.toml\"", name));
+    }
+    return {};
+  }
+
   std::optional<Value> fallback(const Names& path, const Value& place) {
+    if (path.size() == 2 && path[0] == "needs") return needed_run(path[1], place);
     if (path.size() >= 3 && path[0] == "dataset" && path[2] == "info") return fact(path, place);
     Value option;
     const std::optional<Kind> kind = kind_named(path[0]);
@@ -177,7 +200,9 @@ class Resolver {
     return option["default"].is_none() ? std::nullopt : std::optional(option["default"]);
   }
 
-  const Value& document_;
+  Value document_;
+  Value needs_;
+  const std::map<std::string, NeededRun>& met_;
   Registry& registry_;
   const DatasetFacts& facts_;
   Faults& faults_;
@@ -186,7 +211,7 @@ class Resolver {
 };
 
 Value identity_of(Value tree) {
-  for (const char* section : {"vars", "plugins", "logger", "checkpointer", "communicator"})
+  for (const char* section : {"vars", "plugins", "needs", "logger", "checkpointer", "communicator"})
     tree.erase(section);
   Value identity = essential(std::move(tree));
   std::erase_if(identity.edit_entries(), [](const auto& e) { return e.second.entries().empty(); });
@@ -196,7 +221,8 @@ Value identity_of(Value tree) {
 }  // namespace
 
 Planner::Planner(const Sources& sources, Purpose purpose)
-    : document_(read_pipeline(sources, faults_)),
+    : sources_(sources),
+      document_(read_pipeline(sources, faults_)),
       registry_(plugin_paths(document_, faults_)),
       purpose_(purpose) {}
 
@@ -209,7 +235,8 @@ void Planner::add_defaults(const std::string& model, const Value& options, const
 
 Plan Planner::resolve(const DatasetFacts& facts) {
   Faults faults = faults_;
-  Plan plan = Resolver(document_, registry_, facts, faults).resolve();
+  Plan plan = Resolver(document_, registry_, facts, met_, faults).resolve();
+  plan.needs = read_needs(plan.tree["needs"], sources_, faults);
   check_run(plan, purpose_, faults);
   check_splits(plan, faults);
   plan.nodes = plan_nodes(plan, registry_, faults);
@@ -219,6 +246,12 @@ Plan Planner::resolve(const DatasetFacts& facts) {
   for (const auto& entry : plan.stages(Kind::checkpointer))
     plan.saving = read_keys<CheckpointerKeys>(entry.second);
   plan.identity = identity_of(plan.tree);
+  Value ids = Value::table();
+  for (const auto& [name, run] : met_) ids.set(name, run.id);
+  if (!met_.empty()) plan.identity.set("needs", ids);
+  for (const Need& need : plan.needs) {
+    if (!met_.contains(need.name)) plan.unmet.push_back(need.name);
+  }
   return plan;
 }
 

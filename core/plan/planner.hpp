@@ -18,9 +18,13 @@ class Planner {
   Plan resolve(const DatasetFacts& facts = {});
   /// Gives a model those of `options` that no file or --set does, as if they stood at `place`.
   void add_defaults(const std::string& model, const Value& options, const Value& place);
+  /// Says what ${needs.NAME} stands for.
+  void meet(const std::string& name, NeededRun run) { met_[name] = std::move(run); }
   Registry& registry() { return registry_; }
 
  private:
+  Sources sources_;
+  std::map<std::string, NeededRun> met_;
   Faults faults_;
   Value document_;
   Registry registry_;

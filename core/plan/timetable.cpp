@@ -2,9 +2,18 @@
 
 namespace trainyard::host {
 
+BatchPlan batches_of_run(BatchPlan batches, const Value& manifest) {
+  if (const Value& start = manifest["start"]; start.is_table()) {
+    batches.first_step = start["step"].as_integer();
+    batches.first_position = start["position"].as_integer();
+  }
+  return batches;
+}
+
 Timetable plan_time(const Plan& plan, const BatchPlan& batches) {
   const std::int64_t epoch = batches.steps_per_epoch();
-  Timetable timetable{batches, plan.run.steps.value_or(plan.run.epochs.value_or(0) * epoch)};
+  Timetable timetable{batches,
+                      plan.run.steps.value_or(batches.steps_for(plan.run.epochs.value_or(0)))};
   for (const auto& [name, table] : plan.stages(Kind::optimizer)) {
     if (!table["schedule"].is_table()) continue;
     const std::optional<Span> length = read_keys<ScheduleKeys>(table["schedule"]).length;
@@ -22,6 +31,13 @@ Value timed_tree(const Plan& plan, const Timetable& timetable) {
   }
   for (const auto& [name, length] : timetable.schedule_lengths)
     tree.find("optimizer")->find(name)->find("schedule")->set("length", length);
+  return tree;
+}
+
+Value stored_tree(const Plan& plan, const Timetable& timetable) {
+  Value tree = timed_tree(plan, timetable);
+  for (const char* section : {"vars", "needs"}) tree.erase(section);
+  tree.find("run")->erase("dir");
   return tree;
 }
 

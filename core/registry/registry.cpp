@@ -6,12 +6,17 @@
 #include <set>
 #include <sstream>
 
+#include "system/crash.hpp"
 #include "trainyard/error.hpp"
 #include "trainyard/files.hpp"
 
 namespace trainyard::host {
 
 fs::path executable_path() { return fs::read_symlink("/proc/self/exe"); }
+
+bool Component::is_bundled() const {
+  return file.parent_path() == installation_path() / "lib/trainyard/plugins";
+}
 
 Registry::Registry(const std::vector<fs::path>& paths) {
   for (const fs::path& path : paths) {
@@ -64,6 +69,8 @@ Names Registry::offered(Kind kind) const {
 const Component& Registry::load(Kind kind, const PluginFile& file, const PluginFile::Export& item) {
   const std::string identity = item.symbol + " " + file.path.string();
   if (const auto known = loaded_.find(identity); known != loaded_.end()) return known->second;
+  const std::string culprit = "the plugin " + shown(file.path) + ", as it was being loaded";
+  const Blame blame(culprit);
   // Never closed: unloading code that touched LibTorch can crash at exit.
   void* library = dlopen(file.path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* symbol = library != nullptr ? dlsym(library, item.symbol.c_str()) : nullptr;
@@ -128,6 +135,7 @@ const Component* Registry::find(Kind kind, const Value& use, const std::string& 
     faults.add(use, key, fmt::format("{} is refused: {}", shown(refused->path), refused->refusal),
                "rebuild it against this host's SDK");
   } else {
+    missing_.insert(fmt::format("{} {}", kind_name(kind), text.substr(text.find(':') + 1)));
     faults.add(use, key, fmt::format("unknown {} '{}'", kind_name(kind), text),
                remedy_for_unknown(kind, text));
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "config/faults.hpp"
 #include "registry/plugin_file.hpp"
@@ -16,6 +17,9 @@ struct Component {
   fs::path file;
   const Entry* entry = nullptr;
   Value schema;
+
+  /// Whether its plugin came with the installation.
+  bool is_bundled() const;
 };
 
 class Registry {
@@ -32,6 +36,8 @@ class Registry {
   /// What `use` may say, sorted; with the plugin's name where two offer a component.
   Names offered(Kind kind) const;
   const std::vector<PluginFile>& files() const { return files_; }
+  /// "KIND NAME" for each component that was asked for and that no plugin offers.
+  const std::set<std::string>& missing() const { return missing_; }
   /// By symbol and file.
   const std::map<std::string, Component>& loaded() const { return loaded_; }
 
@@ -41,6 +47,7 @@ class Registry {
   std::string remedy_for_unknown(Kind kind, const std::string& use) const;
 
   std::vector<PluginFile> files_;
+  std::set<std::string> missing_;
   Names barren_;  // Folders of plugins.paths that gave nothing.
   std::map<std::string, Component> loaded_;
 };

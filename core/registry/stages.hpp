@@ -6,7 +6,9 @@
 #include <functional>
 #include <map>
 
+#include "registry/inputs.hpp"
 #include "registry/registry.hpp"
+#include "system/crash.hpp"
 #include "trainyard/error.hpp"
 
 namespace trainyard::host {
@@ -18,6 +20,8 @@ decltype(auto) guarded(const std::string& key, Body&& body) {
     return body();
   } catch (const UsageError&) {
     throw;
+  } catch (const MachineError& error) {
+    throw MachineError(key, ": ", message_of(error));
   } catch (const std::exception& error) {
     throw Error(key, ": ", message_of(error));
   } catch (...) {
@@ -30,17 +34,22 @@ template <class Interface>
 class Staged {
  public:
   Staged() = default;
-  Staged(std::unique_ptr<Context> context, std::unique_ptr<Stage> stage)
-      : context_(std::move(context)), stage_(static_cast<Interface*>(stage.release())) {}
+  Staged(std::unique_ptr<Context> context, std::unique_ptr<Stage> stage, std::string culprit)
+      : context_(std::move(context)),
+        stage_(static_cast<Interface*>(stage.release())),
+        culprit_(std::move(culprit)) {}
 
   explicit operator bool() const { return stage_ != nullptr; }
   const std::string& key() const { return context_->name(); }
+  /// Its key and its plugin, for a Blame.
+  const std::string& culprit() const { return culprit_; }
   /// For callers that guard a wider scope themselves.
   Interface& unguarded() const { return *stage_; }
 
   /// `stage.call(&Interface::method, arguments...)`
   template <class Method, class... Arguments>
   decltype(auto) call(Method method, Arguments&&... arguments) const {
+    const Blame blame(culprit_);
     return guarded(key(), [&]() -> decltype(auto) {
       return std::invoke(method, *stage_, std::forward<Arguments>(arguments)...);
     });
@@ -49,6 +58,7 @@ class Staged {
  private:
   std::unique_ptr<Context> context_;
   std::unique_ptr<Interface> stage_;
+  std::string culprit_;
 };
 
 /// What contexts pass on. Each part of the host fills in its own as it comes to exist.
@@ -71,7 +81,7 @@ class Stages {
   Staged<Interface> create(const Value& table, const std::string& key) {
     std::unique_ptr<Context> context = make_context(key);
     std::unique_ptr<Stage> stage = construct(Interface::kKind, table, *context);
-    return {std::move(context), std::move(stage)};
+    return {std::move(context), std::move(stage), culprit_of(Interface::kKind, table, key)};
   }
 
   std::unique_ptr<Context> make_context(const std::string& key);
@@ -79,9 +89,14 @@ class Stages {
 
   Registry& registry() { return registry_; }
   Services& services() { return services_; }
+  /// Those of the stages that were created so far.
+  TrackedInputs& inputs() { return inputs_; }
 
  private:
+  std::string culprit_of(Kind kind, const Value& table, const std::string& key);
+
   Registry& registry_;
+  TrackedInputs inputs_;
   Services services_;
 };
 

@@ -13,7 +13,6 @@ namespace {
 
 constexpr std::int64_t kFormat = 1;
 
-constexpr const char* kManifest = "manifest.json";
 const std::string kPrefix = "step-";
 const std::string kDraft = ".draft-";        // Being written.
 const std::string kReplaced = ".replaced-";  // Whole, and about to give way to one of its step.
@@ -22,6 +21,10 @@ const std::string kPruned = ".pruned-";      // Being deleted.
 // As opposed to a file that cannot be read just now, which must not be set aside.
 struct Damaged : Error {
   using Error::Error;
+};
+
+struct Foreign : Damaged {
+  using Damaged::Damaged;
 };
 
 std::optional<std::int64_t> number_in(std::string_view text) {
@@ -45,33 +48,7 @@ std::string checksum_of(Value manifest) {
   return Digest().add(to_json(manifest)).hex();
 }
 
-Checkpoint verify(const fs::path& folder) {
-  Checkpoint checkpoint = Checkpoints::trust(folder);
-  for (const auto& [name, expected] : checkpoint.manifest["files"].entries()) {
-    const fs::path file = folder / name;
-    if (file.filename() != name || !fs::exists(file)) throw Damaged(name, " is missing");
-    if (const std::uintmax_t size = fs::file_size(file); expected["bytes"] != size) {
-      throw Damaged(name, " has ", size, " bytes instead of ", expected["bytes"].str());
-    }
-    if (expected["xxh3"] != digest_file(file)) throw Damaged(name, " does not match its checksum");
-  }
-  for (const auto& [part, name] : checkpoint.manifest["parts"].entries()) {
-    if (checkpoint.manifest["files"].find(name.as_text()) == nullptr)
-      throw Damaged(name.as_text(), " is missing");
-  }
-  return checkpoint;
-}
-
 }  // namespace
-
-void check_format(const Value& manifest, const fs::path& file, std::int64_t known) {
-  if (!manifest["format"].is_number() ||
-      manifest["format"].as_number() <= static_cast<double>(known))
-    return;
-  throw Error(shown(file), " has format version ", manifest["format"].str(),
-              ", newer than the version ", known,
-              " that this Trainyard reads; use the release that wrote it, or a later one");
-}
 
 std::string weights_part(const std::string& set) {
   return set.empty() ? "model" : "weights-" + set;
@@ -127,30 +104,57 @@ Checkpoint Checkpoints::trust(const fs::path& folder) {
   return {folder, manifest};
 }
 
-std::optional<Checkpoint> Checkpoints::newest(bool set_aside) const {
+Checkpoint Checkpoints::verify(std::int64_t step, bool weights_only) const {
+  const fs::path folder = folder_of(step);
+  Checkpoint checkpoint = trust(folder);
+  // Only a run that release 0.1 began has checkpoints that do not say whose they are.
+  const Value run = read_manifest(folder_.parent_path());
+  const Value& owner = checkpoint.manifest["run"];
+  if (owner.is_none() ? !run["begun"].is_none() : owner != run_id(run))
+    throw Foreign("it belongs to another experiment");
+  for (const auto& [name, expected] : checkpoint.manifest["files"].entries()) {
+    const fs::path file = folder / name;
+    if (file.filename() != name || !fs::exists(file)) throw Damaged(name, " is missing");
+    if (const std::uintmax_t size = fs::file_size(file); expected["bytes"] != size) {
+      throw Damaged(name, " has ", size, " bytes instead of ", expected["bytes"].str());
+    }
+    if (weights_only && checkpoint.manifest["parts"][kOptimizerPart] == name) continue;
+    const auto checksum = [&] { return digest_file(file); };
+    if (expected["xxh3"] != (weights_only ? remember_about(file, "xxh3", checksum) : checksum()))
+      throw Damaged(name, " does not match its checksum");
+  }
+  for (const auto& [part, name] : checkpoint.manifest["parts"].entries()) {
+    if (checkpoint.manifest["files"].find(name.as_text()) == nullptr)
+      throw Damaged(name.as_text(), " is missing");
+  }
+  return checkpoint;
+}
+
+std::optional<Checkpoint> Checkpoints::newest(bool set_aside, bool weights_only) const {
   const std::vector<std::int64_t> all = steps();
   for (auto step = all.rbegin(); step != all.rend(); ++step) {
     const fs::path folder = folder_of(*step);
     try {
-      return verify(folder);
+      return verify(*step, weights_only);
     } catch (const Damaged& damage) {
-      fs::path aside = prefixed("damaged-", folder);
+      const char* fault = dynamic_cast<const Foreign*>(&damage) != nullptr ? "foreign" : "damaged";
+      fs::path aside = prefixed(fault + std::string("-"), folder);
       while (fs::exists(aside)) aside += "+";
       if (set_aside) fs::rename(folder, aside);
-      warn(fmt::format("{} is damaged: {}; it is {}", shown(folder), damage.what(),
+      warn(fmt::format("{} is {}: {}; it is {}", shown(folder), fault, damage.what(),
                        set_aside ? "set aside as " + aside.filename().string() : "passed over"));
     }
   }
   return std::nullopt;
 }
 
-Checkpoint Checkpoints::find(const std::string& which) const {
+Checkpoint Checkpoints::find(const std::string& which, bool weights_only) const {
   const std::string run = shown(folder_.parent_path());
   std::optional<std::int64_t> step = number_in(which);
   if (which == "last" || which == "best") {
-    const std::optional<Checkpoint> last = newest();
+    const std::optional<Checkpoint> last = newest(false, weights_only);
     if (!last)
-      throw UsageError(run + " has no whole checkpoint; `trainyard resume` starts it again");
+      throw UsageError(run + " has no whole checkpoint; the command that began it starts it again");
     const Value& best = last->manifest["progress"]["best_step"];
     if (which == "last" || best == last->step()) return *last;
     if (best.is_none()) {
@@ -167,7 +171,9 @@ Checkpoint Checkpoints::find(const std::string& which) const {
                                  step ? std::to_string(*step) : which, join(choices)));
   }
   try {
-    return verify(folder_of(*step));
+    return verify(*step, weights_only);
+  } catch (const Foreign&) {
+    throw Error(shown(folder_of(*step)), " belongs to another experiment; name another checkpoint");
   } catch (const Damaged& damage) {
     throw Error(shown(folder_of(*step)), " is damaged: ", damage.what(),
                 "; name another checkpoint");
@@ -190,7 +196,9 @@ void Checkpoints::recover() const {
 
 fs::path Checkpoints::begin(std::int64_t step) const {
   fs::path draft = prefixed(kDraft, folder_of(step));
-  make_folder(draft);
+  // Not the run folder too: if that is gone, it must stay so.
+  fs::create_directory(folder_);
+  fs::create_directory(draft);
   return draft;
 }
 

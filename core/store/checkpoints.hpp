@@ -4,11 +4,9 @@
 
 #include <optional>
 
-#include "config/faults.hpp"
+#include "store/manifest.hpp"
 
 namespace trainyard::host {
-
-constexpr std::size_t kMaxManifestBytes = 256 << 20;
 
 /// RUN, RUN@last, RUN@best, RUN@STEP, or a checkpoint's own folder.
 struct RunAddress {
@@ -24,10 +22,14 @@ struct Checkpoint {
   fs::path folder;
   Value manifest;
 
+  fs::path run_folder() const { return folder.parent_path().parent_path(); }
   std::int64_t step() const { return manifest["step"].as_integer(); }
   bool has(const std::string& part) const { return manifest["parts"].find(part) != nullptr; }
   fs::path file(const std::string& part) const {
     return folder / manifest["parts"][part].as_text();
+  }
+  std::string checksum(const std::string& part) const {
+    return manifest["files"][file(part).filename().string()]["xxh3"].as_text();
   }
 };
 
@@ -44,9 +46,10 @@ class Checkpoints {
   /// Ascending; not verified.
   std::vector<std::int64_t> steps() const;
   /// The newest whole one. Damaged ones are reported and, for the lock's holder, set aside.
-  std::optional<Checkpoint> newest(bool set_aside = false) const;
-  /// By "last", "best" or step.
-  Checkpoint find(const std::string& which) const;
+  std::optional<Checkpoint> newest(bool set_aside = false, bool weights_only = false) const;
+  /// By "last", "best" or step. For `weights_only`, the optimizer's file is not verified, and files
+  /// that were verified before are not read again.
+  Checkpoint find(const std::string& which, bool weights_only = false) const;
   /// Without verifying the files, for ranks that trust the first one to have done so.
   static Checkpoint trust(const fs::path& folder);
 
@@ -61,10 +64,9 @@ class Checkpoints {
   void prune(std::int64_t keep, std::optional<std::int64_t> best) const;
 
  private:
+  Checkpoint verify(std::int64_t step, bool weights_only) const;
+
   fs::path folder_;
 };
-
-/// Throws if `manifest`, read from `file`, has a format version above `known`.
-void check_format(const Value& manifest, const fs::path& file, std::int64_t known);
 
 }  // namespace trainyard::host

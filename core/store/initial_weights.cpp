@@ -43,16 +43,47 @@ class Renamer {
   std::vector<std::pair<std::regex, std::string>> patterns_;
 };
 
-fs::path file_of(const Value& path, const std::string& key) {
+// The parts of a run's checkpoint that stand for its weights. RUN@best means those that scored
+// best, which is the weight set that the run validated.
+Names parts_for(const RunAddress& run, const Checkpoint& checkpoint) {
+  const Value set = read_manifest(run.folder)["experiment"]["run"]["eval_weights"];
+  const Value& best_by = checkpoint.manifest["best_by"];
+  if (run.which != "best" || !set.is_text() || !checkpoint.has(weights_part(set.as_text())) ||
+      (best_by.is_text() && best_by.as_text().find(" train/") != std::string::npos))
+    return {weights_part("")};
+  return {weights_part(""), weights_part(set.as_text())};
+}
+
+TensorFile open_source(const Value& path, const std::string& key, TensorFiles& files) {
   if (const auto run = RunAddress::parse(path.as_text())) {
-    return Checkpoints(run->folder).find(run->which).file(weights_part(""));
+    const Checkpoint checkpoint = Checkpoints(run->folder).find(run->which, /*weights_only=*/true);
+    const Names parts = parts_for(*run, checkpoint);
+    TensorFile file = files.open(checkpoint.file(parts.front()));
+    if (parts.size() > 1) {
+      inform(fmt::format("{}: taking {}, which scored best", key,
+                         checkpoint.file(parts.back()).filename().string()));
+      file.overlay(files.open(checkpoint.file(parts.back())));
+    }
+    return file;
   }
   if (origin_of(path).is_path && !fs::exists(path.as_text())) {
     raise_fault(path, key, shown(path.as_text()) + " does not exist",
                 "name a file or folder of tensors, a run folder, or hf:ORG/NAME");
   }
-  return path.as_text();
+  return files.open(path.as_text());
 }
+
+std::string fingerprint_of(const std::string& path, TensorFiles& files) {
+  const auto run = RunAddress::parse(path);
+  if (!run) return files.fingerprint(path);
+  const Checkpoint checkpoint = Checkpoints(run->folder).find(run->which, /*weights_only=*/true);
+  std::string checksums;
+  for (const std::string& part : parts_for(*run, checkpoint))
+    checksums += checkpoint.checksum(part);
+  return checksums;
+}
+
+const Value& path_in(const Value& source) { return source.is_table() ? source["path"] : source; }
 
 // Loads one model from its sources in turn.
 class ModelLoader {
@@ -67,9 +98,10 @@ class ModelLoader {
   }
 
   void load(const Value& given, TensorFiles& files) {
+    if (path_in(given).is_none()) return;  // It is a needed run that has not been trained.
     const Value source =
         given.is_table() ? given : placed_at(Value::table({{"path", given}}), given);
-    TensorFile file = guarded(key_, [&] { return files.open(file_of(source["path"], key_)); });
+    TensorFile file = guarded(key_, [&] { return open_source(source["path"], key_, files); });
     const Renamer rename(source["rename"], key_);
     std::map<std::string, std::string> offered;  // From the model's names to the file's.
     for (const auto& entry : file.tensors()) {
@@ -171,11 +203,14 @@ class ModelLoader {
 
 }  // namespace
 
-void configure_models(Planner& planner, const Plan& plan, TensorFiles& files) {
+void configure_models(Planner& planner, const Plan& plan, TensorFiles& files,
+                      const fs::path& stored) {
   for (const auto& [name, table] : plan.stages(Kind::model)) {
+    if (const auto source = origin_of(table["use"]).source; source && source->folder == stored)
+      continue;
     for (const Value& given : table["weights"].items()) {
       const Component& component = planner.registry().get(Kind::model, table["use"]);
-      const Value& path = given.is_table() ? given["path"] : given;
+      const Value& path = path_in(given);
       if (component.schema["configurable"] != true || given["config"] == false || !path.is_text())
         continue;
       const std::string key = "model." + name + ".weights";
@@ -195,10 +230,33 @@ void configure_models(Planner& planner, const Plan& plan, TensorFiles& files) {
   }
 }
 
-Value load_initial_weights(const Plan& plan, Weights& weights, TensorFiles& files) {
+void track_initial_weights(const Plan& plan, TensorFiles& files, TrackedInputs& inputs,
+                           bool may_download) {
+  for (const auto& [name, table] : plan.stages(Kind::model)) {
+    Names paths;
+    bool at_hand = true;
+    for (const Value& source : table["weights"].items()) {
+      if (!path_in(source).is_text()) continue;
+      paths.push_back(path_in(source).as_text());
+      at_hand &= origin_of(path_in(source)).is_path;
+    }
+    if (paths.empty() || (!at_hand && !may_download)) continue;
+    Names spelt;
+    for (const std::string& path : paths) spelt.push_back(shown(path));
+    inputs.add("model." + name, "weights", Role::weights, join(spelt), [paths, &files] {
+      Digest digest;
+      for (const std::string& path : paths) digest.add(fingerprint_of(path, files));
+      return digest.hex();
+    });
+  }
+}
+
+Value load_initial_weights(const Plan& plan, Weights& weights, TensorFiles& files,
+                           const std::function<bool(const std::string&)>& picks) {
   Faults faults;
   Value fingerprints = Value::table();
   for (const auto& [name, table] : plan.stages(Kind::model)) {
+    if (picks && !picks(name)) continue;
     ModelLoader loader(name, weights, faults);
     for (const Value& source : table["weights"].items()) loader.load(source, files);
     fingerprints.set(

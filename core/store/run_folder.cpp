@@ -1,24 +1,22 @@
 #include "store/run_folder.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <fstream>
 
-#include "config/render.hpp"
 #include "trainyard/error.hpp"
 #include "trainyard/files.hpp"
 
 namespace trainyard::host {
 namespace {
 
-constexpr std::int64_t kFormat = 1;
-constexpr const char* kManifest = "manifest.json";
-constexpr const char* kPipeline = "pipeline.toml";
-constexpr const char* kMetrics = "metrics.jsonl";
+constexpr const char* kLock = "lock";
 
 std::unique_ptr<File> take_lock(const fs::path& folder) {
-  auto file = std::make_unique<File>(folder / "lock", O_RDWR | O_CREAT);
+  auto file = std::make_unique<File>(folder / kLock, O_RDWR | O_CREAT);
   struct flock whole{.l_type = F_WRLCK, .l_whence = SEEK_SET};
   if (fcntl(file->descriptor(), F_SETLK, &whole) == 0) return file;
   if (errno != EACCES && errno != EAGAIN) {
@@ -37,25 +35,11 @@ void link_files(const fs::path& from, const fs::path& to) {
   for (const auto& entry : fs::directory_iterator(from)) {
     std::error_code failed;
     fs::create_hard_link(entry, to / entry.path().filename(), failed);
-    if (failed) fs::copy_file(entry, to / entry.path().filename());
+    if (failed) fs::copy_file(entry, to / entry.path().filename(), fs::copy_options::skip_existing);
   }
 }
 
 }  // namespace
-
-Value read_manifest(const fs::path& folder) {
-  const fs::path file = folder / kManifest;
-  if (!fs::exists(file)) return {};
-  const std::string text = read_bytes(shown(file), kMaxManifestBytes);
-  Value manifest;
-  try {
-    manifest = parse_json(text);
-  } catch (const Error& error) {
-    throw Error(shown(file), " is damaged: ", error.what(), "; restore it, or set another run.dir");
-  }
-  check_format(manifest, file, kFormat);
-  return manifest;
-}
 
 fs::path branch_run(const fs::path& folder, const Checkpoint& checkpoint) {
   const std::string stem = fmt::format("{}-from-{}", folder.string(), checkpoint.step());
@@ -63,23 +47,48 @@ fs::path branch_run(const fs::path& folder, const Checkpoint& checkpoint) {
   for (int copy = 2; !fs::create_directory(branch); ++copy)
     branch = fmt::format("{}-{}", stem, copy);
   const Value& best = checkpoint.manifest["progress"]["best_step"];
-  for (const std::int64_t step :
-       std::set{checkpoint.step(), best.is_none() ? checkpoint.step() : best.as_integer()}) {
-    const fs::path source = Checkpoints(folder).folder_of(step);
-    if (fs::exists(source)) link_files(source, Checkpoints(branch).folder_of(step));
-  }
-  for (const char* name : {kMetrics, kPipeline, kManifest}) {
-    if (fs::exists(folder / name)) fs::copy_file(folder / name, branch / name);
-  }
-  if (fs::exists(folder / kMediaFolder)) link_files(folder / kMediaFolder, branch / kMediaFolder);
+  copy_history(folder, branch,
+               {checkpoint.step(), best.is_none() ? checkpoint.step() : best.as_integer()});
+  for (const char* name : {kPipelineFile, kManifest}) fs::copy_file(folder / name, branch / name);
   return branch;
 }
 
-RunFolder::RunFolder(fs::path path) : path_(std::move(path)) {
+void copy_history(const fs::path& from, const fs::path& to, const std::set<std::int64_t>& steps) {
+  for (const std::int64_t step : steps) {
+    const fs::path source = Checkpoints(from).folder_of(step);
+    if (fs::exists(source)) link_files(source, Checkpoints(to).folder_of(step));
+  }
+  if (fs::exists(from / kMetricsFile))
+    fs::copy_file(from / kMetricsFile, to / kMetricsFile, fs::copy_options::overwrite_existing);
+  if (fs::exists(from / kMediaFolder)) link_files(from / kMediaFolder, to / kMediaFolder);
+}
+
+fs::path set_run_aside(const fs::path& folder) {
+  const fs::path real = fs::canonical(folder);
+  const std::unique_ptr<File> lock = take_lock(real);
+  fs::path aside;
+  for (int number = 1; aside.empty() || fs::exists(aside); ++number)
+    aside = fmt::format("{}-old-{}", real.string(), number);
+  std::error_code failed;
+  fs::rename(real, aside, failed);
+  if (failed)
+    throw Error("cannot rename ", shown(real), ": ", failed.message(), "; set another run.dir");
+  if (fs::is_symlink(folder)) make_folder(real);
+  return aside;
+}
+
+bool is_locked(const fs::path& folder) {
+  if (access((folder / kLock).c_str(), R_OK) != 0) return false;
+  const File file(folder / kLock, O_RDONLY);
+  struct flock whole{.l_type = F_RDLCK, .l_whence = SEEK_SET};
+  return fcntl(file.descriptor(), F_GETLK, &whole) == 0 && whole.l_type != F_UNLCK;
+}
+
+RunFolder::RunFolder(fs::path path) : path_(std::move(path)), is_new_(!fs::exists(path_)) {
   make_folder(path_);
   lock_ = take_lock(path_);
   manifest_ = read_manifest(path_);
-  for (const char* name : {kManifest, kPipeline, kMetrics, "checkpoints"}) {
+  for (const char* name : {kManifest, kPipelineFile, kMetricsFile, "checkpoints"}) {
     if (manifest_["experiment"].is_table() || !fs::exists(path_ / name)) continue;
     throw UsageError(
         fmt::format("{} is no run folder, and a run would overwrite its {}; set another run.dir",
@@ -92,26 +101,43 @@ RunFolder::RunFolder(fs::path path) : path_(std::move(path)) {
   }
 }
 
-void RunFolder::check_experiment(const Value& identity) const {
-  if (manifest_.is_none()) return;
-  Names lines;
-  for (const Difference& difference : differences(manifest_["experiment"], identity))
-    lines.push_back(difference.str());
-  if (lines.empty()) return;
-  throw UsageError(
-      fmt::format("{0} holds a different experiment:\n  {1}\nSet another run.dir, or make that run "
-                  "longer with: "
-                  "trainyard resume {0} --set run.epochs=N",
-                  shown(path_), join(lines, "\n  ")));
+RunFolder::~RunFolder() {
+  if (!is_new_ || !manifest_.is_none() || !is_ours()) return;
+  std::error_code ignored;
+  fs::remove(path_ / kLock, ignored);
+  fs::remove(path_, ignored);
+}
+
+// The lock is held open, so no other file can have its inode.
+bool RunFolder::is_ours() const {
+  struct stat held{};
+  struct stat named{};
+  return fstat(lock_->descriptor(), &held) == 0 && stat((path_ / kLock).c_str(), &named) == 0 &&
+         held.st_ino == named.st_ino && held.st_dev == named.st_dev;
+}
+
+void RunFolder::check_ours() const {
+  if (is_ours()) return;
+  throw Error(shown(path_),
+              " was removed, moved or replaced while this run was using it, so the run stops and "
+              "writes nothing there; if it was moved, resume it under its new name");
 }
 
 void RunFolder::store(Value manifest, const std::string& pipeline_toml) {
+  check_ours();
   manifest_ = std::move(manifest);
   manifest_.erase("format");
-  manifest_.edit_entries().insert(manifest_.entries().begin(), {"format", kFormat});
+  manifest_.edit_entries().insert(manifest_.entries().begin(), {"format", kRunFormat});
   replace_file(path_ / kManifest, to_json(manifest_, 2) + "\n");
-  replace_file(path_ / kPipeline, pipeline_toml);
+  replace_file(path_ / kPipelineFile, pipeline_toml);
   sync_path(path_);
+}
+
+void RunFolder::amend(const std::string& key, Value value) const {
+  check_ours();
+  Value manifest = manifest_;
+  manifest.set(key, std::move(value));
+  replace_file(path_ / kManifest, to_json(manifest, 2) + "\n");
 }
 
 void RunFolder::link_as(const std::string& name) const {
@@ -126,7 +152,8 @@ void RunFolder::link_as(const std::string& name) const {
 }
 
 std::uintmax_t RunFolder::cut_metrics(std::int64_t step) {
-  const fs::path file = path_ / kMetrics;
+  check_ours();
+  const fs::path file = path_ / kMetricsFile;
   metrics_ = std::make_unique<File>(file, O_WRONLY | O_CREAT | O_APPEND);
   std::ifstream lines(file);
   std::uintmax_t kept = 0;
@@ -145,6 +172,9 @@ std::uintmax_t RunFolder::cut_metrics(std::int64_t step) {
   return kept;
 }
 
-void RunFolder::append(const Value& record) const { metrics_->write(to_json(record) + "\n"); }
+void RunFolder::append(const Value& record) const {
+  check_ours();
+  metrics_->write(to_json(record) + "\n");
+}
 
 }  // namespace trainyard::host

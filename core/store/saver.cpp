@@ -2,10 +2,10 @@
 
 namespace trainyard::host {
 
-Saver::Saver(const fs::path& run_folder, const Staged<Checkpointer>& format, std::int64_t keep,
+Saver::Saver(const RunFolder* folder, const Staged<Checkpointer>& format, std::int64_t keep,
              Weights& weights, Group& group)
-    : run_folder_(run_folder),
-      checkpoints_(run_folder),
+    : folder_(folder),
+      checkpoints_(folder != nullptr ? folder->path() : fs::path()),
       format_(format),
       keep_(keep),
       weights_(weights),
@@ -54,9 +54,11 @@ void Saver::write(const fs::path& draft, const Parts& parts) {
 
 void Saver::attempt(std::int64_t step, const std::function<void()>& body) const {
   try {
+    if (folder_ != nullptr) folder_->check_ours();
     body();
   } catch (const std::exception& error) {
     if (!group_.is_first()) throw;
+    folder_->check_ours();
     const std::string cause = message_of(error);
     try {
       checkpoints_.recover();
@@ -64,13 +66,15 @@ void Saver::attempt(std::int64_t step, const std::function<void()>& body) const 
     }
     throw Error(
         "saving step ", step, " failed: ", cause,
-        "\n  earlier checkpoints are untouched; mend that, and run the same command to go on");
+        "\n  earlier checkpoints are untouched; mend that, and go on with: trainyard resume ",
+        shown(folder_->path()));
   }
 }
 
 void Saver::save(const Parts& parts, Value manifest) {
   wait();
   const std::int64_t step = manifest["step"].as_integer();
+  if (folder_ != nullptr) manifest.set("run", run_id(folder_->manifest()));
   Value& files = manifest.set("parts", Value::table());
   for (const auto& entry : parts)
     files.set(entry.first, entry.first + format_.call(&Checkpointer::suffix));
@@ -89,7 +93,8 @@ void Saver::save(const Parts& parts, Value manifest) {
     attempt(step, [&] {
       const fs::path draft = checkpoints_.begin(step);
       write(draft, copies);
-      sync_path(run_folder_ / "metrics.jsonl");
+      sync_path(folder_->path() / kMetricsFile);
+      folder_->check_ours();
       checkpoints_.commit(draft, manifest);
       const Value& best = manifest["progress"]["best_step"];
       checkpoints_.prune(keep_, best.is_none() ? std::nullopt : std::optional(best.as_integer()));

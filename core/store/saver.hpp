@@ -3,7 +3,7 @@
 
 #include <future>
 
-#include "store/checkpoints.hpp"
+#include "store/run_folder.hpp"
 #include "store/tensor_files.hpp"
 
 namespace trainyard::host {
@@ -13,7 +13,8 @@ using Parts = std::map<std::string, Pieces>;
 
 class Saver {
  public:
-  Saver(const fs::path& run_folder, const Staged<Checkpointer>& format, std::int64_t keep,
+  /// `folder` is null on all ranks but the first.
+  Saver(const RunFolder* folder, const Staged<Checkpointer>& format, std::int64_t keep,
         Weights& weights, Group& group);
   /// Lets a save that is under way finish.
   ~Saver();
@@ -30,7 +31,7 @@ class Saver {
   void write(const fs::path& draft, const Parts& parts);
   void attempt(std::int64_t step, const std::function<void()>& body) const;
 
-  fs::path run_folder_;
+  const RunFolder* folder_;
   Checkpoints checkpoints_;
   const Staged<Checkpointer>& format_;
   std::int64_t keep_;

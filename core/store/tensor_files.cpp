@@ -1,8 +1,11 @@
 #include "store/tensor_files.hpp"
 
+#include "trainyard/digest.hpp"
+
 namespace trainyard::host {
 
 TensorFile::TensorFile(fs::path path, const Staged<Checkpointer>& format) : path_(std::move(path)) {
+  const Blame blame(format.culprit());
   guarded(shown(path_), [&] {
     reader_ = format.unguarded().open(path_);
     for (const TensorInfo& info : reader_->list()) tensors_[info.name] = info;
@@ -10,6 +13,7 @@ TensorFile::TensorFile(fs::path path, const Staged<Checkpointer>& format) : path
 }
 
 at::Tensor TensorFile::read(const std::string& name) {
+  if (overlay_ && overlay_->tensors_.contains(name)) return overlay_->read(name);
   return guarded(shown(path_), [&] { return reader_->read(name); });
 }
 
@@ -65,8 +69,24 @@ const Staged<Checkpointer>& TensorFiles::format_of(const fs::path& path) {
 }
 
 std::unique_ptr<TensorReader> TensorFiles::reader(const fs::path& path) {
+  opened_.push_back(path);
   const Checkpointer& format = format_of(path).unguarded();
   return guarded(shown(path), [&] { return format.open(path); });
+}
+
+std::string TensorFiles::fingerprint(const fs::path& path) {
+  opened_ = {path};
+  open(path);
+  // A checkpointer that reads a folder by itself has not said which of its files.
+  if (opened_.size() == 1 && fs::is_directory(path)) {
+    opened_.insert(opened_.end(), fs::recursive_directory_iterator(path), {});
+    std::ranges::sort(opened_);
+  }
+  Digest digest;
+  for (const fs::path& file : opened_) {
+    if (fs::is_regular_file(file)) digest.add(file_fingerprint(file));
+  }
+  return digest.hex();
 }
 
 Value TensorFiles::config(const fs::path& path) {
@@ -88,6 +108,7 @@ void write_pieces(const Staged<Checkpointer>& format, const fs::path& path, cons
     for (const Piece& piece : pieces) whole(piece);
     return;
   }
+  const Blame blame(format.culprit());
   const auto writer = guarded(where, [&] { return format.unguarded().create(path, layout); });
   for_each_on_host(
       pieces.size(), [&](std::size_t i) { return whole(pieces[i]); },

@@ -16,6 +16,8 @@ class TensorFile {
   const fs::path& path() const { return path_; }
   const std::map<std::string, TensorInfo>& tensors() const { return tensors_; }
   at::Tensor read(const std::string& name);
+  /// From here on the tensors that `other` has are read from there.
+  void overlay(TensorFile other) { overlay_ = std::make_unique<TensorFile>(std::move(other)); }
 
   /// Fills each piece from the tensor of its name. Unless `partial`, the file must have them all.
   void load(const Pieces& pieces, const Weights& weights, bool partial = false);
@@ -24,6 +26,7 @@ class TensorFile {
   fs::path path_;
   std::unique_ptr<TensorReader> reader_;
   std::map<std::string, TensorInfo> tensors_;
+  std::unique_ptr<TensorFile> overlay_;
 };
 
 class TensorFiles final : public TensorFormats {
@@ -35,6 +38,8 @@ class TensorFiles final : public TensorFormats {
   /// Tries the pipeline's checkpointer first, and then every other one on the plugin path.
   TensorFile open(const fs::path& path) { return {path, format_of(path)}; }
   std::unique_ptr<TensorReader> reader(const fs::path& path) override;
+  /// Of the contents of every file that `open(path)` reads.
+  std::string fingerprint(const fs::path& path);
   /// What was published with the weights at `path`, or none.
   Value config(const fs::path& path);
 
@@ -46,6 +51,7 @@ class TensorFiles final : public TensorFormats {
   std::deque<Staged<Checkpointer>> formats_;
   bool has_own_ = false;
   Names untried_;
+  std::vector<fs::path> opened_;  // What checkpointers have asked `reader` for.
 };
 
 /// Collective. Gathers the pieces one at a time, and writes them on the first rank.

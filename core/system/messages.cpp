@@ -7,12 +7,16 @@
 
 #include <algorithm>
 #include <numeric>
+#include <sstream>
+
+#include "system/shortage.hpp"
+#include "trainyard/activity.hpp"
 
 namespace trainyard::host {
 namespace {
 
 // On a terminal a progress bar may hold the line.
-std::string line_start() { return isatty(STDERR_FILENO) != 0 ? "\r\033[K" : ""; }
+std::string line_start() { return terminal_width(STDERR_FILENO) > 0 ? "\r\033[K" : ""; }
 
 spdlog::logger& logger() {
   static auto* const instance = [] {
@@ -24,6 +28,28 @@ spdlog::logger& logger() {
 }
 
 std::string rank_prefix;
+
+// On a terminal, breaks lines between words. A command at the end of a line is kept whole, so that
+// it can be copied, and so is a quoted line of a file, which has a mark beneath it.
+std::string fitted(const std::string& message) {
+  const auto width = static_cast<std::size_t>(terminal_width(STDERR_FILENO));
+  if (width == 0) return message;
+  Names lines;
+  std::istringstream text(message);
+  for (std::string line; std::getline(text, line); lines.push_back(line)) {
+    const bool is_quoted = line.find(" | ") == 5 && line[4] != ' ';
+    while (!is_quoted && line.size() > width) {
+      const std::size_t command = line.find(": trainyard ");
+      const std::size_t end = command < width ? command + 1 : line.rfind(' ', width);
+      if (line.starts_with("  trainyard ") || end == std::string::npos ||
+          end <= line.find_first_not_of(' '))
+        break;
+      lines.push_back(line.substr(0, end));
+      line = " " + line.substr(end);
+    }
+  }
+  return join(lines, "\n");
+}
 
 // Edits between two names, whatever their case; swapping neighbours is one edit.
 std::size_t distance(const std::string& a, const std::string& b) {
@@ -48,9 +74,9 @@ std::size_t distance(const std::string& a, const std::string& b) {
 
 }  // namespace
 
-void inform(const std::string& message) { logger().info(message); }
-void warn(const std::string& message) { logger().warn("warning: " + message); }
-void report_error(const std::string& message) { logger().error(rank_prefix + message); }
+void inform(const std::string& message) { logger().info(fitted(message)); }
+void warn(const std::string& message) { logger().warn(fitted("warning: " + message)); }
+void report_error(const std::string& message) { logger().error(fitted(rank_prefix + message)); }
 
 void set_log_rank(int rank) {
   rank_prefix = fmt::format("rank {}: ", rank);
@@ -62,7 +88,7 @@ std::string message_of(const std::exception& error) {
   const std::string text =
       torch_error != nullptr ? torch_error->what_without_backtrace() : error.what();
   const std::string message = text.substr(0, text.find("\nException raised from"));
-  if (dynamic_cast<const c10::OutOfMemoryError*>(&error) == nullptr) return message;
+  if (dynamic_cast<const c10::OutOfMemoryError*>(&error) == nullptr) return with_shortage(message);
   return message +
          "\n  To hold fewer activations, lower run.micro_batch_size, set recompute = true on the "
          "model, or set run.precision = \"bf16\".\n  To hold fewer weights and less optimizer "

@@ -51,7 +51,7 @@ Value table_of(const Value& options) {
   for (const auto& [name, option] : options.entries()) {
     Value& property =
         properties.set(name, any_of({spellings_of(option), reference_to("variable")}));
-    for (const char* key : {"description", "default", "incidental"}) {
+    for (const char* key : {"description", "default", "incidental", "since"}) {
       if (option.find(key) != nullptr) property.set(key, option[key]);
     }
   }
@@ -109,6 +109,7 @@ int schema(const Arguments& /*arguments*/) {
        {"unset", texts("Dotted keys to delete from them.")},
        {"vars", Value::table({{"type", "object"}, {"description", "Values for ${vars.NAME}."}})},
        {"plugins", table_of(OptionType<PluginKeys>::schema()["properties"])},
+       {"needs", spellings_of(OptionType<NeedsKeys>::schema())},
        {"run", table_of(OptionType<RunKeys>::schema()["properties"])}});
   for (const Kind kind : all_kinds()) {
     definitions.set(kind_name(kind), stage_of(kind, registry));

@@ -100,6 +100,8 @@ void run_entry(const Arguments& arguments, const SweepPlan& grid, Entry& entry) 
                     {"run.dir=" + Value(folder).str()});
   for (const std::string& key : sources.unset) words.insert(words.end(), {"--unset", key});
   for (const std::string& setting : sources.set) words.insert(words.end(), {"--set", setting});
+  if (arguments.restart) words.emplace_back("--restart");
+  if (arguments.allow_changed_data) words.emplace_back("--allow-changed-data");
   if (arguments.ranks > 0) words.insert(words.end(), {"--ranks", std::to_string(arguments.ranks)});
   const auto [status, output] = run_self(words);
   entry.outcome = status == 0          ? "-"
@@ -125,15 +127,7 @@ void print_ranked(std::vector<Entry> entries, const SweepPlan& grid, const BestK
     row.insert(row.end(), entry.values.begin(), entry.values.end());
     rows.emplace_back(row).push_back(shown(entry.folder));
   }
-  std::vector<std::size_t> widths(rows[0].size());
-  for (const Names& row : rows) {
-    for (std::size_t i = 0; i + 1 < row.size(); ++i)
-      widths[i] = std::max(widths[i], row[i].size() + 2);
-  }
-  for (const Names& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) print(fmt::format("{:{}}", row[i], widths[i]));
-    print("\n");
-  }
+  print_table(rows);
 }
 
 }  // namespace

@@ -103,12 +103,13 @@ void Gradients::backward(const at::Tensor& objective, bool last, bool filler) {
   });
   if (objective.defined() && objective.requires_grad()) {
     RECORD_USER_SCOPE("backward");
+    static const std::string pass = "the backward pass";
+    const Blame blame(pass);
     try {
       objective.backward();
     } catch (...) {
       const Node* node = graph_.last_pass().rewound_to;
-      guarded("the backward pass" + (node != nullptr ? " of " + node->plan.key() : ""),
-              [] { throw; });
+      guarded(pass + (node != nullptr ? " of " + node->plan.key() : ""), [] { throw; });
     }
   }
   graph_.blocks().end_backward();
@@ -148,8 +149,9 @@ void Gradients::receive(std::size_t parameter) {
     if (gradient.is_cpu() || elements_to_move_ >= capacity_ / 2) store_received();
   }
   --bucket.waiting;
-  // In a fixed order. Among the gathers of sharded blocks, only Blocks knows the moment.
-  if (!reducing_ || sharding_.mode == Shard::parameters) return;
+  // In a fixed order. Among the gathers of sharded blocks, only Blocks knows the moment. Among a
+  // node's own collectives there is no safe one, since a bucket fills sooner on some ranks.
+  if (!reducing_ || sharding_.mode == Shard::parameters || graph_.last_pass().communicated) return;
   while (next_bucket_ < buckets_.size() && buckets_[next_bucket_].waiting == 0)
     launch(buckets_[next_bucket_++]);
 }

@@ -1,8 +1,11 @@
 #include "train/job.hpp"
 
+#include <ATen/DeviceAccelerator.h>
+
 #include "config/render.hpp"
 #include "store/initial_weights.hpp"
 #include "store/run_folder.hpp"
+#include "train/progress.hpp"
 
 namespace trainyard::host {
 namespace {
@@ -16,13 +19,13 @@ Staged<Communicator> create_communicator(const Plan& plan, Stages& stages) {
 }
 
 Value stored_facts(const Sources& sources) {
-  return sources.is_stored ? read_manifest(sources.files.front().parent_path())["facts"] : Value();
+  return sources.is_stored ? read_manifest(sources.run_folder())["facts"] : Value();
 }
 
 // Everything that decides which collectives a rank issues, and what goes into them.
 void check_same_pipeline(const Plan& plan, Group& group) {
   Value shared = plan.tree;
-  for (const char* section : {"vars", "plugins", "logger"}) shared.erase(section);
+  for (const char* section : {"vars", "plugins", "needs", "logger"}) shared.erase(section);
   for (const char* key : {"workers", "threads", "device"}) shared.find("run")->erase(key);
   const Names texts = group.gather(to_json(comparable(shared)));
   for (std::size_t rank = 1; rank < texts.size(); ++rank) {
@@ -39,19 +42,53 @@ void check_same_pipeline(const Plan& plan, Group& group) {
   }
 }
 
+std::optional<NeededRun> find_finished(const Need& need, const Placement& placement, Group& group) {
+  const Job job(need.sources, Purpose::train, {placement, &group});
+  const fs::path folder = folder_for(job.plan());
+  const Value manifest = read_manifest(folder);
+  if (manifest["experiment"] != job.plan().identity) return std::nullopt;
+  const std::optional<Checkpoint> last = Checkpoints(folder).newest(false, /*weights_only=*/true);
+  if (!last ||
+      !Progress::load(last->manifest["progress"]).is_finished(manifest["steps"].as_integer()))
+    return std::nullopt;
+  return needed_run_in(folder);
+}
+
 }  // namespace
 
-Job::Job(const Sources& sources, Purpose purpose, Placement placement)
-    : placement_(std::move(placement)), planner_(sources, purpose), stages_(planner_.registry()) {
+fs::path folder_for(const Plan& plan) {
+  return plan.run.dir.value_or(
+      absolute_path(fmt::format("runs/{}-{}", plan.run.name, hash_of(plan.identity))));
+}
+
+NeededRun needed_run_in(const fs::path& folder) {
+  const Checkpoints checkpoints(folder);
+  const std::vector<std::int64_t> steps = checkpoints.steps();
+  return {folder, run_id(read_manifest(folder)),
+          steps.empty()
+              ? ""
+              : Checkpoints::trust(checkpoints.folder_of(steps.back())).checksum(weights_part(""))};
+}
+
+Job::Job(const Sources& sources, Purpose purpose, const JobOptions& options)
+    : placement_(options.placement),
+      planner_(sources, purpose),
+      stages_(planner_.registry()),
+      group_(options.group != nullptr ? *options.group : own_group_) {
   const Plan draft = planner_.resolve();
+  check_needs(draft);
   stages_.services().seed = draft.run.seed;
   stages_.services().device = choose_device(draft.tree["run"], placement_);
   join_ranks(draft);
+  meet_needs(draft, options);
   machine_ = set_up_machine(draft.run, placement_, stages_.services().device, group_);
 
   files_.emplace(draft, stages_);
-  if (!sources.is_stored) configure_models(planner_, draft, *files_);
-  datasets_.emplace(planner_.resolve(), stages_, stored_facts(sources));
+  if (!sources.is_stored || options.is_fork) {
+    configure_models(planner_, planner_.resolve(), *files_,
+                     options.is_fork ? sources.run_folder() : fs::path());
+  }
+  datasets_.emplace(planner_.resolve(), stages_, stored_facts(sources), purpose);
   plan_.emplace(datasets_->complete(planner_));
   feed_.emplace(plan_->run, *datasets_,
                 Feed::Layout{group_.rank(), group_.size(), machine_.workers, machine_.device});
@@ -62,10 +99,30 @@ void Job::join_ranks(const Plan& draft) {
   placement_.timeout =
       std::chrono::milliseconds(std::llround(std::min(draft.run.timeout_seconds(), 2e6) * 1000));
   services.interfaces[Placement::kInterface] = &placement_;
-  if (placement_.size == 1 && draft.stages(Kind::communicator).empty()) return;
-  group_.join([&] { return create_communicator(draft, stages_); }, services.device,
-              placement_.timeout);
+  if (&group_ == &own_group_ && (placement_.size > 1 || !draft.stages(Kind::communicator).empty()))
+    group_.join([&] { return create_communicator(draft, stages_); }, services.device,
+                placement_.timeout);
+  if (!group_.has_communicator()) return;
+  if (group_.device() != services.device) {
+    raise_fault(draft.tree["run"]["device"], "run.device",
+                "a needed run shares the ranks of the run that needs it, and those are on " +
+                    group_.device().str(),
+                "give both the same device");
+  }
   check_same_pipeline(draft, group_);
+}
+
+void Job::meet_needs(const Plan& draft, const JobOptions& options) {
+  for (const Need& need : draft.needs) {
+    const std::optional<NeededRun> run =
+        options.meet ? options.meet(need, group_) : find_finished(need, placement_, group_);
+    if (!run) continue;
+    planner_.meet(need.name, *run);
+    inputs().add("needs." + need.name, "weights", Role::weights, shown(run->folder),
+                 [weights = run->weights] { return weights; });
+  }
+  if (const at::Device device = stages_.services().device; !draft.needs.empty() && device.is_cuda())
+    at::accelerator::setDeviceIndex(device.index());
 }
 
 Graph& Job::graph() {

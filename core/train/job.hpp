@@ -9,15 +9,28 @@
 
 namespace trainyard::host {
 
+struct JobOptions {
+  Placement placement;
+  /// The ranks of the job that needs this one. Otherwise it joins those of `placement`.
+  Group* group = nullptr;
+  /// Gives the run of a needed pipeline. By default that is looked for, and not trained.
+  std::function<std::optional<NeededRun>(const Need&, Group&)> meet;
+  /// Whether a stored pipeline may have been given new models.
+  bool is_fork = false;
+};
+
 class Job {
  public:
-  /// Checks the pipeline, joins the other ranks of `placement`, and completes the plan with what
+  /// Checks the pipeline, joins the other ranks, and completes the plan with what needed runs,
   /// published weights and the datasets say.
-  Job(const Sources& sources, Purpose purpose, Placement placement = {});
+  Job(const Sources& sources, Purpose purpose, const JobOptions& options = {});
+  /// Collective. Leaves the other ranks in good order, unless they were lent to it.
+  void close() { own_group_.close(); }
 
   const Plan& plan() const { return *plan_; }
   const Machine& machine() const { return machine_; }
   Stages& stages() { return stages_; }
+  TrackedInputs& inputs() { return stages_.inputs(); }
   Group& group() { return group_; }
   TensorFiles& files() { return *files_; }
   Feed& feed() { return *feed_; }
@@ -26,11 +39,13 @@ class Job {
 
  private:
   void join_ranks(const Plan& draft);
+  void meet_needs(const Plan& draft, const JobOptions& options);
 
   Placement placement_;
   Planner planner_;
   Stages stages_;
-  Group group_;
+  Group own_group_;
+  Group& group_;
   Machine machine_;
   std::optional<TensorFiles> files_;
   std::optional<Datasets> datasets_;
@@ -38,5 +53,10 @@ class Job {
   std::optional<Feed> feed_;
   std::optional<Graph> graph_;
 };
+
+/// `run.dir`, or else runs/NAME-HASH.
+fs::path folder_for(const Plan& plan);
+/// What others learn of the finished run in this folder.
+NeededRun needed_run_in(const fs::path& folder);
 
 }  // namespace trainyard::host

@@ -32,13 +32,20 @@ void Learner::update(std::vector<MicroBatch> batches) {
   callbacks_.after_update();
 }
 
-std::optional<Outcome> Learner::settle(std::size_t lag) {
+std::optional<Outcome> Learner::settle(std::size_t lag, bool may_end_run) {
   if (queued_.size() <= lag) return std::nullopt;
   const auto& [step, batches, update] = queued_.front();
   Outcome outcome = update.outcome();
   if (timetable_.batches.position(step - 1) % timetable_.batches.epoch_size == 0)
     progress_.bad_samples_in_epoch = 0;
   progress_.add(outcome);
+  if (may_end_run) check_limits(queued_.front());
+  queued_.pop_front();
+  return outcome;
+}
+
+void Learner::check_limits(const Queued& update) {
+  const auto& [step, batches, outcome] = update;
   check_bad_samples(job_.feed().training_set(), progress_.bad_samples_in_epoch, batches);
 
   const bool scales_loss = job_.machine().scales_loss();
@@ -50,8 +57,6 @@ std::optional<Outcome> Learner::settle(std::size_t lag) {
   }
   if (progress_.skipped_streak == 1 && !scales_loss)
     warn(fmt::format("step {} is skipped: its loss or gradient is not finite", step));
-  queued_.pop_front();
-  return outcome;
 }
 
 Parts Learner::parts() const {
@@ -72,11 +77,15 @@ void Learner::restore(const Checkpoint& checkpoint) {
                   "; has a plugin changed since it was written?");
     job_.files().open(checkpoint.file(part)).load(pieces, job_.graph().weights());
   }
+  set_progress(progress_in(checkpoint));
+}
+
+Progress Learner::progress_in(const Checkpoint& checkpoint) const {
   Progress progress = Progress::load(checkpoint.manifest["progress"]);
   if (const auto& best = job_.plan().saving.best;
       best && checkpoint.manifest["best_by"] != best->str())
     progress.best_step.reset();  // Scores of another metric do not compare.
-  set_progress(std::move(progress));
+  return progress;
 }
 
 }  // namespace trainyard::host

@@ -16,13 +16,15 @@ class Learner {
   /// Queues the next update on the device, and tells the callbacks.
   void update(std::vector<MicroBatch> batches);
   /// Waits for the oldest queued update and takes its outcome into the progress, unless at most
-  /// `lag` are queued. Throws if too many samples were bad, or too many updates were not finite.
-  std::optional<Outcome> settle(std::size_t lag);
+  /// `lag` are queued. If it `may_end_run`, it throws once too many samples were bad, or too many
+  /// updates were not finite.
+  std::optional<Outcome> settle(std::size_t lag, bool may_end_run = true);
 
   /// The tensors of a checkpoint.
   Parts parts() const;
   /// Loads all but the models' weights.
   void restore(const Checkpoint& checkpoint);
+  Progress progress_in(const Checkpoint& checkpoint) const;
   /// Goes on from there.
   void set_progress(Progress progress);
 
@@ -38,6 +40,8 @@ class Learner {
     std::vector<MicroBatch> batches;
     QueuedUpdate update;
   };
+
+  void check_limits(const Queued& update);
 
   Job& job_;
   const Timetable& timetable_;

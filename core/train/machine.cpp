@@ -52,9 +52,9 @@ void divide_cores(const RunKeys& run, const Placement& placement, Group& group, 
   // torchrun sets it to 1 where the user has not set it.
   const bool by_torchrun =
       placement.launcher == "torchrun" && preset != nullptr && std::string_view(preset) == "1";
+  static const int all_threads = at::get_num_threads();  // Before any run has changed it.
   const int threads =
-      by_torchrun ? own
-                  : std::max(1, at::get_num_threads() / (preset != nullptr ? 1 : cores.sharers));
+      by_torchrun ? own : std::max(1, all_threads / (preset != nullptr ? 1 : cores.sharers));
   machine.threads = static_cast<int>(run.threads.number.value_or(threads));
   machine.workers = static_cast<int>(
       run.workers.number.value_or(std::min(machine.device.is_cpu() ? threads : own, 16)));

@@ -2,54 +2,46 @@
 
 #include <ATen/Version.h>
 
-#include "config/render.hpp"
+#include <condition_variable>
+
+#include "trainyard/activity.hpp"
 #include "trainyard/digest.hpp"
 
 namespace trainyard::host {
-namespace {
 
 // LibTorch is too large to read at every start; its size and first megabytes tell builds apart.
 std::string build_id(const fs::path& file) {
   return Digest().add(digest_file(file, 4 << 20)).add(std::to_string(fs::file_size(file))).hex();
 }
 
-}  // namespace
-
-Value data_fingerprints(Job& job) {
-  std::set<std::string> names = job.plan().training_sets();
-  names.insert(job.plan().validate.begin(), job.plan().validate.end());
+Value data_fingerprints(Job& job, const std::set<std::string>& names) {
   Value fingerprints = Value::table();
   for (const std::string& name : names)
     fingerprints.set(name, job.feed().datasets().open(name).fingerprint());
   return fingerprints;
 }
 
-void check_data(const Value& manifest, const Value& fingerprints, bool allowed) {
-  Names lines;
-  for (const Difference& change : differences(manifest["data"], fingerprints, {"dataset"}))
-    lines.push_back(change.str());
-  if (lines.empty()) return;
-  const std::string message =
-      "the data has changed since the checkpoint:\n  " + join(lines, "\n  ");
-  if (allowed) return warn(message);
-  throw UsageError(
-      message +
-      "\nRestore it, start afresh under another run.name, or go on with --allow-changed-data.");
+Value data_fingerprints(Job& job) {
+  std::set<std::string> names = job.plan().training_sets();
+  names.insert(job.plan().validate.begin(), job.plan().validate.end());
+  return data_fingerprints(job, names);
 }
 
-void check_names(const Value& facts_before, const Value& facts_now) {
-  for (const auto& [fact, value] : facts_before.entries()) {
-    if (!value.is_list() || value.items().empty() || !value.items().front().is_text()) continue;
-    const Value::List& before = value.items();
-    const Value::List now = facts_now[fact].is_list() ? facts_now[fact].items() : Value::List();
-    const auto [was, is] = std::ranges::mismatch(before, now);
-    if (was == before.end() && is == now.end()) continue;
-    throw UsageError(fmt::format(
-        "the training set's {} have changed since the checkpoint: number {} was {} and is "
-        "{}\nRestore them, or start afresh under another run.name.",
-        fact, was - before.begin(), was == before.end() ? "unused" : was->str(),
-        is == now.end() ? "gone" : is->str()));
+Value record_of(TrackedInput& input) {
+  if (!input.is_unconfirmed()) return Value::table({{"contents", input.fingerprint().contents}});
+  return Value::table(
+      {{"contents", input.remembered.contents}, {"stamps", input.remembered.stamps}});
+}
+
+void track_training_stages(Job& job) {
+  job.graph();
+  for (const auto& [name, table] : job.plan().stages(Kind::optimizer)) {
+    job.stages().create<Optimizer>(table, "optimizer." + name);
+    if (table["schedule"].is_table())
+      job.stages().create<Schedule>(table["schedule"], "optimizer." + name + ".schedule");
   }
+  for (const auto& [name, table] : job.plan().stages(Kind::callback))
+    job.stages().create<Callback>(table, "callback." + name);
 }
 
 Value circumstances(Job& job) {
@@ -85,18 +77,38 @@ Value circumstances(Job& job) {
   });
 }
 
-void report_changes(const Value& before, const Value& now) {
-  Names lines;
-  for (const auto& [key, value] : now.entries()) {
-    for (const Difference& change : differences(before[key], value, {key})) {
-      if (!change.before.is_none() && !change.after.is_none()) lines.push_back(change.str());
-    }
+Confirmation::Confirmation(const TrackedInputs& inputs, const RunFolder& folder) {
+  std::map<std::string, std::function<Fingerprint()>> waiting;
+  for (const auto& [key, input] : inputs.all) {
+    if (input.is_unconfirmed()) waiting[key] = input.work_out;
   }
-  if (lines.empty()) return;
-  warn(
-      "these have changed since the checkpoint, so the result may differ from an unbroken run's:\n "
-      " " +
-      join(lines, "\n  "));
+  if (waiting.empty()) return;
+  thread_ = std::jthread([waiting, &folder](const std::stop_token& stop) {
+    std::mutex mutex;  // The start of training has the disk to itself.
+    std::unique_lock lock(mutex);
+    std::condition_variable_any().wait_for(lock, stop, std::chrono::seconds(2),
+                                           [] { return false; });
+    Activity::hide_on_this_thread();
+    Value records = folder.manifest()["inputs"];
+    try {
+      for (const auto& [key, work_out] : waiting) {
+        if (stop.stop_requested()) return;
+        records.set(key, Value::table({{"contents", work_out().contents}}));
+        folder.amend("inputs", records);
+      }
+    } catch (const std::exception& error) {
+      if (!stop.stop_requested())
+        warn("the run's files could not be checked: " + message_of(error));
+    }
+  });
+}
+
+Confirmation::~Confirmation() {
+  if (!thread_.joinable()) return;
+  thread_.request_stop();
+  Activity::interrupt_all(true);
+  thread_.join();
+  Activity::interrupt_all(false);
 }
 
 }  // namespace trainyard::host

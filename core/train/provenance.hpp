@@ -1,21 +1,38 @@
-// What a run was made with, and what has changed when it goes on.
+// What a run was made with, as its manifest records it.
 #pragma once
 
+#include <thread>
+
+#include "store/run_folder.hpp"
 #include "train/job.hpp"
 
 namespace trainyard::host {
 
-/// A fingerprint for each dataset that the run reads; opens them.
+/// Dataset::fingerprint for each of these datasets; opens them.
+Value data_fingerprints(Job& job, const std::set<std::string>& names);
+/// The same for every dataset that a run reads.
 Value data_fingerprints(Job& job);
-/// Throws if the data differs from a manifest's, unless that is `allowed`.
-void check_data(const Value& manifest, const Value& fingerprints, bool allowed);
 
-/// Throws if a list of names among the training set's facts has changed. A model has learnt their
-/// numbers.
-void check_names(const Value& facts_before, const Value& facts_now);
+/// An entry of the manifest's `inputs`. It may hold what an earlier start remembered.
+Value record_of(TrackedInput& input);
+/// Creates the stages that only training has, so that their inputs are tracked too.
+void track_training_stages(Job& job);
+
 /// The build, the layout of the job, and digests of the environment variables that it uses.
 Value circumstances(Job& job);
-/// Warns of each difference between `before` and `now` under the keys of `now`.
-void report_changes(const Value& before, const Value& now);
+/// What tells builds of a library apart.
+std::string build_id(const fs::path& file);
+
+/// While a new run trains, looks at the files whose fingerprints it only remembered, and puts the
+/// true ones into its manifest. A run that ends first keeps what it remembered, which counts as
+/// unchanged only for as long as none of those files is touched.
+class Confirmation {
+ public:
+  Confirmation(const TrackedInputs& inputs, const RunFolder& folder);
+  ~Confirmation();
+
+ private:
+  std::jthread thread_;
+};
 
 }  // namespace trainyard::host

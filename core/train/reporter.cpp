@@ -1,5 +1,6 @@
 #include "train/reporter.hpp"
 
+#include "config/reader.hpp"
 #include "config/render.hpp"
 
 namespace trainyard::host {
@@ -21,6 +22,11 @@ Reporter::Reporter(Job& job, const Timetable& timetable, const Optimizers& optim
       throughput_(job.machine(), job.group().size()),
       first_step_(progress.step),
       window_start_(progress.step) {
+  std::ranges::copy_if(
+      job.plan().references, std::back_inserter(unseen_), [&](const Reference& option) {
+        return option.what == "figure" &&
+               std::ranges::count(job.plan().logged.known(), option.name.as_text()) == 0;
+      });
   const std::uintmax_t history =
       folder != nullptr ? folder->cut_metrics(progress.step - (progress.concluded ? 0 : 1)) : 0;
   loggers_.emplace(job.plan(), job.stages(),
@@ -82,8 +88,21 @@ Value Reporter::record() const {
   return record;
 }
 
+void Reporter::look_for_watched(const Value& record) {
+  std::erase_if(unseen_,
+                [&](const Reference& option) { return record[option.name.as_text()].is_number(); });
+  const bool is_complete =
+      record.find(logged::time(logged::kEval)) != nullptr || progress_.is_ending(steps_);
+  if (!is_complete || std::exchange(has_doubted_, true)) return;
+  for (const Reference& option : unseen_) {
+    warn(fmt::format("{} names {}, which has not been logged so far; {}", option.key,
+                     option.name.str(), suggest(option.name.as_text(), names_in(record))));
+  }
+}
+
 void Reporter::publish(const Value& record) {
   const Stopwatch watch;
+  look_for_watched(record);
   if (folder_ != nullptr) folder_->append(record);
   if (loggers_) loggers_->log(record);
   window_start_ = progress_.step;
@@ -103,6 +122,7 @@ std::string Reporter::store_file(const std::string& key, const std::string& suff
   std::string name = fmt::format("{}-{:08}{}", key, progress_.step, suffix);
   std::ranges::replace(name, '/', '.');
   if (folder_ != nullptr) {
+    folder_->check_ours();
     make_folder(folder_->path() / kMediaFolder);
     replace_file(folder_->path() / kMediaFolder / name, contents);
   }

@@ -39,6 +39,7 @@ class Reporter {
 
  private:
   Value position() const;
+  void look_for_watched(const Value& record);
 
   const Machine& machine_;
   const Graph& graph_;
@@ -48,6 +49,9 @@ class Reporter {
   std::int64_t steps_;
   RunFolder* folder_;
   std::optional<Loggers> loggers_;
+  /// The options that name a key which only a run can show to exist, until a record has it.
+  std::vector<Reference> unseen_;
+  bool has_doubted_ = false;
   Times times_;
   Throughput throughput_;
   std::map<std::string, double> spent_;  // Seconds since the start, by what took them.

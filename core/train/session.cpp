@@ -1,205 +1,211 @@
 #include "train/session.hpp"
 
-#include "config/reader.hpp"
-#include "config/render.hpp"
 #include "store/initial_weights.hpp"
 #include "store/trained_weights.hpp"
-#include "system/signals.hpp"
+#include "train/fork.hpp"
 #include "train/provenance.hpp"
+#include "train/review.hpp"
 #include "train/trainer.hpp"
 
 namespace trainyard::host {
 namespace {
 
-bool is_path(const Value& tree, const Names& key) {
-  const Value* at = &tree;
-  for (const std::string& part : key) at = at != nullptr ? find_child(*at, part) : nullptr;
-  if (at != nullptr && at->is_list() && !at->items().empty()) at = &at->items().front();
-  return at != nullptr && origin_of(*at).is_path;
-}
+using Command = Start::Command;
 
-// A resume may make a run and its schedules longer, and say where its files have moved;
-// fingerprints guard those.
-void check_overrides(const Start& start) {
-  const auto resolve = [](const Sources& sources) {
-    return Planner(sources, Purpose::train).resolve();
-  };
-  const Plan plan = resolve(start.sources);
-  const Value& tree = plan.tree;
-  Sources stored{{start.sources.files.front()}};
-  if (!tree["plugins"].is_none()) stored.set.push_back("plugins=" + tree["plugins"].str());
-  Names lines;
-  for (const Difference& change : differences(resolve(stored).identity, plan.identity)) {
-    const bool is_length =
-        change.path == Names{"run", "steps"} || change.path == Names{"run", "epochs"} ||
-        (change.path.size() == 4 && change.path[2] == "schedule" && change.path[3] == "length");
-    if (!is_length && !is_path(tree, change.path)) lines.push_back(change.str());
+// Leaves a job whose needed run a signal has stopped.
+struct Stopped {
+  int signal;
+};
+
+Ending train_among(Start start, Group* group);
+
+NeededRun train_needed(const Start& start, const Need& need, Group& group) {
+  inform(fmt::format("needs.{}: {}", need.name, shown(need.sources.files.front())));
+  Start own = start;
+  own.sources = need.sources;
+  own.command = Command::run;
+  if (own.restart == Start::Restart::always) own.restart = Start::Restart::if_changed;
+  const Ending ending = train_among(own, &group);
+  if (ending.signal != 0) {
+    group.close();
+    throw Stopped{ending.signal};
   }
-  if (lines.empty()) return;
-  throw UsageError(
-      fmt::format("a resume cannot change the experiment:\n  {}\nStart a new run, which begins "
-                  "where this one is with "
-                  "--set model.NAME.weights={}@last",
-                  join(lines, "\n  "), shown(start.run->folder)));
+  catch_stop_signals(start.while_preparing);
+  return needed_run_in(ending.folder);
 }
 
 class Session {
  public:
-  explicit Session(const Start& start)
+  Session(const Start& start, Group* group)
       : start_(start),
-        job_(start.sources, Purpose::train, start.placement),
-        identity_(job_.plan().identity),
-        data_(data_fingerprints(job_)),
-        timetable_(plan_time(job_.plan(), job_.feed().training_batches())) {}
+        job_(start.sources, Purpose::train,
+             {start.placement, group, std::bind_front(train_needed, std::cref(start)),
+              start.command == Command::fork}),
+        review_(start, job_) {}
 
   Ending run() {
-    if (job_.group().is_first()) open_folder();
-    share_folder();
-    Progress progress =
-        checkpoint_ ? Progress::load(checkpoint_->manifest["progress"]) : Progress();
-    int signal = 0;
-    if (progress.is_finished(timetable_.steps)) {
-      inform(
-          fmt::format("{} is finished; to make it longer: trainyard resume {} --set run.epochs=N",
-                      shown(path_), shown(path_)));
-    } else {
-      signal = train(progress);
-    }
-    job_.group().close();
-    if (signal != 0 || !folder_) return {signal};
-    std::erase_if(progress.last_record.edit_entries(),
+    if (start_.command == Command::resume && job_.group().is_first())
+      review_.check_resume(read_manifest(start_.run.folder));
+    site_ = open_site(start_, job_);
+    if (site_.checkpoint && !site_.is_forking())
+      progress_ = Progress::load(site_.checkpoint->manifest["progress"]);
+    const bool is_finished = progress_.is_finished(site_.timetable.steps);
+    review_.compare(site_, is_finished);  // The data first, since building models takes time.
+
+    const int signal = is_finished ? confirm_finished() : train();
+    job_.close();
+    if (signal != 0 || !site_.folder) return {signal, {}, site_.path};
+    site_.folder->check_ours();
+    if (start_.on_finished) start_.on_finished(site_.path);
+    Value result = progress_.last_record;
+    std::erase_if(result.edit_entries(),
                   [](const auto& entry) { return entry.second.find("counts") != nullptr; });
-    progress.last_record.set("run", shown(path_));
-    return {0, progress.last_record};
+    result.set("run", shown(site_.path));
+    return {0, result, site_.path};
   }
 
  private:
-  void open_folder() {
-    const RunKeys& keys = job_.plan().run;
-    fs::path path =
-        keys.dir.value_or(absolute_path(fmt::format("runs/{}-{}", keys.name, hash_of(identity_))));
-    if (start_.run) {
-      path = start_.run->folder;
-      check_length(read_manifest(path));
-      const Checkpoints checkpoints(path);
-      if (start_.run->which != "last") {
-        const Checkpoint chosen = checkpoints.find(start_.run->which);
-        check_data(read_manifest(path), data_, start_.allow_changed_data);
-        if (chosen.step() < checkpoints.steps().back()) path = branch_run(path, chosen);
+  // A run with a checkpoint is compared with its initial weights too, but `resume` fetches none.
+  void review_models(bool is_finished) {
+    const bool is_run = start_.command == Command::run;
+    const bool is_partial = site_.checkpoint && site_.checkpoint->manifest["partial"] == true;
+    track_initial_weights(job_.plan(), job_.files(), job_.inputs(),
+                          is_run || is_partial || !site_.checkpoint);
+    Changes others;
+    if (is_finished) others = changed_variables(site_.before, circumstances(job_), job_.plan());
+    try {
+      if (has_old_weights(site_.before) && !site_.is_forking() && (is_run || is_partial)) {
+        const Value digests =
+            load_initial_weights(job_.plan(), job_.graph().weights(), job_.files());
+        std::ranges::copy(changed_old_weights(site_.before, digests), std::back_inserter(others));
       }
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): they may be long gone.
     }
-    folder_ = std::make_unique<RunFolder>(path);
-    if (!start_.run) folder_->check_experiment(identity_);
-    checkpoint_ = Checkpoints(path).newest(/*set_aside=*/true);
-    if (checkpoint_) {
-      check_names(folder_->manifest()["facts"], job_.feed().datasets().info());
-      check_data(folder_->manifest(), data_, start_.allow_changed_data);
-    }
-    if (start_.run ? fs::is_symlink(path.parent_path() / keys.name) : !keys.dir)
-      folder_->link_as(keys.name);
+    review_.compare(site_, is_finished, others);
   }
 
-  void check_length(const Value& manifest) const {
-    const Value& before = manifest["steps"];
-    if (before.is_none() || timetable_.steps >= before.as_integer() || data_ != manifest["data"])
-      return;
-    throw UsageError(fmt::format(
-        "a resume can only make a run longer, and this one is planned for {} steps, not {}",
-        before.str(), timetable_.steps));
+  int confirm_finished() {
+    track_training_stages(job_);
+    review_models(true);
+    link_folder();
+    inform(fmt::format(
+        "{0} is finished; to make it longer: trainyard resume {0} --set {1}=N", shown(site_.path),
+        job_.plan().run.steps || site_.timetable.is_extended ? "run.steps" : "run.epochs"));
+    return 0;
   }
 
-  // The first rank has looked at the folder; the others take its word.
-  void share_folder() {
-    Value news = Value::table();
-    if (folder_) {
-      news = Value::table({{"folder", folder_->path().string()}, {"data", data_}});
-      if (checkpoint_) news.set("checkpoint", checkpoint_->folder.string());
-      // The command that began a run also goes on with it after `resume` has made it longer.
-      for (const char* key : {"extended_to", "schedule_lengths"}) {
-        if (checkpoint_ && !start_.run) news.set(key, folder_->manifest()[key]);
-      }
-    }
-    news = parse_json(job_.group().gather(to_json(news)).front());
-    path_ = folder_ ? folder_->path() : fs::path(news["folder"].as_text());
-    if (!folder_ && news["data"] != data_) {
-      throw UsageError("this rank reads other data than rank 0: " +
-                       differences(news["data"], data_, {"dataset"}).front().str());
-    }
-    if (!folder_ && news["checkpoint"].is_text()) {
-      checkpoint_ = guarded("every rank must see the run folder " + path_.string(),
-                            [&] { return Checkpoints::trust(news["checkpoint"].as_text()); });
-    }
-    if (!news["extended_to"].is_none()) {
-      timetable_.steps = news["extended_to"].as_integer();
-      timetable_.is_extended = true;
-      inform(fmt::format("`resume` has made {} longer, to {} steps", shown(path_),
-                         with_commas(timetable_.steps)));
-    }
-    for (const auto& [name, length] : news["schedule_lengths"].entries())
-      timetable_.schedule_lengths[name] = length.as_integer();
-    job_.group().set_roll_call_folder(path_);
-  }
-
-  int train(Progress& progress) {
-    const Value initial =
-        checkpoint_
-            ? load_trained_weights(job_.plan(), *checkpoint_, "", job_.graph(), job_.files())
-            : load_initial_weights(job_.plan(), job_.graph().weights(), job_.files());
-    Learner learner(job_, timetable_);
-    if (checkpoint_) learner.restore(*checkpoint_);
-    if (folder_) store_manifest(initial);
-    announce();
-    learner.optimizers().warn_of_idle_end(timetable_.steps, shown(path_));
-
-    const Stopwatch watch;
-    const int signal = train_to_end(job_, timetable_, learner, path_, folder_.get());
-    progress = learner.progress();
-    const char* saved = job_.files().own() != nullptr ? "saved; the same command goes on"
-                                                      : "not saved, since the checkpointer is off";
-    if (signal != 0) {
-      inform(fmt::format("stopped by {} at step {}, which is {}",
-                         start_.placement.launcher == "mpirun" ? "a signal" : signal_name(signal),
-                         progress.step, saved));
+  int train() {
+    Graph& graph = job_.graph();
+    review_models(false);
+    std::optional<Fork> fork;
+    Value initial;
+    if (site_.is_forking()) {
+      initial = fork.emplace(job_, *site_.checkpoint, Overrides(start_.sources)).load_weights();
+    } else if (site_.checkpoint) {
+      load_trained_weights(job_.plan(), *site_.checkpoint, "", graph, job_.files());
     } else {
-      if (!progress.stop_reason.empty()) inform("stopped early: " + progress.stop_reason);
-      inform(fmt::format("finished at step {} after {:.1f} s, in {}", progress.step,
-                         watch.seconds(), shown(path_)));
+      initial = load_initial_weights(job_.plan(), graph.weights(), job_.files());
     }
+    Learner learner(job_, site_.timetable);
+    review_.compare(site_, false);
+    const bool is_same = fork && take_over(*fork, learner);
+    if (!fork && site_.checkpoint) learner.restore(*site_.checkpoint);
+    if (site_.folder) store_manifest(initial, is_same, learner.progress());
+
+    catch_stop_signals(OnStop::note);
+    announce();
+    learner.optimizers().warn_of_idle_end(site_.timetable.steps, shown(site_.path));
+    const Stopwatch watch;
+    std::optional<Confirmation> confirmation;
+    if (site_.folder) confirmation.emplace(job_.inputs(), *site_.folder);
+    const int signal = train_to_end(job_, site_.timetable, learner, site_.path, site_.folder.get(),
+                                    fork.has_value());
+    progress_ = learner.progress();
+    say_goodbye(signal, watch.seconds());
     return signal;
   }
 
-  void store_manifest(const Value& initial_weights) {
-    Value now = circumstances(job_);
-    if (!initial_weights.is_none()) now.set("initial_weights", initial_weights);
-    Value manifest = folder_->manifest();
-    if (checkpoint_) report_changes(manifest, now);
-    if (start_.run && manifest["steps"].is_number() &&
-        timetable_.steps > manifest["steps"].as_integer())
-      manifest.set("extended_to", timetable_.steps);
-    if (!start_.run && !checkpoint_) manifest.erase("extended_to");
+  // Returns whether the fork is the same experiment as the run that it came from.
+  bool take_over(Fork& fork, Learner& learner) {
+    const bool is_same = job_.group().sum({review_.has_changes() ? 1.0 : 0.0}).front() == 0 &&
+                         fork.overrides().substantial.empty() && !fork.has_new_weights();
+    const std::int64_t step = site_.checkpoint->step();
+    if (step > site_.timetable.steps || (step == site_.timetable.steps && !is_same)) {
+      throw UsageError(fmt::format(
+          "the fork begins at step {} and would end at step {}, so it would train nothing; add "
+          "--set run.steps=N with a larger N, or fork from an earlier checkpoint",
+          step, site_.timetable.steps));
+    }
+    fork.load_state(learner, is_same);
+    return is_same;
+  }
+
+  // The part of the manifest that never changes.
+  Value first_manifest(const Value& initial_weights, bool is_same) const {
+    const Plan& plan = job_.plan();
+    Value manifest = site_.folder->manifest();
+    if (start_.command != Command::resume) manifest = Value::table({{"experiment", plan.identity}});
+    manifest.set("id", hash_of(manifest["experiment"]));
+    manifest.set("begun", std::time(nullptr));
+    manifest.set("initial_weights", initial_weights);
+    if (!site_.is_forking()) return manifest;
+
+    const std::string origin = run_id(site_.before);
+    const std::int64_t step = site_.checkpoint->step();
+    manifest.set("id", is_same ? origin : hash_of(Value::list({plan.identity, origin, step})));
+    if (is_same && site_.before["begun"].is_none()) manifest.erase("begun");
+    manifest.set("forked_from", Value::table({{"run", start_.run.folder.string()},
+                                              {"id", origin},
+                                              {"which", start_.run.which},
+                                              {"step", step}}));
+    manifest.set("start", Value::table({{"step", site_.timetable.batches.first_step},
+                                        {"position", site_.timetable.batches.first_position}}));
+    return manifest;
+  }
+
+  void store_manifest(const Value& initial_weights, bool is_same, const Progress& progress) {
+    const Timetable& timetable = site_.timetable;
+    const bool goes_on = site_.checkpoint && !site_.is_forking();
+    Value manifest = goes_on ? site_.before : first_manifest(initial_weights, is_same);
+    const Value now = circumstances(job_);
+    report_circumstances(site_.before, now);
+    if (start_.command == Command::resume && manifest["steps"].is_number() &&
+        timetable.steps > manifest["steps"].as_integer())
+      manifest.set("extended_to", timetable.steps);
+    manifest.set("id", run_id(manifest));
+    manifest.set("steps", timetable.steps);
     Value& lengths = manifest.set("schedule_lengths", Value::table());
-    for (const auto& [name, length] : timetable_.schedule_lengths) lengths.set(name, length);
-    if (!manifest.find("experiment")) manifest.set("experiment", identity_);
-    manifest.set("steps", timetable_.steps);
-    manifest.set("data", data_);
-    manifest.set("facts", job_.feed().datasets().open(job_.plan().run.train).info());
+    for (const auto& [name, length] : timetable.schedule_lengths) lengths.set(name, length);
+    review_.record(site_, manifest);
     for (const auto& [key, value] : now.entries()) manifest.set(key, value);
 
-    // Variables are spent, and may hold secrets; the folder itself may be moved.
-    Value tree = timed_tree(job_.plan(), timetable_);
-    tree.erase("vars");
-    tree.find("run")->erase("dir");
-    folder_->store(manifest, render_toml(tree));
+    site_.folder->store(manifest, render_toml(stored_tree(job_.plan(), timetable)));
+    if (site_.is_forking()) {
+      std::set<std::int64_t> kept;
+      if (progress.best_step && progress.best_step != progress.step)
+        kept.insert(*progress.best_step);
+      copy_history(start_.run.folder, site_.path, kept);
+    }
+    link_folder();
+  }
+
+  void link_folder() const {
+    const RunKeys& keys = job_.plan().run;
+    if (!site_.folder || start_.command == Command::fork) return;
+    if (start_.command == Command::resume ? fs::is_symlink(site_.path.parent_path() / keys.name)
+                                          : !keys.dir)
+      site_.folder->link_as(keys.name);
   }
 
   void announce() {
     const Machine& machine = job_.machine();
     const int ranks = job_.group().size();
     inform(fmt::format(
-        "{} {}: {} steps on {}, {}, {}{} thread{}{}", checkpoint_ ? "resuming" : "training",
-        checkpoint_ ? fmt::format("{} from step {}", shown(path_), checkpoint_->step())
-                    : shown(path_),
-        with_commas(timetable_.steps),
+        "{} {}: {} steps on {}, {}, {}{} thread{}{}", site_.checkpoint ? "resuming" : "training",
+        site_.checkpoint
+            ? fmt::format("{} from step {}", shown(site_.path), site_.checkpoint->step())
+            : shown(site_.path),
+        with_commas(site_.timetable.steps),
         machine.device.str() + (machine.gpu_name.empty() ? "" : " (" + machine.gpu_name + ")"),
         machine.precision, ranks > 1 ? fmt::format("{} ranks of ", ranks) : "", machine.threads,
         machine.threads > 1 ? "s" : "",
@@ -207,26 +213,60 @@ class Session {
     for (const std::string& line : job_.graph().parameter_counts()) inform(line);
   }
 
+  void say_goodbye(int signal, double seconds) {
+    if (signal == 0) {
+      if (!progress_.stop_reason.empty()) inform("stopped early: " + progress_.stop_reason);
+      return inform(fmt::format("finished at step {} after {:.1f} s, in {}", progress_.step,
+                                seconds, shown(site_.path)));
+    }
+    // Repeated, these commands would begin again.
+    const bool would_repeat = start_.restart == Start::Restart::always ||
+                              (start_.command == Command::resume && start_.run.which != "last");
+    inform(fmt::format("stopped by {} at step {}, which is {}",
+                       start_.placement.launcher == "mpirun" ? "a signal" : signal_name(signal),
+                       progress_.step,
+                       job_.files().own() == nullptr ? "not saved, since the checkpointer is off"
+                       : would_repeat ? "saved; go on with: trainyard resume " + shown(site_.path)
+                                      : "saved; the same command goes on"));
+  }
+
   const Start& start_;
   Job job_;
-  Value identity_;
-  Value data_;
-  Timetable timetable_;
-  fs::path path_;
-  std::unique_ptr<RunFolder> folder_;  // On the first rank.
-  std::optional<Checkpoint> checkpoint_;
+  Review review_;
+  Site site_;
+  Progress progress_;
 };
+
+Ending train_among(Start start, Group* group) {
+  try {
+    return Session(start, group).run();
+  } catch (const MustRestart&) {
+    start.restart = Start::Restart::always;
+    return Session(start, group).run();
+  }
+}
+
+void check_resume(const Start& start) {
+  Names lines;
+  const Overrides overrides(start.sources);
+  for (const Difference& change : overrides.substantial) lines.push_back(change.str());
+  if (lines.empty()) return;
+  throw UsageError(fmt::format(
+      "a resume cannot change the experiment:\n  {}\nTo go on in a new folder with these changes, "
+      "write `fork` in place of `resume`.",
+      join(lines, "\n  ")));
+}
 
 }  // namespace
 
-Ending train(const Start& start) {
-  if (start.run) {
-    read_manifest(
-        start.run->folder);  // A newer format is a better explanation than its unknown keys.
-    check_overrides(start);
-  }
-  catch_stop_signals();
-  return Session(start).run();
+Ending train(const Start& start) try {
+  catch_stop_signals(start.while_preparing);
+  // A newer format is a better explanation than its unknown keys.
+  if (start.command != Command::run) read_manifest(start.run.folder);
+  if (start.command == Command::resume) check_resume(start);
+  return train_among(start, nullptr);
+} catch (const Stopped& stopped) {
+  return {stopped.signal};
 }
 
 }  // namespace trainyard::host

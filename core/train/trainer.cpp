@@ -16,10 +16,11 @@ class Trainer {
         vote_(plan_, timetable.batches.steps_per_epoch(), group_),
         reporter_(job, timetable, learner.optimizers(), progress_, path, folder) {
     if (const auto* format = job.files().own())
-      saver_.emplace(path, *format, plan_.saving.keep, job.graph().weights(), group_);
+      saver_.emplace(folder, *format, plan_.saving.keep, job.graph().weights(), group_);
   }
 
-  int train(Loader& loader) {
+  int train(Loader& loader, bool saves_first) {
+    if (saves_first) save();
     count_flops_once();
     for (Agenda agenda; !progress_.is_finished(timetable_.steps) && !agenda.signalled;) {
       // A step that a signal left without its record needs only that, and no update.
@@ -149,14 +150,14 @@ class Trainer {
 }  // namespace
 
 int train_to_end(Job& job, const Timetable& timetable, Learner& learner, const fs::path& path,
-                 RunFolder* folder) {
+                 RunFolder* folder, bool saves_first) {
   Trainer trainer(job, timetable, learner, path, folder);
   Feed& feed = job.feed();
   const DatasetView& dataset = feed.training_set();
   Loader loader = feed.load(
       dataset,
       feed.training_stream(dataset, timetable.batches, learner.progress().step, timetable.steps));
-  return trainer.train(loader);
+  return trainer.train(loader, saves_first);
 }
 
 }  // namespace trainyard::host

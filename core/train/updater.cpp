@@ -106,7 +106,7 @@ void Updater::estimate(Divisors& divisors, const std::vector<Score>& scores,
 }
 
 at::Tensor Updater::objective_of(const std::vector<Score>& scores, const Divisors& divisors) const {
-  at::Tensor objective;
+  at::Tensor objective = scores.empty() ? at::Tensor() : graph_.last_pass().anchor;
   for (const auto& [node, terms] : scores) {
     const auto divisor = divisors.find(node);
     if (divisor == divisors.end()) continue;

@@ -33,7 +33,7 @@ def test_its_keys_remain_and_its_experiments_keep_their_folders(release):
     for key, option in now.items():
         is_hashed = not key.startswith(("logger", "checkpointer", "communicator"))
         if is_hashed and key not in then and key.rpartition(".")[0] in tables:
-            assert "default" not in option or option.get("incidental"), key
+            assert "default" not in option or option.get("incidental") or option.get("since"), key
 
 
 def test_plugins_of_its_headers_pass_the_kit_and_train(yard, release):

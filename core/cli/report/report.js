@@ -28,38 +28,39 @@ async function loadPlotly() {
   document.head.append(make("script", {}, await new Response(source).text()));
 }
 
-function settingsOf(value, path = []) {
-  const nests = Array.isArray(value) ? value.some((item) => item?.use) : typeof value === "object";
-  if (!nests) return [[path.join("."), typeof value === "string" ? value : JSON.stringify(value)]];
-  return Object.entries(value).flatMap(([key, item]) =>
-    settingsOf(item, [...path, Array.isArray(value) ? (item.name ?? key) : key]));
+// With one loss, train/ce is train/loss again, and the first optimizer's lr/main is lr.
+const allCurves = keysOf((run) => run.curves);
+function isDuplicate(key) {
+  const total = key.startsWith("lr/") ? "lr" : `${key.split("/")[0]}/loss`;
+  return key !== total && runs.every((run) => !run.curves[key] || run.curves[key].digest === run.curves[total]?.digest);
 }
 
 function showRuns() {
-  for (const run of runs) run.settings = Object.fromEntries(settingsOf(run.pipeline));
-  const settings = keysOf((run) => run.settings)
-    .filter((key) => runs.some((run) => run.settings[key] !== runs[0].settings[key]));
-  const figures = ["step", ...keysOf((run) => run.curves)
-    .filter((key) => key.includes("/") && !isDetail(key) && !key.startsWith("time/"))];
+  const settings = keysOf((run) => run.settings);
+  const figures = ["step", ...allCurves
+    .filter((key) => key.includes("/") && !isDetail(key) && !key.startsWith("time/") && !isDuplicate(key))];
   byId("runs").append(make("tr", {}, make("th", {}, "run"),
-    ...figures.map((key) => make("th", {}, key)), ...settings.map((key) => make("th", { class: "setting" }, key))));
+    ...settings.map((key) => make("th", { class: "setting" }, key)), ...figures.map((key) => make("th", {}, key))));
   for (const run of runs) {
     const box = make("input", { type: "checkbox", checked: "", style: `accent-color: ${run.colour}` });
     box.onchange = () => { run.shown = box.checked; showCurves(); };
     const last = (key) => run.curves[key]?.values.at(-1);
+    const spelt = (value) => (typeof value === "string" ? value : JSON.stringify(value));
     const cells = [
+      ...settings.map((key) => spelt(run.settings[key]) ?? "–"),
       ...figures.map((key) => (Number.isInteger(last(key)) ? last(key) : last(key)?.toPrecision(4)) ?? "–"),
-      ...settings.map((key) => run.settings[key] ?? "–"),
     ];
-    byId("runs").append(make("tr", {}, make("td", {}, make("label", {}, box, " ", run.name)),
+    const mark = run.best_by ? [" ", make("span", { class: "mark" }, `best ${run.best_by}`)] : [];
+    byId("runs").append(make("tr", run.best_by ? { class: "best" } : {},
+      make("td", {}, make("label", {}, box, " ", run.name), ...mark),
       ...cells.map((text) => make("td", { title: text }, text))));
   }
 }
 
-// A metric's details share a chart. Times, and counts that stay at zero, show only when asked for.
+// A metric's details share a chart. Times, duplicates, and counts that stay at zero, show only when asked for.
 function chartsFor(filter) {
   const rank = (key) => (key.endsWith("/loss") ? 0 : key.includes("/") ? 1 : 2);
-  const isDull = (key) => key.startsWith("time/") || runs.every((run) => !run.curves[key]?.values.some(Boolean));
+  const isDull = (key) => key.startsWith("time/") || isDuplicate(key) || runs.every((run) => !run.curves[key]?.values.some(Boolean));
   const charts = new Map();
   for (const key of keysOf((run) => run.curves).sort((a, b) => rank(a) - rank(b) || a.localeCompare(b, "en", { numeric: true }))) {
     if (key === "step" || key === "epoch" || (filter ? !key.includes(filter) : isDull(key))) continue;
@@ -70,12 +71,11 @@ function chartsFor(filter) {
 }
 
 function traceOf(run, key, number, axis) {
-  const { steps, values } = run.curves[key];
-  const epochs = new Map(run.curves.epoch?.steps.map((step, i) => [step, run.curves.epoch.values[i]]));
+  const { steps, epochs, values } = run.curves[key];
   const detail = isDetail(key) ? key.split("/").slice(2).join("/") : "";
   const colour = runs.length === 1 ? COLOURS[number % COLOURS.length] : run.colour;
   return {
-    x: axis === "step" ? steps : steps.map((step) => epochs.get(step)),
+    x: axis === "step" ? steps : epochs,
     y: values,
     name: plain(runs.length === 1 ? detail || key : `${run.name} ${detail}`.trim()),
     mode: steps.length > 30 ? "lines" : "lines+markers",
@@ -123,14 +123,9 @@ function showMedia() {
 
 function showTime() {
   const parts = { step: "computing", data: "waiting for data", eval: "validating", callbacks: "in callbacks", checkpoint: "saving", log: "logging" };
-  const seconds = (run, part) => {
-    const { steps = [], values = [] } = run.curves[`time/${part}`] ?? {};
-    const isPerStep = part === "step" || part === "data";
-    return values.reduce((sum, value, i) => sum + value * (isPerStep ? steps[i] - (steps[i - 1] ?? 0) : 1), 0);
-  };
   const rows = runs.map((run) => plain(run.name));
   Plotly.newPlot(byId("time"), Object.entries(parts).map(([part, name], i) => ({
-    type: "bar", orientation: "h", name, y: rows, x: runs.map((run) => seconds(run, part)), marker: { color: COLOURS[i] },
+    type: "bar", orientation: "h", name, y: rows, x: runs.map((run) => run.seconds[part] ?? 0), marker: { color: COLOURS[i] },
   })), {
     barmode: "stack",
     height: 110 + 28 * runs.length,

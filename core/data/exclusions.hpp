@@ -1,0 +1,28 @@
+// The samples that a dataset's `host.exclude` leaves out.
+#pragma once
+
+#include <set>
+
+#include "config/faults.hpp"
+#include "trainyard/data.hpp"
+
+namespace trainyard::host {
+
+class Exclusions {
+ public:
+  Exclusions() = default;
+  /// From the checked list. Throws UsageError for an entry that names no sample. A place may also
+  /// be one of `sources`, from which the dataset draws at random.
+  Exclusions(const Value& list, const std::string& key, const Dataset& dataset,
+             const std::vector<const Dataset*>& sources);
+
+  bool empty() const { return indices_.empty() && places_.empty(); }
+  /// For the sample that `dataset.get` gives with these arguments. Any thread.
+  bool cover(const Dataset& dataset, std::int64_t index, const Random& random) const;
+
+ private:
+  std::set<std::int64_t> indices_;
+  std::set<std::string, std::less<>> places_;
+};
+
+}  // namespace trainyard::host
