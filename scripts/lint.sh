@@ -27,23 +27,6 @@ check() {
   return 1
 }
 
-# core and plugins both depend on sdk, and never on each other.
-layering() {
-  ! grep -nE '#include *[<"](\.\./)*(core|plugins)/' "$@"
-}
-
-# Each of the host's folders includes only itself and those before it in this list.
-host_layering() {
-  local later=(system config registry plan data dist graph store train cli tools library) status=0
-  while ((${#later[@]} > 1)); do
-    local folder=${later[0]}
-    later=("${later[@]:1}")
-    local IFS='|'
-    ! grep -HnE "#include *[<\"](\.\./)*(${later[*]})/" "$@" | grep "^core/$folder/" || status=1
-  done
-  return $status
-}
-
 clang_tidy() {
   python scripts/compile_checks.py tidy "$@"
 }
@@ -55,8 +38,7 @@ if $fix; then
   check '\.py$' ruff format --quiet
 else
   check "$cpp" clang-format --dry-run --Werror
-  check "^(core|plugins|sdk)/.*$cpp" layering
-  check "^core/.*$cpp" host_layering
+  check "^(core|plugins|sdk)/.*$cpp" scripts/layering.sh
   check '^x$|^tests/gpu/kit/(run|trainyard)$|^\.ci/run$|\.(sh|sbatch)$' shellcheck --external-sources
   check '\.py$' ruff check --quiet
   check '\.py$' ruff format --quiet --check

@@ -110,6 +110,11 @@ def wait_for(condition, process):
         time.sleep(0.0002)
 
 
+def stopped_at(step):
+    """The options for a command whose `saboteur` sends SIGTERM after this step."""
+    return {"env": {"PROBE_FAULT": f"term@{step}"}, "status": 143}
+
+
 def is_overlay(file):
     """Of the files in pipelines/, those that do not run alone."""
     return file.stem in ("common", "experts", "lora", "names", "t2i_parquet")

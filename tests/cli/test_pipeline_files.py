@@ -98,3 +98,17 @@ def test_check_opens_no_data_and_no_weights(yard):
 @pytest.mark.parametrize("line", ["name = été", "имя = 1", "[=", "a = 1 é"])
 def test_what_is_not_toml_is_refused_with_its_line(yard, line):
     assert "w.toml:2:" in yard.fails("show", yard.write("w.toml", f"[run]\n{line}\n"))
+
+
+@pytest.mark.parametrize("levels", [65, 500_000])
+@pytest.mark.parametrize("form", ["[vars{}]\nx = 1", "vars{} = 1", "[[vars{}]]", "vars = {{ a{} = 1 }}"])
+def test_keys_that_nest_too_deeply_are_refused_with_their_file(yard, form, levels):
+    text = yard.fails("show", yard.write("deep.toml", form.format(".a" * levels)))
+    assert "deep.toml:1" in text and len(text) < 1000
+
+
+def test_a_build_can_ask_which_components_it_lacks(yard):
+    words = ["model.net.use=unbuilt", "dataset.train.transforms=['flip','absent']"]
+    lines = yard("check", "--missing", QUICKSTART, *words).stdout.splitlines()
+    assert sorted(lines) == ["model unbuilt", "transform absent"]
+    assert yard("check", "--missing", QUICKSTART).stdout == ""

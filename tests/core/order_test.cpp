@@ -33,6 +33,15 @@ TEST(BatchPlan, EveryLayoutDealsEachPositionOnceAndKeepsRanksInStep) {
   }
 }
 
+TEST(BatchPlan, AForkWithAnotherBatchSizeGoesOnFromItsPositionAndKeepsTheEndsOfEpochs) {
+  const BatchPlan plan{.epoch_size = 47, .batch_size = 8, .first_step = 7, .first_position = 67};
+  std::vector<std::int64_t> positions;
+  for (std::int64_t step = 7; step < 14; ++step) positions.push_back(plan.position(step));
+  EXPECT_THAT(positions, ElementsAre(67, 75, 83, 91, 94, 102, 110));
+  EXPECT_EQ(plan.steps_for(2), 11);
+  EXPECT_EQ(plan.steps_for(3), 17);
+}
+
 TEST(SampleOrder, BlocksStayTogetherAndEachPassDiffers) {
   SampleOrder order(30, Random(3), {10, 0, 10, 10});
   std::set<std::vector<std::int64_t>> passes;

@@ -83,6 +83,17 @@ def test_synchronised_batch_norm_equals_one_rank(yard, shard, extra):
     assert_same_result(yard.train(*command, f"run.shard={shard}", "--ranks", 3), expected)
 
 
+@pytest.mark.parametrize("shard", SHARD_MODES)
+def test_a_rank_whose_losses_count_nothing_stays_in_step(yard, shard):
+    """Each rank has one sample, and half of the samples have the label that is ignored."""
+    files = yard.write_idx(np.random.default_rng(0).normal(size=(16, 5, 5)))
+    command = [QUICKSTART, f"dataset.train={{{files}}}", "run={steps=8,batch_size=2,validate=[]}"]
+    command += ["optimizer.main.use=sgd", "model.net.sync_batch_norm=true", "loss.ce.ignore_index=0"]
+    command += ["--unset", "checkpointer.main.best", "run.log_every=1"]
+    expected = yard.train(*command, "run.dir=alone")
+    assert_same_result(yard.train(*command, f"run.shard={shard}", "--ranks", 2), expected)
+
+
 @pytest.mark.parametrize("size", [2, 13])
 def test_validation_gives_the_same_figures_on_any_rank_count(yard, alone, size):
     def figures(ranks, shard):

@@ -267,6 +267,17 @@ def test_a_vocabulary_grows_by_added_tokens(yard):
     assert len(head) == 260 and torch.equal(head[:258], model.lm_head.weight)
 
 
+def test_an_export_keeps_a_chat_template_that_has_a_file_of_its_own(yard):
+    yard("export", yard.train(SMALL, *BRIEF).folder, "first")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(yard.folder / "first")
+    tokenizer.chat_template = "{{ messages[0].content }}!"
+    tokenizer.save_pretrained(yard.folder / "saved")
+    assert (yard.folder / "saved/chat_template.jinja").exists()
+    yard("export", yard.train(SMALL, *BRIEF, "vars.tokenizer=saved").folder, "out")
+    exported = transformers.AutoTokenizer.from_pretrained(yard.folder / "out")
+    assert exported.apply_chat_template([{"role": "user", "content": "Hi"}], tokenize=False) == "Hi!"
+
+
 @pytest.mark.parametrize("shard", SHARD_MODES[::3])
 def test_two_ranks_match_one_and_write_the_same_text(yard, shard):
     alone = yard.train(SMALL, *BRIEF, "run.dir=alone")

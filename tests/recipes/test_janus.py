@@ -47,6 +47,19 @@ def test_each_stage_changes_exactly_its_tensors(yard, names, trained, but):
     assert any(name.startswith("gen_vision_model.") for name in before)
 
 
+def test_one_command_trains_the_three_stages_each_from_the_one_before(yard):
+    tables = tomllib.loads(tiny_janus(yard)[1][1].read_text())
+    del tables["vars"]["weights"]
+    tiny = overlay(yard, tables)
+    start = "needs.stage1.set={vars.weights.path='janus.safetensors'}"
+    words = [tiny, *QUIET, "optimizer.main.lr=0.01"]
+    run = yard.train(FOLDER / "up_to_stage3.toml", *words, f'needs.stage2.set=["{start}"]')
+    first = yard.train(FOLDER / "stage1.toml", *words, "vars.weights.path=janus.safetensors")
+    assert "is finished" in first.log
+    yard.train(FOLDER / "stage2.toml", *words)
+    assert yard.train(FOLDER / "stage3.toml", *words).saved_bytes() == run.saved_bytes()
+
+
 def test_the_stages_differ_only_where_the_paper_says(yard):
     def flat(table, path=()):
         if not isinstance(table, dict):

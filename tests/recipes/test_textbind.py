@@ -40,14 +40,22 @@ def test_each_stage_on_two_sharded_ranks_trains_and_saves_its_nodes(yard):
     still = ["run={steps=1,name='still',validate=[]}", "optimizer.main.lr=0"]
     initial = yard.train(FOLDER / "small.toml", *still).tensors()
     brief = ["run.steps=3", "dataset.val.limit=8", "--ranks", 2]
+    together = yard.train(FOLDER / "small_up_to_stage2.toml", *brief)
     first = yard.train(FOLDER / "small_stage1.toml", *brief)
     second = yard.train(FOLDER / "small_stage2.toml", *brief)
+    assert "is finished" in first.log and second.saved_bytes() == together.saved_bytes()
     assert 'shard = "gradients"' in (second.folder / "pipeline.toml").read_text()
 
     adapters = {"qformer", "qformer_projection"}
     for run, trained in ((first, adapters), (second, adapters | {"language_model"})):
         assert {name.split(".")[0] for name in run.tensors()} == trained
         assert changed_nodes(initial, exported(yard, run)) == trained
+
+
+def test_each_stage_of_one_command_has_its_own_data(yard):
+    words = ["vars={data='chats',stage1_data='shards',tokenizer='builtin:bytes'}"]
+    words += [f"model.{node}.weights=[]" for node in ("vision_model", "qformer", "language_model")]
+    assert "shards/00000.tar" in yard.fails("run", FOLDER / "up_to_stage2.toml", *words)
 
 
 def test_stage_1_trains_from_shards_with_its_own_settings(yard):

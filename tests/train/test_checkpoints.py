@@ -36,6 +36,22 @@ def test_cadences_keep_and_best(yard):
     assert yard.train(SYNTHETIC, "--unset", "checkpointer", "run.dir=c").steps() == [10, 15, 20]
 
 
+@pytest.mark.parametrize("key", ["train/bins/0", "probe/distance"])
+def test_best_and_early_stop_take_a_metrics_details_and_a_callbacks_entries(yard, key):
+    bins = "{use='binned_mse',in={prediction='net.y',target='batch.y',level='batch.label'}}"
+    words = [SYNTHETIC, f"metric.bins={bins}", "callback.watched.use=distance"]
+    words += [f"callback.stop={{use='early_stop',metric='{key}',mode='min',patience=2}}"]
+    run = yard.train(*words, f"checkpointer.main={{keep=1,best={{metric='{key}',mode='min'}}}}")
+    best = min((record for record in run.records() if key in record), key=lambda r: r[key])
+    assert run.steps() == [best["step"], best["step"] + 2] and "warning" not in run.log
+
+
+def test_a_watched_key_that_is_never_logged_is_named(yard):
+    best = "checkpointer.main.best={metric='probe/distanse',mode='min'}"
+    log = yard.train(SYNTHETIC, "callback.watched.use=distance", best).log
+    assert "has not been logged so far; did you mean 'probe/distance'?" in log
+
+
 def test_a_background_save_holds_its_own_step(yard):
     every_step = yard.train(QUICKSTART, *BRIEF, "checkpointer.main={every=1,keep=9}", "run.dir=a")
     ended = yard.train(QUICKSTART, *BRIEF, "run.steps=2", "optimizer.main.schedule.length=4")

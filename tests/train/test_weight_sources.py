@@ -14,7 +14,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save
 
-from tests.harness import QUICKSTART, wait_for
+from tests.harness import QUICKSTART, ROOT, wait_for
 
 COMMIT = "c0ffee" * 6 + "abcd"
 STILL = [
@@ -116,7 +116,8 @@ class Hub(http.server.BaseHTTPRequestHandler):
         )
         name = self.path.split("/")[-1]
         if state.busy:
-            return self.reply(state.busy.pop(), {})
+            status, headers = state.busy.pop()
+            return status and self.reply(status, headers)  # Without one, it hangs up.
         if self.server is state.store:
             return self.serve(state, state.files[name])
         if self.headers["Authorization"] != "Bearer secret" or not self.path.startswith(
@@ -202,8 +203,20 @@ def test_ranks_download_once(yard, hub):
 
 
 def test_a_busy_hub_is_asked_again(yard, hub, tensors):
-    hub.busy = [503, 429]
-    assert_loads(yard, "hf:org/net", tensors)
+    hub.busy = [(503, {"Retry-After": 1}), (429, {"RateLimit": '"api";r=0;t=2'}), (None, {})]
+    log = assert_loads(yard, "hf:org/net", tensors).log
+    assert "a pause of 2 s" in log and "a pause of 1 s" in log
+
+    hub.busy = [(429, {"Retry-After": 9999})]
+    process = yard.start("run", *STILL, "model.net.weights=hf:org/net/other.safetensors")
+    assert "a pause of 300 s" in process.stderr.readline()
+    process.terminate()
+    assert process.wait(20) == 143
+
+
+def test_variables_in_the_path_of_the_hubs_cache_are_expanded(yard, hub, tensors):
+    assert_loads(yard, "hf:org/net", tensors, env={"HF_HOME": "$HOME/${PART}", "PART": "hf"})
+    assert list(yard.folder.glob("hf/hub/*/blobs/*"))
 
 
 def test_hosts_whose_locks_do_nothing_share_a_download(yard, hub):
@@ -233,9 +246,23 @@ def test_faults_of_the_hub_are_explained(yard, hub, tensors):
     assert "HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set" in fails(
         "hf:org/net", HF_HUB_OFFLINE="1"
     )
+    hub.busy = [(403, {"X-Error-Code": "GatedRepo"})]
+    assert "accept its licence" in fails("hf:org/net")
+    huge = {"X-Repo-Commit": COMMIT, "X-Linked-Etag": COMMIT, "X-Linked-Size": 51 * 10**9}
+    hub.busy = [(200, huge)]
+    assert "hf download org/net big.safetensors" in fails("hf:org/net/big.safetensors")
     assert "expected hf:ORG/NAME" in fails("hf:org/../net")
     assert "there is no other.bin" in fails("hf:org/net/other.bin")
     hub.spoil = lambda data: data[:-1] + bytes([data[-1] ^ 1])
     assert "does not match its checksum" in fails("hf:org/net")
     hub.spoil = lambda data: data
     assert_loads(yard, "hf:org/net", tensors)
+
+
+def test_parameters_are_counted_with_the_sizes_of_a_config(yard, hub):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "vocab_size": 10}
+    hub.files["config.json"] = json.dumps({"model_type": "llama", "num_attention_heads": 2, **sizes}).encode()
+    words = ["check", ROOT / "pipelines/llama/finetune.toml", "--parameters"]
+    assert "632 trainable" in yard(*words, "vars.model=hf:org/net").stdout
+    assert "GET /model.safetensors" not in [" ".join(request[:2]) for request in hub.requests]
+    assert "set HF_TOKEN" in yard.fails(*words, "vars.model=hf:org/other", status=1)

@@ -50,6 +50,29 @@ def test_missing_misshapen_and_damaged_weights_are_errors(yard):
     assert "in no format" in yard.fails("run", SYNTHETIC, "model.net.weights=w.txt", status=1)
 
 
+def test_the_best_weights_of_a_run_are_those_that_it_validated(yard):
+    words = ["callback.ema={use='ema',decay=0.9}", "run={eval_weights='ema',dir='r'}"]
+    run = yard.train(SYNTHETIC, *words, "checkpointer.main.best={metric='val/loss',mode='min'}")
+    score = yard.train(*STILL, "model.net.weights=r@best").result["val/loss"]
+    assert score == min(run.column("val/loss"))
+    live = yard.train(*STILL, "model.net.weights=r@last").saved_bytes()["model.safetensors"]
+    assert live == run.saved_bytes()["model.safetensors"]
+
+
+def test_a_tensor_of_an_unknown_type_matters_only_if_it_is_loaded(yard):
+    tensors = {name[4:]: x for name, x in yard.train(*STILL).tensors().items()}
+    for odd, status in (("scales", 0), ("head.bias", 1)):
+        save_file(tensors | {odd: np.zeros(3, np.uint32)}, yard.folder / "w.safetensors")
+        yard.write("w.safetensors", (yard.folder / "w.safetensors").read_bytes().replace(b'"U32"', b'"F4" '))
+        text = yard("eval", SYNTHETIC, "model.net.weights=w.safetensors", status=status).stderr
+    assert "head.bias" in text and "F4" in text
+
+
+def test_eval_says_what_it_ignores(yard):
+    text = yard("eval", yard.train(*STILL).folder, "callback.saboteur.peek=peek").stderr
+    assert "eval runs no callbacks, optimizers or loggers, so it ignores callback.saboteur.peek" in text
+
+
 def test_eval_of_a_pipeline_uses_its_weights(yard):
     run = yard.train(SYNTHETIC)
     figures = json.loads(yard("eval", SYNTHETIC, f"model.net.weights={run.folder}").stdout)

@@ -1,11 +1,13 @@
 """Reports, in a headless Chromium."""
 
+import json
 import os
 import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.harness import SYNTHETIC
 from tests.watching.runs import PROMPT, everything
 
 # The browser's own background requests go nowhere.
@@ -60,6 +62,11 @@ def test_a_report_compares_runs_and_its_controls_work(yard, page):
     assert plot.evaluate("p => p.data.map(t => t.y)") == [run.column("train/loss") for run in runs]
     assert page.locator("th.setting").all_inner_texts() == ["optimizer.main.lr"]
     assert [text.strip() for text in page.locator("#runs label").all_inner_texts()] == names
+    heads = page.locator("#runs th").all_inner_texts()
+    assert heads.index("optimizer.main.lr") < heads.index("val/loss") and "val/ce" not in heads
+    best = max(runs, key=lambda run: max(run.column("val/top1")))
+    assert page.locator("#runs tr.best label").inner_text().strip() == best.folder.name
+    assert "train/ce" not in page.locator("#curves h3").all_inner_texts()
     assert page.locator("#graphs rect").count() == 4
     assert page.locator("#media pre").first.text_content() == PROMPT
     assert page.locator("#media img").first.evaluate("image => image.naturalWidth") > 0
@@ -82,6 +89,20 @@ def test_a_report_compares_runs_and_its_controls_work(yard, page):
     expect(page.locator("#media h3").first).to_contain_text("image/look, step 4")
 
     assert opened(page, runs[0].folder / "report.html").evaluate("p => p.data.length") == 1
+
+
+def test_a_long_run_gets_a_small_report_that_keeps_its_spike(yard, page):
+    run = yard.train(SYNTHETIC, "run.dir=r")
+    short = (run.folder / "report.html").stat().st_size
+    with (run.folder / "metrics.jsonl").open("w") as file:
+        for step in range(1, 100_001):
+            loss = 99 if step == 54_321 else 1 + step % 7 / 10
+            record = {"step": step, "train/loss": loss, "time/step": 1, "text/0": f"Text {step}"}
+            file.write(json.dumps(record) + "\n")
+    yard("report", "r")
+    assert (yard.folder / "report.html").stat().st_size < short + 200_000
+    points = dict(opened(page, yard.folder / "report.html").evaluate("p => p.data[0].x.map((x, i) => [x, p.data[0].y[i]])"))
+    assert points[54_321] == 99 and max(points) == 100_000 and 500 < len(points) <= 2001
 
 
 def test_what_is_no_run_or_no_record_is_named(yard):

@@ -21,13 +21,20 @@ void strike(const char* variable, std::int64_t moment, int rank, Run* run) {
       (parts.size() > 2 && parts[2] != std::to_string(rank)))
     return;
   const std::map<std::string_view, int> signals = {
-      {"kill", SIGKILL}, {"int", SIGINT}, {"term", SIGTERM}, {"usr1", SIGUSR1}};
+      {"kill", SIGKILL}, {"int", SIGINT}, {"term", SIGTERM}, {"usr1", SIGUSR1}, {"hup", SIGHUP}, {"segv", SIGSEGV}};
   if (const auto found = signals.find(parts[0]); found != signals.end()) std::raise(found->second);
   if (parts[0] == "int-twice") {
     std::raise(SIGINT);
     std::raise(SIGINT);
   }
   if (parts[0] == "stall") std::this_thread::sleep_for(std::chrono::minutes(5));
+  if (parts[0] == "pause") {  // Until the test removes the file.
+    std::ofstream("paused").close();
+    while (std::filesystem::exists("paused")) std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+  if (parts[0] == "no-memory") throw std::bad_alloc();
+  if (parts[0] == "no-tensor") at::empty({std::int64_t{1} << 50});
+  if (parts[0] == "no-room") throw std::system_error(ENOSPC, std::generic_category());
   if (parts[0] == "throw") throw Error("sabotage");
   if (parts[0] == "stop" && run != nullptr) run->stop("sabotage");
 }
@@ -102,6 +109,17 @@ class Tripwire final : public Metric {
   std::int64_t calls_ = 0;
 };
 
+struct Snare final : Transform {
+  struct Options {};
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Strikes in the sample whose id PROBE_SAMPLE_FAULT names.").input("id");
+  }
+  Fields apply(const Fields& in, Random& /*random*/) const override {
+    strike("PROBE_SAMPLE_FAULT", in.tensor("id").item<std::int64_t>(), 0, nullptr);
+    return {};
+  }
+};
+
 struct FailingLogger final : Logger {
   struct Options {
     std::string key;
@@ -141,18 +159,28 @@ class Note final : public Callback {
  public:
   struct Options {
     std::string text;
+    std::string key = "text/note";
   };
   static void describe(Spec<Options>& spec) {
-    spec.doc("Adds text/note to each record.");
+    spec.doc("Adds a text to each record.");
     spec.option("text", &Options::text, "That text.");
+    spec.option("key", &Options::key, "Its key.").since("0.2");
   }
   explicit Note(Options options) : options_(std::move(options)) {}
   void after_record(Run& run, const Value& /*record*/) override {
-    run.add_to_record("text/note", options_.text);
+    run.add_to_record(options_.key, options_.text);
   }
 
  private:
   Options options_;
+};
+
+struct Distance final : Callback {
+  struct Options {};
+  static void describe(Spec<Options>& spec) { spec.doc("Logs probe/distance, which is how far the run is from step 5."); }
+  void after_record(Run& run, const Value& /*record*/) override {
+    run.add_to_record("probe/distance", std::abs(run.step() - 5));
+  }
 };
 
 // The plugin nccl's rendezvous, without a GPU: it prints what it got and ends the process.
@@ -231,3 +259,5 @@ TRAINYARD_EXPORT(communicator, meeting, trainyard::Meeting)
 TRAINYARD_EXPORT(communicator, queued, trainyard::Queued)
 TRAINYARD_EXPORT(logger, flaky, trainyard::Flaky)
 TRAINYARD_EXPORT(callback, note, trainyard::Note)
+TRAINYARD_EXPORT(callback, distance, trainyard::Distance)
+TRAINYARD_EXPORT(transform, snare, trainyard::Snare)

@@ -73,6 +73,24 @@ class Branchy final : public ModuleModel {
   torch::nn::Linear outer_ = nullptr, idle_ = nullptr, head_ = nullptr;
 };
 
+class Blind final : public ModuleModel {
+ public:
+  struct Options {};
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Reads no field, so it trains on any dataset.").output("y");
+  }
+  Blind(Options /*options*/, Context& context)
+      : context_(context), weight_(register_parameter("weight", at::ones({64}))) {}
+
+  Fields forward(const Fields& /*in*/) override {
+    return {{"y", weight_.expand({std::ssize(context_.sample_randoms()), -1})}};
+  }
+
+ private:
+  Context& context_;
+  at::Tensor weight_;
+};
+
 // Divides each gradient by the norms of its columns.
 struct Normed final : Optimizer {
   struct Options {};
@@ -91,3 +109,4 @@ struct Normed final : Optimizer {
 
 TRAINYARD_EXPORT(model, branchy, trainyard::Branchy)
 TRAINYARD_EXPORT(optimizer, normed, trainyard::Normed)
+TRAINYARD_EXPORT(model, blind, trainyard::Blind)
