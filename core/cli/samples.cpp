@@ -64,9 +64,10 @@ int check_samples(const Arguments& arguments) {
   const std::int64_t busy =
       std::clamp<std::int64_t>(job.machine().workers, 1, plan.steps_per_epoch());
   const double seconds = watch.seconds() - inspecting / static_cast<double>(busy);
+  const double rate = static_cast<double>(dataset.size()) / seconds;
   print(fmt::format("{}: {} samples, {} bad; {} samples/s on {} workers\n", dataset.key(),
                     with_commas(dataset.size()), with_commas(bad),
-                    with_commas(std::llround(static_cast<double>(dataset.size()) / seconds)),
+                    rate < 10 ? fmt::format("{:.2g}", rate) : with_commas(std::llround(rate)),
                     job.machine().workers));
 
   if (!arguments.sheet.empty()) {

@@ -8,7 +8,9 @@ BEST = "checkpointer.main.best={metric='val/loss',mode='min'}"
 
 
 def test_runs_lists_each_run_with_the_settings_that_differ(yard):
-    assert "there is no run in runs" in yard("runs").stderr and yard("runs", "--json").stdout == "[]\n"
+    assert (
+        "there is no run in runs" in yard("runs").stderr and yard("runs", "--json").stdout == "[]\n"
+    )
     done = [yard.train(SYNTHETIC, BEST, f"optimizer.main.lr={lr}") for lr in (0.1, 0.0001)]
     yard.fails("run", SYNTHETIC, BEST, "run.seed=1", **stopped_at(3))
     process = yard.start("run", SYNTHETIC, BEST, "run.seed=2", env={"PROBE_FAULT": "pause@2"})
@@ -27,7 +29,11 @@ def test_runs_lists_each_run_with_the_settings_that_differ(yard):
         ("stopped", 3, 20),
         ("running", 1, 20),
     ]
-    assert [run["score"] for run in listed] == [*(min(r.column("val/loss")) for r in done), None, None]
+    assert [run["score"] for run in listed] == [
+        *(min(r.column("val/loss")) for r in done),
+        None,
+        None,
+    ]
     assert [run["is_best"] for run in listed] == [True, False, False, False]
     assert listed[1]["settings"] == {"run.seed": 0, "optimizer.main.lr": 0.0001}
     head, best, *_ = table.stdout.splitlines()

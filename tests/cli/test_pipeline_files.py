@@ -101,7 +101,9 @@ def test_what_is_not_toml_is_refused_with_its_line(yard, line):
 
 
 @pytest.mark.parametrize("levels", [65, 500_000])
-@pytest.mark.parametrize("form", ["[vars{}]\nx = 1", "vars{} = 1", "[[vars{}]]", "vars = {{ a{} = 1 }}"])
+@pytest.mark.parametrize(
+    "form", ["[vars{}]\nx = 1", "vars{} = 1", "[[vars{}]]", "vars = {{ a{} = 1 }}"]
+)
 def test_keys_that_nest_too_deeply_are_refused_with_their_file(yard, form, levels):
     text = yard.fails("show", yard.write("deep.toml", form.format(".a" * levels)))
     assert "deep.toml:1" in text and len(text) < 1000

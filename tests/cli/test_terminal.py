@@ -33,7 +33,9 @@ def on_a_terminal(yard, *words, columns=60):
         while True:
             shown += os.read(reader, 4096)
     process.wait()
-    return [line for line in re.split(r"[\r\n]", re.sub(r"\x1b\[\d*\w", "", shown.decode())) if line]
+    return [
+        line for line in re.split(r"[\r\n]", re.sub(r"\x1b\[\d*\w", "", shown.decode())) if line
+    ]
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
@@ -133,3 +135,10 @@ def test_long_preparation_shows_progress_and_stops_on_a_signal(yard):
     finally:
         process.kill()
     assert b"stopped by SIGTERM before training began" in shown + os.read(reader, 4096)
+
+
+def test_a_slow_rate_is_not_shown_as_zero(yard):
+    words = [*CHATTY, "run={steps=1,batch_size=1}", "dataset.train={size=1,transforms=['snare']}"]
+    for command in (["run"], ["check", "--data"]):
+        result = yard(*command, *words, env={"PROBE_SAMPLE_FAULT": "dawdle@0"})
+        assert re.search(r" 0\.0*[1-9]\d? samples/s", result.stdout + result.stderr)

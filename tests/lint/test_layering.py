@@ -9,7 +9,14 @@ from tests.harness import ROOT
 
 @pytest.mark.parametrize(
     ("folder", "included", "passes"),
-    [("plan", "config", True), ("plan", "plan", True), ("config", "plan", False), ("store", "../cli", False), ("data", "plugins", False), ("unlisted", "system", False)],
+    [
+        ("plan", "config", True),
+        ("plan", "plan", True),
+        ("config", "plan", False),
+        ("store", "../cli", False),
+        ("data", "plugins", False),
+        ("unlisted", "system", False),
+    ],
 )
 def test_a_folder_may_include_only_those_before_it(tmp_path, folder, included, passes):
     file = tmp_path / "core" / folder / "a.cpp"

@@ -275,7 +275,9 @@ def test_an_export_keeps_a_chat_template_that_has_a_file_of_its_own(yard):
     assert (yard.folder / "saved/chat_template.jinja").exists()
     yard("export", yard.train(SMALL, *BRIEF, "vars.tokenizer=saved").folder, "out")
     exported = transformers.AutoTokenizer.from_pretrained(yard.folder / "out")
-    assert exported.apply_chat_template([{"role": "user", "content": "Hi"}], tokenize=False) == "Hi!"
+    assert (
+        exported.apply_chat_template([{"role": "user", "content": "Hi"}], tokenize=False) == "Hi!"
+    )
 
 
 @pytest.mark.parametrize("shard", SHARD_MODES[::3])

@@ -1,4 +1,4 @@
-"""A pipeline for each kind of input, with a file of it that any edit of one byte leaves readable."""
+"""A pipeline for each kind of input, with a file that stays readable if one byte is edited."""
 
 import io
 import json
@@ -50,7 +50,9 @@ def tokenizer(yard):
 
 def write_parquet(yard):
     table = pa.table({"text": [TEXT, "b"]})
-    parquet.write_table(table, yard.folder / "a.parquet", compression="none", write_statistics=False)
+    parquet.write_table(
+        table, yard.folder / "a.parquet", compression="none", write_statistics=False
+    )
     return {"use": "parquet", "files": "a.parquet"}
 
 
@@ -103,7 +105,9 @@ DATA = {
     "image of a row": ("a.png", files(JSON_ROWS, use="json", files="*.jsonl", images="image")),
     "inaturalist": (
         "a.png",
-        files({"a.png": IMAGE, "a.json": json.dumps(NOTES)}, use="inaturalist", annotations="a.json"),
+        files(
+            {"a.png": IMAGE, "a.json": json.dumps(NOTES)}, use="inaturalist", annotations="a.json"
+        ),
     ),
     "parquet": ("a.parquet", write_parquet),
     "webdataset": ("d/00000.tar", write_shards),

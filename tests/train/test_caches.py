@@ -26,7 +26,10 @@ def test_no_damaged_entry_of_the_cache_is_read(yard):
     yard.env["TRAINYARD_CACHE"] = str(yard.folder / "cache")
     yard.write("book.txt", BOOK.read_bytes()[:3000])
     tokens = {"use": "text", "files": "book.txt", "tokenizer": "builtin:bytes", "length": 500}
-    tokenize = {"transforms": [{"use": "tokenize", "tokenizer": "builtin:bytes"}], "collator": "pad"}
+    tokenize = {
+        "transforms": [{"use": "tokenize", "tokenizer": "builtin:bytes"}],
+        "collator": "pad",
+    }
     sets = {
         "tokens": tokens,
         "rows": spilling(yard) | tokenize,

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import chain
 
 import pytest
 
@@ -42,7 +43,9 @@ def ids(yard):
 
 def same_tensors(a, b, part, step=8):
     ours, theirs = a.tensors(part, step), b.tensors(part, step)
-    return {name for name in ours if name in theirs and ours[name].tobytes() == theirs[name].tobytes()}
+    return {
+        name for name in ours if name in theirs and ours[name].tobytes() == theirs[name].tobytes()
+    }
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
@@ -77,7 +80,11 @@ def test_a_fork_keeps_the_step_the_position_and_all_state(yard, trained, origin,
 
 def test_a_fork_trains_as_a_run_that_had_planned_the_change(yard):
     """Without momentum, half the loss is half the rate."""
-    plain = [SYNTHETIC, "optimizer.main={momentum=0,weight_decay=0}", "checkpointer.main={every=8,keep=9}"]
+    plain = [
+        SYNTHETIC,
+        "optimizer.main={momentum=0,weight_decay=0}",
+        "checkpointer.main={every=8,keep=9}",
+    ]
     yard.train(*plain, "run.dir=r")
     rate = yard.train("r@8", "optimizer.main.lr=0.05", command="fork")
     weight = yard.train("r@8", "loss.fit.weight=0.5", command="fork")
@@ -108,7 +115,7 @@ def test_another_batch_size_goes_on_with_the_next_sample_and_survives_a_stop(yar
     change = ["run.batch_size=4", "model.seen.path=seen"]
     yard.fails("fork", "r@8", "run.dir=f", *change, **stopped_at(11))
     forked = yard.train("f", command="resume")
-    seen, before = sum(ids(yard), []), sum(ids(trained)[8:], [])
+    seen, before = [*chain(*ids(yard))], [*chain(*ids(trained)[8:])]
     assert len(seen) > 40 and seen == before[: len(seen)]
     assert forked.saved_bytes() == fork(yard, *change, "run.dir=unbroken").saved_bytes()
 
@@ -126,5 +133,7 @@ def test_a_fork_that_cannot_work_says_why(yard, origin):
     assert "write `fork` in place of `resume`" in yard.fails("resume", "r@8", "loss.fit.weight=2")
     forked = fork(yard)
     assert json.loads((forked.folder / "manifest.json").read_text())["forked_from"]["step"] == 8
-    assert "did not begin at r@10" in yard.fails("fork", "r@10", "run.dir=f", "model.seen.path=seen")
+    assert "did not begin at r@10" in yard.fails(
+        "fork", "r@10", "run.dir=f", "model.seen.path=seen"
+    )
     assert "from step 10" in fork(yard, "--restart", at=10).log

@@ -34,7 +34,10 @@ def test_every_command_that_reads_an_input_notices_an_edit_of_one_byte(yard, kin
     if kind != "weights":  # The checkpoint has taken their place.
         readers |= {"resume": (["r"], 2), "fork": (["r", "run.steps=5"], 0)}
     if kind not in ("weights", "plugin"):  # That plugin has a callback, which these do not run.
-        readers |= {"eval": (["r"], 0), "predict": (["r", "--dataset", "val", "--output", "net.y"], 0)}
+        readers |= {
+            "eval": (["r"], 0),
+            "predict": (["r", "--dataset", "val", "--output", "net.y"], 0),
+        }
     for name, (words, status) in readers.items():
         result = yard(name, *words, status=status)
         lines = (result.stdout if name == "diff" else result.stderr).splitlines()
@@ -92,9 +95,10 @@ def test_a_remembered_fingerprint_does_not_hide_an_edit(yard):
         run = yard.train(*command)
         assert "changed" not in yard.train(*command).log
     # The last run began with what the one before it had remembered of so many files.
-    assert "contents" in json.loads((run.folder / "manifest.json").read_text())["inputs"][
-        "dataset.val: root"
-    ]
+    assert (
+        "contents"
+        in json.loads((run.folder / "manifest.json").read_text())["inputs"]["dataset.val: root"]
+    )
 
     edit_one_byte(path)
     edit_one_byte(yard.folder / "many/x/a.png")

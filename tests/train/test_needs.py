@@ -34,7 +34,9 @@ def test_one_command_trains_what_two_would(yard, ranks):
     by_hand = yard.train(SYNTHETIC, "model.net.weights=a", "--ranks", ranks)
     assert run.saved_bytes() == by_hand.saved_bytes()
     assert yard.train(second, "--ranks", ranks).log.count("is finished") == 2
-    assert json.loads(yard("eval", run.folder).stdout)["val/loss"] == pytest.approx(run.result["val/loss"])
+    assert json.loads(yard("eval", run.folder).stdout)["val/loss"] == pytest.approx(
+        run.result["val/loss"]
+    )
 
 
 def test_a_changed_need_makes_both_runs_new_ones(yard):
@@ -68,7 +70,12 @@ def test_a_need_that_was_made_longer_is_noticed(yard):
 
 @pytest.mark.parametrize(
     ("keys", "steps"),
-    [("set = { run.steps = 3 }", 3), ('set = ["run.steps=4"]', 4), ("inherit = true", 5), ("inherit = false", 20)],
+    [
+        ("set = { run.steps = 3 }", 3),
+        ('set = ["run.steps=4"]', 4),
+        ("inherit = true", 5),
+        ("inherit = false", 20),
+    ],
 )
 def test_a_need_takes_its_own_settings_and_the_commands_on_request(yard, keys, steps):
     yard.train(two_stages(yard, f'{{ files = ["${{here}}/first.toml"], {keys} }}'), "run.steps=5")

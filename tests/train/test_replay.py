@@ -31,9 +31,22 @@ def dark_and_light(yard):
     normalize = {"use": "normalize", "mean": [0.5], "std": [0.5]}
     tables = {
         "run": {"dir": "r", "epochs": 5, "batch_size": 8, "log_every": 1, "threads": 1},
-        "dataset.train": {"use": "table", "path": "d/rows.csv", "channels": 1, "transforms": [normalize]},
-        "model.net": {"use": "mlp", "shape": [1, 4, 4], "hidden": [8], "in": {"image": "batch.image"}},
-        "loss.ce": {"use": "cross_entropy", "in": {"logits": "net.logits", "target": "batch.label"}},
+        "dataset.train": {
+            "use": "table",
+            "path": "d/rows.csv",
+            "channels": 1,
+            "transforms": [normalize],
+        },
+        "model.net": {
+            "use": "mlp",
+            "shape": [1, 4, 4],
+            "hidden": [8],
+            "in": {"image": "batch.image"},
+        },
+        "loss.ce": {
+            "use": "cross_entropy",
+            "in": {"logits": "net.logits", "target": "batch.label"},
+        },
         "optimizer.main": {"use": "adamw", "lr": 0.02},
         "checkpointer.main": {"use": "safetensors", "every": 6, "keep": 99},
     }
@@ -73,9 +86,15 @@ def test_a_mean_of_several_steps_is_met_with_dropout_batch_norm_and_accumulation
 
 
 def test_the_sample_that_made_an_update_infinite_comes_first(yard):
-    run = yard.train(SYNTHETIC, "run={dir='r',steps=5}", "dataset.train={infinite=[23],shuffle=false}")
+    run = yard.train(
+        SYNTHETIC, "run={dir='r',steps=5}", "dataset.train={infinite=[23],shuffle=false}"
+    )
     assert run.result["skipped_updates"] == 1
     found = replay(yard, "r@3")
-    assert not found["finite"] and found["samples"][0] == {"index": 23, "loss": None, "finite": False}
+    assert not found["finite"] and found["samples"][0] == {
+        "index": 23,
+        "loss": None,
+        "finite": False,
+    }
     assert "its steps are 1 to 5" in yard.fails("replay", "r@6")
     assert "cannot change the experiment" in yard.fails("replay", "r@3", "optimizer.main.lr=1")

@@ -261,7 +261,9 @@ def test_faults_of_the_hub_are_explained(yard, hub, tensors):
 
 def test_parameters_are_counted_with_the_sizes_of_a_config(yard, hub):
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "vocab_size": 10}
-    hub.files["config.json"] = json.dumps({"model_type": "llama", "num_attention_heads": 2, **sizes}).encode()
+    hub.files["config.json"] = json.dumps(
+        {"model_type": "llama", "num_attention_heads": 2, **sizes}
+    ).encode()
     words = ["check", ROOT / "pipelines/llama/finetune.toml", "--parameters"]
     assert "632 trainable" in yard(*words, "vars.model=hf:org/net").stdout
     assert "GET /model.safetensors" not in [" ".join(request[:2]) for request in hub.requests]

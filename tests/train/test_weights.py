@@ -63,14 +63,20 @@ def test_a_tensor_of_an_unknown_type_matters_only_if_it_is_loaded(yard):
     tensors = {name[4:]: x for name, x in yard.train(*STILL).tensors().items()}
     for odd, status in (("scales", 0), ("head.bias", 1)):
         save_file(tensors | {odd: np.zeros(3, np.uint32)}, yard.folder / "w.safetensors")
-        yard.write("w.safetensors", (yard.folder / "w.safetensors").read_bytes().replace(b'"U32"', b'"F4" '))
+        yard.write(
+            "w.safetensors",
+            (yard.folder / "w.safetensors").read_bytes().replace(b'"U32"', b'"F4" '),
+        )
         text = yard("eval", SYNTHETIC, "model.net.weights=w.safetensors", status=status).stderr
     assert "head.bias" in text and "F4" in text
 
 
 def test_eval_says_what_it_ignores(yard):
     text = yard("eval", yard.train(*STILL).folder, "callback.saboteur.peek=peek").stderr
-    assert "eval runs no callbacks, optimizers or loggers, so it ignores callback.saboteur.peek" in text
+    assert (
+        "eval runs no callbacks, optimizers or loggers, so it ignores callback.saboteur.peek"
+        in text
+    )
 
 
 def test_eval_of_a_pipeline_uses_its_weights(yard):

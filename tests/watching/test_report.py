@@ -101,7 +101,11 @@ def test_a_long_run_gets_a_small_report_that_keeps_its_spike(yard, page):
             file.write(json.dumps(record) + "\n")
     yard("report", "r")
     assert (yard.folder / "report.html").stat().st_size < short + 200_000
-    points = dict(opened(page, yard.folder / "report.html").evaluate("p => p.data[0].x.map((x, i) => [x, p.data[0].y[i]])"))
+    points = dict(
+        opened(page, yard.folder / "report.html").evaluate(
+            "p => p.data[0].x.map((x, i) => [x, p.data[0].y[i]])"
+        )
+    )
     assert points[54_321] == 99 and max(points) == 100_000 and 500 < len(points) <= 2001
 
 

@@ -20,17 +20,20 @@ void strike(const char* variable, std::int64_t moment, int rank, Run* run) {
   if (parts.size() < 2 || parts[1] != std::to_string(moment) ||
       (parts.size() > 2 && parts[2] != std::to_string(rank)))
     return;
-  const std::map<std::string_view, int> signals = {
-      {"kill", SIGKILL}, {"int", SIGINT}, {"term", SIGTERM}, {"usr1", SIGUSR1}, {"hup", SIGHUP}, {"segv", SIGSEGV}};
+  const std::map<std::string_view, int> signals = {{"kill", SIGKILL}, {"int", SIGINT},
+                                                   {"term", SIGTERM}, {"usr1", SIGUSR1},
+                                                   {"hup", SIGHUP},   {"segv", SIGSEGV}};
   if (const auto found = signals.find(parts[0]); found != signals.end()) std::raise(found->second);
   if (parts[0] == "int-twice") {
     std::raise(SIGINT);
     std::raise(SIGINT);
   }
   if (parts[0] == "stall") std::this_thread::sleep_for(std::chrono::minutes(5));
+  if (parts[0] == "dawdle") std::this_thread::sleep_for(std::chrono::milliseconds(2500));
   if (parts[0] == "pause") {  // Until the test removes the file.
     std::ofstream("paused").close();
-    while (std::filesystem::exists("paused")) std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    while (std::filesystem::exists("paused"))
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
   if (parts[0] == "no-memory") throw std::bad_alloc();
   if (parts[0] == "no-tensor") at::empty({std::int64_t{1} << 50});
@@ -177,7 +180,9 @@ class Note final : public Callback {
 
 struct Distance final : Callback {
   struct Options {};
-  static void describe(Spec<Options>& spec) { spec.doc("Logs probe/distance, which is how far the run is from step 5."); }
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Logs probe/distance, which is how far the run is from step 5.");
+  }
   void after_record(Run& run, const Value& /*record*/) override {
     run.add_to_record("probe/distance", std::abs(run.step() - 5));
   }
