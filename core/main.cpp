@@ -200,7 +200,7 @@ class CommandLine {
 
     command = add("diff", "Show how two runs or pipelines differ; --set changes the second.", diff,
                   nullptr);
-    command->add_option("A B", arguments_.inputs, "Run folders or pipeline files.")
+    command->add_option("RUN|FILE", arguments_.inputs, "Two run folders or pipeline files.")
         ->required()
         ->expected(2)
         ->type_name("");
