@@ -1,13 +1,16 @@
 """What a terminal shows, and that neither it nor its absence can hurt a run."""
 
+import contextlib
 import fcntl
 import json
 import os
 import pty
 import re
+import select
 import signal
 import struct
 import termios
+import time
 
 import pytest
 
@@ -23,16 +26,28 @@ def terminal(columns):
     return reader, device
 
 
-def on_a_terminal(yard, *words, columns=60):
-    """Each line, and each state of a line that is drawn again."""
+def start_on_a_terminal(yard, *words, columns=60):
     reader, device = terminal(columns)
     process = yard.start(*words, stdout=device, stderr=device, env={"TERM": "xterm"})
     os.close(device)
-    shown = b""
-    with pytest.raises(OSError):  # Linux's way of ending a terminal.
-        while True:
+    return process, reader
+
+
+def read_terminal(reader, until=None):
+    """Up to a pattern, or up to the end."""
+    shown, deadline = b"", time.monotonic() + 120
+    with contextlib.suppress(OSError):  # Linux's way of ending a terminal.
+        while not (until and re.search(until, shown)):
+            assert select.select([reader], [], [], max(0, deadline - time.monotonic()))[0], shown
             shown += os.read(reader, 4096)
-    process.wait()
+    return shown
+
+
+def on_a_terminal(yard, *words):
+    """Each line, and each state of a line that is drawn again."""
+    process, reader = start_on_a_terminal(yard, *words)
+    shown = read_terminal(reader)
+    process.wait(20)
     return [
         line for line in re.split(r"[\r\n]", re.sub(r"\x1b\[\d*\w", "", shown.decode())) if line
     ]
@@ -98,7 +113,7 @@ def test_a_hangup_saves_unless_the_run_is_under_nohup(yard, ranks):
         wait_for((yard.folder / "paused").exists, process)
         os.killpg(process.pid, signal.SIGHUP)
         (yard.folder / "paused").unlink()
-        text = process.communicate()[1]
+        text = process.communicate(timeout=120)[1]
         assert process.returncode == status, text
         assert step <= Run(yard.folder / "r").steps()[-1] <= (300 if prefix else 299)
 
@@ -114,7 +129,7 @@ def test_a_hangup_saves_unless_the_run_is_under_nohup(yard, ranks):
 def test_a_crash_names_its_stage_and_plugin(yard, variable, stage, ranks):
     words = [SYNTHETIC, "dataset.train.transforms=['snare']", "metric.wire.use=tripwire"]
     process = yard.start("run", *words, "--ranks", ranks, env={variable: "segv@3"})
-    text = process.communicate()[1]
+    text = process.communicate(timeout=120)[1]
     assert process.returncode != 0
     assert re.search(rf"segmentation fault in {stage}, from the plugin \S*probes.so", text), text
 
@@ -123,18 +138,16 @@ def test_long_preparation_shows_progress_and_stops_on_a_signal(yard):
     with (yard.folder / "huge").open("wb") as file:
         file.truncate(1 << 40)  # It takes no room, and minutes to hash.
     text = {"use": "text", "files": "huge", "tokenizer": "builtin:bytes", "length": 8}
-    reader, device = terminal(80)
     words = ["run", SYNTHETIC, pipeline(yard, {"val": text}, ())]
-    process = yard.start(*words, stderr=device, env={"TERM": "xterm"})
+    process, reader = start_on_a_terminal(yard, *words)
     try:
-        shown = b""
-        while not re.search(rb"hashing huge.*\d+%", shown):
-            shown += os.read(reader, 4096)
+        progress = b" of 1099511 MB  hashing huge"
+        assert progress in read_terminal(reader, until=progress)
         process.terminate()
         assert process.wait(20) == 143
     finally:
         process.kill()
-    assert b"stopped by SIGTERM before training began" in shown + os.read(reader, 4096)
+    assert b"stopped by SIGTERM before training began" in read_terminal(reader)
 
 
 def test_a_slow_rate_is_not_shown_as_zero(yard):

@@ -30,7 +30,8 @@ def test_a_run_that_loses_its_folder_stops_and_writes_nothing(yard, fate):
         yard.train(*RUN, "run.seed=1")
     before = contents(folder)
     (yard.folder / "paused").unlink()
-    assert "was removed, moved or replaced" in process.communicate()[1] and process.returncode == 1
+    text = process.communicate(timeout=120)[1]
+    assert "was removed, moved or replaced" in text and process.returncode == 1
     assert contents(folder) == before and folder.exists() == (fate == "replaced")
     if fate == "moved":
         assert yard.train("moved", command="resume").result["step"] == 20
@@ -62,7 +63,7 @@ def test_restart_moves_nothing_that_is_in_use(yard):
     process = paused(yard, *RUN)
     assert "locked by another run" in yard.fails("run", *RUN, "--restart", status=1)
     (yard.folder / "paused").unlink()
-    assert process.wait() == 0
+    assert process.wait(120) == 0
     assert "since it holds r@5" in yard.fails("run", *RUN, "model.net.weights=r@5", "--restart")
     yard.write("mine/notes.txt", "Not a run.")
     yard.train(*RUN, "run.dir=mine", "--restart")
