@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <csignal>
 
 #include "dist/launch.hpp"
 #include "system/crash.hpp"
@@ -327,6 +328,7 @@ int main(int argc, char** argv) {
   using namespace trainyard::cli;
   fill_missing_streams();
   report_crashes();
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes then fails a write, with a message.
   try {
     const int status = CommandLine().execute(argc, argv);
     flush_stderr();

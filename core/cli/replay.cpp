@@ -156,7 +156,7 @@ void print_replay(const Value& result, const Arguments& arguments) {
                                         result["step"].str())));
   }
   if (window["worst_step"].is_number() && window["worst_step"] != result["step"]) {
-    print(fmt::format("step {0} has a higher loss, {1}; see: trainyard replay {2}@{0}\n",
+    print(fmt::format("step {0} has a higher loss, {1}; see:\n  trainyard replay {2}@{0}\n",
                       window["worst_step"].str(), loss_text(window["worst_loss"]), run));
   }
   std::vector<Names> rows{{"loss", "index", "place"}};

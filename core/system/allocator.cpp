@@ -97,8 +97,8 @@ struct CachingAllocator final : c10::Allocator {
     const std::size_t size = (bytes + grain - 1) / grain * grain + kHeader;
     void* block = size < kLarge ? std::aligned_alloc(kHeader, size) : cache().take(size);
     if (block == nullptr) {
-      throw Error("there is no memory for a tensor of ", bytes,
-                  " bytes; lower run.micro_batch_size, or use recompute or run.shard");
+      throw MachineError("the machine ran out of memory for a tensor of ", bytes,
+                         " bytes; lower run.micro_batch_size, or use recompute or run.shard");
     }
     *static_cast<std::size_t*>(block) = size;
     void* data = static_cast<char*>(block) + kHeader;

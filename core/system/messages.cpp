@@ -92,10 +92,8 @@ std::string message_of(const std::exception& error) {
   return message +
          "\n  To hold fewer activations, lower run.micro_batch_size, set recompute = true on the "
          "model, or set run.precision = \"bf16\".\n  To hold fewer weights and less optimizer "
-         "state, "
-         "set run.shard on several GPUs, set offload = true on the optimizer, or freeze weights "
-         "and "
-         "set run.cast_frozen = true.";
+         "state, set run.shard on several GPUs, set offload = true on the optimizer, or freeze "
+         "weights and set run.cast_frozen = true.";
 }
 
 std::string join(const Names& names, const std::string& separator) {

@@ -10,8 +10,7 @@ namespace {
 
 constexpr std::string_view kMemory =
     "The machine ran out of memory. Lower run.micro_batch_size or run.workers, set recompute = "
-    "true "
-    "on the model, or give the job more memory.";
+    "true on the model, or give the job more memory.";
 constexpr std::string_view kDisk =
     "The disk or your quota on it is full. Make room, or put run.dir or TRAINYARD_CACHE elsewhere.";
 constexpr std::string_view kStorage = "The storage failed. Check the disk or the network's mount.";

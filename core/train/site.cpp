@@ -16,9 +16,18 @@ std::string other_experiment(const Value& manifest, const Plan& plan) {
   return manifest.is_none() ? "" : lines;
 }
 
-// The first path of the pipeline that lies in the folder.
-std::string path_within(const Value& value, const std::string& folder) {
-  if (origin_of(value).is_path && value.is_text() && value.as_text().starts_with(folder + "/"))
+bool lies_in(const std::string& path, const fs::path& folder) {
+  const std::optional<RunAddress> run = RunAddress::parse(path);
+  std::error_code ignored;
+  const fs::path real = run ? run->folder : fs::canonical(path, ignored);
+  return (real / "").string().starts_with((fs::canonical(folder) / "").string());
+}
+
+// The first path among these options that leads into the folder.
+std::string path_within(const Value& value, const fs::path& folder) {
+  const Origin origin = origin_of(value);
+  if (origin.is_incidental) return "";
+  if (origin.is_path && value.is_text() && lies_in(value.as_text(), folder))
     return shown(value.as_text());
   for (const std::string& name : names_in(value)) {
     if (std::string found = path_within(*find_child(value, name), folder); !found.empty())
@@ -28,9 +37,8 @@ std::string path_within(const Value& value, const std::string& folder) {
 }
 
 void restart(const fs::path& path, const Plan& plan) {
-  std::string held = path_within(plan.tree, path);
-  if ((fs::current_path() / "").string().starts_with((fs::canonical(path) / "").string()))
-    held = "the working directory";
+  const std::string held =
+      lies_in(fs::current_path(), path) ? "the working directory" : path_within(plan.tree, path);
   if (!held.empty()) {
     throw UsageError(fmt::format("{} cannot be set aside, since it holds {}; set another run.dir",
                                  shown(path), held));

@@ -15,7 +15,8 @@ import time
 import pytest
 
 from tests.harness import QUICKSTART, SYNTHETIC, Run, wait_for
-from tests.loading import pipeline
+from tests.parity.steps import overlay
+from tests.train.input_kinds import BASE
 
 CHATTY = [SYNTHETIC, "run={dir='r',steps=300}", "logger.console.use=console"]
 
@@ -108,7 +109,7 @@ def test_stalled_closed_and_missing_streams_change_nothing(yard, ranks):
 def test_a_hangup_saves_unless_the_run_is_under_nohup(yard, ranks):
     words = ["run", *CHATTY, "--ranks", ranks]
     for prefix, status, step in (([], 129, 4), (["nohup"], 0, 300)):
-        options = {"env": {"PROBE_FAULT": "pause@4"}, "prefix": prefix, "start_new_session": True}
+        options = {"env": {"PROBE_FAULT": "pause@4@0"}, "prefix": prefix, "start_new_session": True}
         process = yard.start(*words, "--restart", **options)
         wait_for((yard.folder / "paused").exists, process)
         os.killpg(process.pid, signal.SIGHUP)
@@ -138,7 +139,7 @@ def test_long_preparation_shows_progress_and_stops_on_a_signal(yard):
     with (yard.folder / "huge").open("wb") as file:
         file.truncate(1 << 40)  # It takes no room, and minutes to hash.
     text = {"use": "text", "files": "huge", "tokenizer": "builtin:bytes", "length": 8}
-    words = ["run", SYNTHETIC, pipeline(yard, {"val": text}, ())]
+    words = ["run", overlay(yard, BASE | {"dataset.val": text})]
     process, reader = start_on_a_terminal(yard, *words)
     try:
         progress = b" of 1099511 MB  hashing huge"

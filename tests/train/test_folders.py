@@ -64,7 +64,10 @@ def test_restart_moves_nothing_that_is_in_use(yard):
     assert "locked by another run" in yard.fails("run", *RUN, "--restart", status=1)
     (yard.folder / "paused").unlink()
     assert process.wait(120) == 0
-    assert "since it holds r@5" in yard.fails("run", *RUN, "model.net.weights=r@5", "--restart")
+    (yard.folder / "link").symlink_to("r")
+    for source in ("r", "r@5", "link@last", "link/checkpoints/step-00000005/model.safetensors"):
+        text = yard.fails("run", *RUN, f"model.net.weights={source}", "--restart")
+        assert f"since it holds {source};" in text
     yard.write("mine/notes.txt", "Not a run.")
     yard.train(*RUN, "run.dir=mine", "--restart")
     assert (yard.folder / "mine/notes.txt").exists() and not list(yard.folder.glob("*-old-*"))
@@ -77,7 +80,8 @@ def test_a_stopped_resume_from_an_older_step_names_the_command_that_goes_on(yard
 
 
 def test_a_start_that_failed_leaves_no_folder_to_be_confused_by(yard):
-    yard.fails("run", *RUN, "model.net.weights=base.toml", status=1)
+    yard.write("notes.txt", "These are no weights.")
+    yard.fails("run", *RUN, "model.net.weights=notes.txt", status=1)
     assert not (yard.folder / "r").exists()
     (yard.folder / "runs/empty").mkdir(parents=True)
     assert "did you mean 'runs/empty'" not in yard.fails("eval", "runs/empty")

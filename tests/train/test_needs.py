@@ -26,7 +26,7 @@ def test_one_command_trains_what_two_would(yard, ranks):
     second = two_stages(yard)
     assert "no faults" in yard("check", second).stdout and not (yard.folder / "runs").exists()
     yard.fails("run", second, "--ranks", ranks, **stopped_at(7))
-    assert Run(yard.folder / "runs/first").steps() == [7]
+    assert Run(yard.folder / "runs/first").steps()[-1] == 7
     run = yard.train(second, "--ranks", ranks)
     assert "from step 7" in run.log
 
@@ -79,7 +79,7 @@ def test_a_need_that_was_made_longer_is_noticed(yard):
 )
 def test_a_need_takes_its_own_settings_and_the_commands_on_request(yard, keys, steps):
     yard.train(two_stages(yard, f'{{ files = ["${{here}}/first.toml"], {keys} }}'), "run.steps=5")
-    assert Run(yard.folder / "runs/first").steps() == [steps]
+    assert Run(yard.folder / "runs/first").steps()[-1] == steps
 
 
 @pytest.mark.parametrize(

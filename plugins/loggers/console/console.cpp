@@ -93,13 +93,15 @@ class Console final : public Logger {
   void progress(const Value& status) override {
     time_left_ = clock_time(status["seconds_left"].as_number()) + " left";
     if (!terminal_) return;
-    std::string text = position(status);
-    if (status["loss"].is_number()) text += number("  loss %.4f", status["loss"].as_number());
-    text += number("  lr %.2e", status["lr"].as_number());
-    text += speed(status, "") + "  " + time_left_;
+    const std::string loss =
+        status["loss"].is_number() ? number("  loss %.4f", status["loss"].as_number()) : "";
+    const std::string rest = speed(status, "") + "  " + time_left_;
 
-    // A line that wraps could not be overwritten.
+    // A line that wraps could not be overwritten, so a narrow terminal gets less.
     const std::int64_t columns = terminal_width(STDERR_FILENO);
+    std::string text =
+        position(status) + loss + number("  lr %.2e", status["lr"].as_number()) + rest;
+    if (std::ssize(text) >= columns) text = step_of(status) + loss + rest;
     const std::int64_t width = std::min<std::int64_t>(columns - std::ssize(text) - 2, 30);
     std::string bar;
     for (std::int64_t i = 0; i < width; ++i)
@@ -110,9 +112,12 @@ class Console final : public Logger {
   void finish(const Value& /*end*/) override { write(""); }
 
  private:
+  std::string step_of(const Value& at) const {
+    return c10::str("step ", at["step"].as_integer(), "/", steps_);
+  }
+
   std::string position(const Value& at) const {
-    return c10::str("step ", at["step"].as_integer(), "/", steps_,
-                    number("  epoch %.2f", at["epoch"].as_number()));
+    return step_of(at) + number("  epoch %.2f", at["epoch"].as_number());
   }
 
   void write(const std::string& text) const {
