@@ -6,6 +6,7 @@ import random
 import re
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -107,18 +108,24 @@ def large_folder(scratch: Path, rounds: int) -> None:
     time.sleep(3)  # A folder that has only just changed is not cached.
     os.environ["TRAINYARD_CACHE"] = str(scratch / "cache")
 
-    def milliseconds(listing: bool) -> float:
-        script = f"import torchvision; torchvision.datasets.ImageFolder('{scratch}/train')"
+    def milliseconds(words: list[str]) -> float:
         start = time.perf_counter()
-        output_of(
-            [sys.executable, "-c", script] if listing else command(scratch, 1, "run.batch_size=1")
-        )
+        output_of(words)
         return 1000 * (time.perf_counter() - start)
 
-    first = milliseconds(False)
-    contenders = {
-        "Trainyard, a whole run of one step": partial(milliseconds, False),
-        "torchvision's ImageFolder, only listing": partial(milliseconds, True),
+    def one_step(*settings: str) -> float:
+        return milliseconds(command(scratch, 1, "run.batch_size=1", *settings))
+
+    first = one_step()
+    again = partial(one_step, f"run.dir={scratch}/finished", "checkpointer.main.enabled=true")
+    again()
+    script = f"import torchvision; torchvision.datasets.ImageFolder('{scratch}/train')"
+    contenders: dict[str, Callable[[], float]] = {
+        "Trainyard, a whole run of one step": one_step,
+        "Trainyard, checking every file of an existing run": again,
+        "torchvision's ImageFolder, only listing": partial(
+            milliseconds, [sys.executable, "-c", script]
+        ),
     }
-    results = in_turns(dict(contenders), rounds) | {"Trainyard, before the list is cached": [first]}
+    results = in_turns(contenders, rounds) | {"Trainyard, with an empty cache": [first]}
     show("A folder of a million pictures, from the start of the process", "ms", results)

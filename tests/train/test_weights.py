@@ -1,6 +1,7 @@
 """Initial weights, freezing, recomputation, precision and non-finite updates."""
 
 import json
+import time
 
 import numpy as np
 import pytest
@@ -57,6 +58,18 @@ def test_the_best_weights_of_a_run_are_those_that_it_validated(yard):
     assert score == min(run.column("val/loss"))
     live = yard.train(*STILL, "model.net.weights=r@last").saved_bytes()["model.safetensors"]
     assert live == run.saved_bytes()["model.safetensors"]
+
+
+def test_of_a_run_that_gives_weights_only_the_weights_are_verified_and_only_once(yard):
+    words = [QUICKSTART, *BRIEF, "model.net={use='mlp',hidden=[2048]}"]
+    size = (yard.train(*words, "run.dir=r").checkpoint() / "model.safetensors").stat().st_size
+    time.sleep(3)  # Nothing is remembered about a file that is younger.
+
+    def bytes_read():
+        counted = ["sh", "-c", '"$@" >/dev/null && cat /proc/$$/io', "sh"]
+        return int(yard("eval", *words, "model.net.weights=r", prefix=counted).stdout.split()[1])
+
+    assert bytes_read() - bytes_read() == pytest.approx(size, rel=0.1)
 
 
 def test_a_tensor_of_an_unknown_type_matters_only_if_it_is_loaded(yard):
