@@ -48,7 +48,7 @@ def test_bash_completes_commands_flags_and_components(yard):
         _trainyard; echo "${{COMPREPLY[@]}}\""""
         return subprocess.check_output(["bash", "-c", script, "bash", *words], text=True).split()
 
-    assert completed("re") == ["resume", "report"]
+    assert completed("re") == ["resume", "replay", "report"]
     assert completed("run", "a.toml", "--ra") == ["--ranks"]
     assert completed("plugins", "adam") == ["adamw"]
     assert completed("new-plugin", "lo") == ["loss", "logger"]

@@ -96,7 +96,7 @@ def test_fine_tuning_learns_a_folder_and_predicts_by_name_without_it(yard):
     (yard.folder / "d/train" / names[0]).rename(yard.folder / "d/train/zebra")
     (yard.folder / "d/val" / names[0]).rename(yard.folder / "new")
     text = yard.fails("run", *command, "--allow-changed-data", env=hub_environment())
-    assert "the classes have changed" in text
+    assert "class_names have changed" in text and f'number 0 was "{names[0]}"' in text
     (yard.folder / "d").rename(yard.folder / "gone")
     words = ["dataset.val={root='new',labels=false}", "--dataset", "val", "--output", "net.logits"]
     lines = [json.loads(line) for line in yard("predict", "r", *words).stdout.splitlines()]

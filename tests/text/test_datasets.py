@@ -117,8 +117,12 @@ def test_shuffling_parquet_reads_each_row_group_once(yard, options, spilt):
     # A shell is charged with what its children read.
     result = yard("check", file, "--data", prefix=["sh", "-c", '"$@" && cat /proc/$$/io', "sh"])
     assert "1,000 samples, 0 bad" in result.stdout
-    assert 1 < int(re.search(r"rchar: (\d+)", result.stdout)[1]) / 40e6 < 1.5
-    assert len(list(yard.folder.glob(".cache/trainyard/*"))) == spilt
+    # One pass decodes. Looking in the cache takes the file's hash, and each entry has a checksum.
+    passes = 1 + options.get("spill", True) + (spilt > 0)
+    assert passes < int(re.search(r"rchar: (\d+)", result.stdout)[1]) / 40e6 < passes + 0.5
+    assert (
+        sum(path.stat().st_size > 1e6 for path in yard.folder.glob(".cache/trainyard/*")) == spilt
+    )
 
 
 def test_parquet_that_was_spilt_reads_the_same(yard):

@@ -175,4 +175,4 @@ def test_only_saves_what_trains_and_reloads_the_rest(yard):
         assert (exported[name] == tensor).all()
 
     yard.train("base", "run.steps=21", command="resume")
-    assert "initial_weights.net" in yard("eval", "unbroken").stderr
+    assert "model.net: weights (base@last) has changed" in yard("eval", "unbroken").stderr

@@ -7,10 +7,12 @@ import shutil
 import time
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
-from tests.harness import SYNTHETIC, Run, stopped_at
-from tests.train.input_kinds import FILLING, IMAGE, KINDS, npy, prepare
+from tests.harness import SYNTHETIC, Run, stopped_at, wait_for
+from tests.train.input_kinds import FILLING, IMAGE, KINDS, TEXT, npy, prepare
 
 
 def edit_one_byte(path, seed=0):
@@ -124,3 +126,23 @@ def test_an_option_of_a_later_release_counts_only_when_it_is_set(yard):
     assert plain["callback"]["note"] == {"use": "note", "text": ""}
     assert experiment("callback.note.key=text/note") == plain
     assert experiment("callback.note.key=text/other")["callback"]["note"]["key"] == "text/other"
+
+
+@pytest.mark.parametrize("spill", [True, False])
+def test_a_parquet_file_that_is_edited_during_a_run_is_not_read(yard, spill):
+    files, _, _ = prepare(yard, "parquet")
+    for name in ("a", "b"):
+        rows = pa.table({"text": [TEXT] * 500})
+        parquet.write_table(
+            rows, yard.folder / f"{name}.parquet", compression="none", write_statistics=False
+        )
+    table = (
+        f"dataset.rows={{use='parquet',files='*.parquet',spill={json.dumps(spill)},shuffle=false}}"
+    )
+    words = [*files, table, "run={train='rows',steps=500,validate=[]}"]
+    process = yard.start("run", *words, env={"PROBE_FAULT": "pause@1"})
+    wait_for((yard.folder / "paused").exists, process)
+    edit_one_byte(yard.folder / "b.parquet")
+    (yard.folder / "paused").unlink()
+    assert "b.parquet has changed" in process.communicate(timeout=120)[1]
+    assert process.returncode == 1

@@ -265,6 +265,7 @@ def test_parameters_are_counted_with_the_sizes_of_a_config(yard, hub):
         {"model_type": "llama", "num_attention_heads": 2, **sizes}
     ).encode()
     words = ["check", ROOT / "pipelines/llama/finetune.toml", "--parameters"]
+    words.append("vars.tokenizer=builtin:bytes")
     assert "632 trainable" in yard(*words, "vars.model=hf:org/net").stdout
     assert "GET /model.safetensors" not in [" ".join(request[:2]) for request in hub.requests]
     assert "set HF_TOKEN" in yard.fails(*words, "vars.model=hf:org/other", status=1)

@@ -55,6 +55,17 @@ std::shared_ptr<arrow::Table> decode(const RowGroups::Group& group,
   return table;
 }
 
+// A file is hashed only when that is needed, and by then it may no longer be the one that was
+// opened.
+std::string contents_as_of(const std::filesystem::path& file, const std::string& stamp) {
+  std::string contents = file_fingerprint(file);
+  if (file_stamp(file) != stamp)
+    throw MachineError(file.string(),
+                       " has changed or been touched since the run began; if its "
+                       "contents are as they were, the same command goes on");
+  return contents;
+}
+
 }  // namespace
 
 RowGroups::RowGroups(const std::vector<std::filesystem::path>& files, Policy policy)
@@ -78,7 +89,7 @@ RowGroups::RowGroups(const std::vector<std::filesystem::path>& files, Policy pol
     }
     digest.add(metadata->SerializeToString());
     const std::string stamp = file_stamp(file);
-    const auto contents = std::async(std::launch::deferred, file_fingerprint, file).share();
+    const auto contents = std::async(std::launch::deferred, contents_as_of, file, stamp).share();
     std::int64_t first_row = 0;
     for (int number = 0; number < metadata->num_row_groups(); ++number) {
       groups_.push_back({file, metadata, number, first_row, metadata->RowGroup(number)->num_rows(),
