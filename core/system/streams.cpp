@@ -2,9 +2,9 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <spawn.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <termios.h>
 #include <unistd.h>
@@ -42,18 +42,22 @@ Channel open_terminal() {
   return {master, slave};
 }
 
-// As a grandchild in a session of its own, so that nothing waits for it or suspends it.
-void start_relay(const std::string& program, int input, int output) {
-  const pid_t child = fork();
-  if (child != 0) return static_cast<void>(child > 0 && waitpid(child, nullptr, 0) > 0);
-  if (fork() != 0) _exit(0);
-  setsid();
-  dup2(input, STDIN_FILENO);
-  dup2(output, STDOUT_FILENO);
-  syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0);
-  unsetenv("LD_PRELOAD");
-  if (chdir("/") == 0) execl(program.c_str(), "relay", nullptr);
-  _exit(1);
+// With posix_spawn, since a fork of a process that has loaded LibTorch delays its start by 35 ms.
+void start_relay(std::string program, int input, int output) {
+  std::vector<char*> variables;
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    if (!std::string_view(*variable).starts_with("LD_PRELOAD=")) variables.push_back(*variable);
+  }
+  variables.push_back(nullptr);
+  const std::array<char*, 2> words{program.data(), nullptr};
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  pid_t child = 0;
+  if (posix_spawn(&child, program.c_str(), &actions, nullptr, words.data(), variables.data()) == 0)
+    waitpid(child, nullptr, 0);  // It ends at once, and its own child does the work.
+  posix_spawn_file_actions_destroy(&actions);
 }
 
 bool await_answer(int milliseconds) {

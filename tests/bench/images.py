@@ -117,12 +117,16 @@ def large_folder(scratch: Path, rounds: int) -> None:
         return milliseconds(command(scratch, 1, "run.batch_size=1", *settings))
 
     first = one_step()
-    again = partial(one_step, f"run.dir={scratch}/finished", "checkpointer.main.enabled=true")
+    again = partial(
+        one_step,
+        f"run.dir={scratch}/finished",
+        "checkpointer.main={enabled=true,best={metric='train/top1'}}",
+    )
     again()
     script = f"import torchvision; torchvision.datasets.ImageFolder('{scratch}/train')"
     contenders: dict[str, Callable[[], float]] = {
         "Trainyard, a whole run of one step": one_step,
-        "Trainyard, checking every file of an existing run": again,
+        "Trainyard, opening an existing run": again,
         "torchvision's ImageFolder, only listing": partial(
             milliseconds, [sys.executable, "-c", script]
         ),

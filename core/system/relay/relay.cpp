@@ -3,6 +3,7 @@
 // A zero byte is not copied. It asks for a byte on stdout once all before it has been written.
 #include <poll.h>
 #include <sys/ioctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -81,6 +82,9 @@ int main() {
   // A scheduler signals every process of a job, and the run's last words come after that.
   for (const int signal : {SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGPIPE, SIGTTOU})
     std::signal(signal, SIG_IGN);
+  // As an orphan in a session of its own, so that nothing waits for it or suspends it.
+  if (fork() != 0 || setsid() < 0 || chdir("/") != 0) return 0;
+  syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0);
   write_all(STDOUT_FILENO, "!");
   Queue queue;
   const std::jthread reader(read_all, std::ref(queue));

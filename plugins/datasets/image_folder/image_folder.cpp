@@ -86,6 +86,8 @@ class ImageFolder final : public Dataset, public Places {
   void assign_labels(const Context& context) {
     std::vector<std::pair<std::string, std::size_t>> runs;  // A class, and where its files end.
     std::vector<std::string_view> loose;
+    files_.reserve(index_.pictures().size());
+    labels_.reserve(index_.pictures().size());
     for (const std::string_view file : index_.pictures()) {
       const std::string_view folder = class_of(file);
       (folder.empty() ? loose : files_).push_back(file);
