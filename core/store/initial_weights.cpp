@@ -83,7 +83,7 @@ std::string fingerprint_of(const std::string& path, TensorFiles& files) {
   return checksums;
 }
 
-const Value& path_in(const Value& source) { return source.is_table() ? source["path"] : source; }
+Value path_in(const Value& source) { return source.is_table() ? source["path"] : source; }
 
 // Loads one model from its sources in turn.
 class ModelLoader {
@@ -210,7 +210,7 @@ void configure_models(Planner& planner, const Plan& plan, TensorFiles& files,
       continue;
     for (const Value& given : table["weights"].items()) {
       const Component& component = planner.registry().get(Kind::model, table["use"]);
-      const Value& path = path_in(given);
+      const Value path = path_in(given);
       if (component.schema["configurable"] != true || given["config"] == false || !path.is_text())
         continue;
       const std::string key = "model." + name + ".weights";

@@ -88,8 +88,8 @@ def test_a_rank_whose_losses_count_nothing_stays_in_step(yard, shard):
     """Each rank has one sample, and half of the samples have the label that is ignored."""
     files = yard.write_idx(np.random.default_rng(0).normal(size=(16, 5, 5)))
     command = [QUICKSTART, f"dataset.train={{{files}}}", "run={steps=8,batch_size=2,validate=[]}"]
-    command += ["optimizer.main.use=sgd", "model.net.sync_batch_norm=true", "loss.ce.ignore_index=0"]
-    command += ["--unset", "checkpointer.main.best", "run.log_every=1"]
+    command += ["optimizer.main.use=sgd", "model.net.sync_batch_norm=true"]
+    command += ["loss.ce.ignore_index=0", "--unset", "checkpointer.main.best", "run.log_every=1"]
     expected = yard.train(*command, "run.dir=alone")
     assert_same_result(yard.train(*command, f"run.shard={shard}", "--ranks", 2), expected)
 
