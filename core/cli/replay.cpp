@@ -1,6 +1,7 @@
 // `replay`: trains from the checkpoint before an update up to it, and writes nothing. No recording
 // is needed, since the data and every random draw follow from the step.
 #include <fstream>
+#include <limits>
 #include <regex>
 
 #include "cli/commands.hpp"
@@ -131,8 +132,9 @@ Value ranked_samples(const std::vector<MicroBatch>& batches, Job& job) {
     all.insert(all.end(), part.items().begin(), part.items().end());
   }
   std::ranges::stable_sort(all, std::greater(), [](const Value& sample) -> double {
-    if (sample["finite"] == false) return INFINITY;
-    return sample["loss"].is_number() ? sample["loss"].as_number() : -INFINITY;
+    constexpr double worst = std::numeric_limits<double>::infinity();
+    if (sample["finite"] == false) return worst;
+    return sample["loss"].is_number() ? sample["loss"].as_number() : -worst;
   });
   return Value::list(std::move(all));
 }
