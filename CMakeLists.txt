@@ -10,6 +10,9 @@ option(TRAINYARD_ALL_PLUGINS "Fail if a plugin's library is missing, instead of 
 include(cmake/Toolchain.cmake)
 include(cmake/Highway.cmake)
 find_package(ZLIB REQUIRED)
+set(cuda_folders "$ENV{CUDA_HOME}" /usr/local/cuda)
+find_path(CUDA_RUNTIME_INCLUDE crt/host_defines.h
+  HINTS "${TRAINYARD_TORCH_ROOT}/targets/x86_64-linux" ${cuda_folders} PATH_SUFFIXES include)
 
 add_subdirectory(sdk)
 add_subdirectory(core)

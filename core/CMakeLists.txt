@@ -23,6 +23,13 @@ target_compile_definitions(trainyard_host
   PRIVATE BOOST_DLL_USE_STD_FS)
 set_property(SOURCE dist/launch.cpp PROPERTY COMPILE_DEFINITIONS TRAINYARD_MPIRUN="${MPIRUN}")
 trainyard_use_pch(trainyard_host)
+# Before 2.13, LibTorch offers CUDA graphs only through CUDA's own headers.
+if(EXISTS "${TRAINYARD_TORCH_ROOT}/lib/libtorch_cuda.so" AND CUDA_RUNTIME_INCLUDE)
+  set_source_files_properties(system/cuda_graph.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+    COMPILE_DEFINITIONS TRAINYARD_CUDA_LIBTORCH COMPILE_OPTIONS "-isystem${CUDA_RUNTIME_INCLUDE}")
+  target_link_libraries(trainyard_host PRIVATE
+    "${TRAINYARD_TORCH_ROOT}/lib/libtorch_cuda.so" "${TRAINYARD_TORCH_ROOT}/lib/libc10_cuda.so")
+endif()
 
 file(GLOB sources CONFIGURE_DEPENDS cli/*.cpp tools/*.cpp tools/kit/*.cpp)
 add_executable(trainyard main.cpp ${sources})

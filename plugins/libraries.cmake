@@ -31,9 +31,6 @@ find_optional(webpdemux webp/demux.h)
 file(GLOB system_mpi /usr/lib/*/openmpi)
 find_optional(mpi mpi.h "$ENV{CONDA_PREFIX}" ${system_mpi})
 
-set(cuda_folders "$ENV{CUDA_HOME}" /usr/local/cuda)
-find_path(CUDA_RUNTIME_INCLUDE crt/host_defines.h
-  HINTS "${TRAINYARD_TORCH_ROOT}/targets/x86_64-linux" ${cuda_folders} PATH_SUFFIXES include)
 if(CUDA_RUNTIME_INCLUDE)
   # The NCCL that LibTorch itself loads goes first: a process can hold only one.
   find_optional(nccl nccl.h "${TRAINYARD_TORCH_ROOT}/../nvidia/nccl" "${TRAINYARD_TORCH_ROOT}" ${cuda_folders})

@@ -31,7 +31,7 @@ clang_tidy() {
   python scripts/compile_checks.py tidy "$@"
 }
 
-cpp='\.(cpp|hpp)$'
+cpp='\.(cpp|hpp|cuh)$'
 if $fix; then
   check "$cpp" clang-format -i
   check '\.py$' ruff check --quiet --fix-only

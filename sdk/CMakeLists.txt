@@ -2,8 +2,20 @@ find_package(Iconv REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_path(XXHASH_INCLUDE xxhash.h REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+# The CUDA kernels travel as text, and NVRTC compiles each for the GPU that first uses it.
+file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cuh)
+list(FILTER kernels EXCLUDE REGEX "/(platform|packs|entry).cuh$")
+set(text "")
+foreach(file kernels/arguments.hpp kernels/platform.cuh kernels/packs.cuh ${kernels} kernels/entry.cuh)
+  file(READ "${file}" part)
+  string(APPEND text "${part}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${file}")
+endforeach()
+file(CONFIGURE OUTPUT kernel_source.inc CONTENT "R\"cuda(@text@)cuda\"" @ONLY)
+
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp src/kernels/*.cpp)
 add_library(trainyard_sdk SHARED ${sources})
+target_include_directories(trainyard_sdk PRIVATE . "${CMAKE_CURRENT_BINARY_DIR}")
 add_library(Trainyard::sdk ALIAS trainyard_sdk)
 target_include_directories(trainyard_sdk PUBLIC
   "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:include>")

@@ -9,6 +9,7 @@ dependencies:
   - clang-tools=22
   - clangdev=22
   - shellcheck
+  - cuda-nvrtc  # To compile the kernels for each architecture.
   - pytorch=2.13.0=cpu_mkl*
   - torchvision
   - timm

@@ -66,7 +66,7 @@ int check_step(const Sources& sources) {
   tally.add(scores, false);
   tally.reduce(job.group());
   Value figures = Value::table();
-  add_figures(figures, "train", tally.totals(), job.graph());
+  add_figures(figures, "train", tally.download().get(), job.graph());
   print("\n");
   for (const auto& [name, figure] : figures.entries())
     print(fmt::format("{} = {:.5g}\n", name, figure.as_number()));

@@ -47,10 +47,16 @@ bool DatasetView::add_transforms(const Value& table, Stages& stages) {
          plan_transform(item, stages.registry().get(Kind::transform, item["use"]).schema)});
   }
   collator_ = stages.create<Collator>(table["collator"], key() + ".collator");
+  const auto has_promised = [&](Kind kind, const Value& stage, Promise promise) {
+    return promises(stages.registry().get(kind, stage["use"]).schema, promise);
+  };
+  if (!steps_.empty() && has_promised(Kind::collator, table["collator"], Promise::only_stacks) &&
+      has_promised(Kind::transform, table["transforms"].items().back(), Promise::maps_bytes))
+    bytes_.emplace(steps_.back().transform.unguarded(), steps_.back().ports);
   return true;
 }
 
-Fields DatasetView::get(std::int64_t index, Random& random) const {
+Fields DatasetView::get(std::int64_t index, Random& random, bool keeps_bytes) const {
   if (keys_.split) index = permute(first_ + index, source_size_, split_key_);
   const std::string* stage = &key();
   const Blame blame(source_.culprit());
@@ -62,6 +68,7 @@ Fields DatasetView::get(std::int64_t index, Random& random) const {
     for (const Step& step : steps_) {
       stage = &step.transform.key();
       Blame::shift(step.transform.culprit());
+      if (keeps_bytes && bytes_ && &step == &steps_.back() && bytes_->can_wait(sample)) break;
       Fields in;
       for (const Wire& wire : step.ports.in) {
         if (!wire.optional || sample.find(wire.field) != nullptr)
@@ -123,8 +130,8 @@ std::vector<std::int64_t> DatasetView::shuffle_blocks() const {
   return sizes;
 }
 
-Fields DatasetView::get_decoded(std::int64_t index, Random& random) const {
-  Fields sample = get(index, random);
+Fields DatasetView::get_decoded(std::int64_t index, Random& random, bool keeps_bytes) const {
+  Fields sample = get(index, random, keeps_bytes);
   const Blame blame(source_.culprit());
   for (const auto& [name, field] : sample) {
     if (!field.is_object() || field.object().as<Image>() == nullptr) continue;

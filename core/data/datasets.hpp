@@ -1,6 +1,7 @@
 // A pipeline's datasets, opened when they are first needed.
 #pragma once
 
+#include "data/bytes.hpp"
 #include "data/exclusions.hpp"
 #include "data/order.hpp"
 #include "plan/planner.hpp"
@@ -23,7 +24,9 @@ class DatasetView final : public Dataset, public Places {
   bool add_transforms(const Value& table, Stages& stages);
 
   std::int64_t size() const override { return size_; }
-  Fields get(std::int64_t index, Random& random) const override;
+  Fields get(std::int64_t index, Random& random) const override {
+    return get(index, random, false);
+  }
   Value info() const override;
   std::string fingerprint() const override;
   std::vector<std::int64_t> shuffle_blocks() const override;
@@ -36,8 +39,12 @@ class DatasetView final : public Dataset, public Places {
     return exclusions_.cover(*this, index, random);
   }
 
-  /// `get`, with every image that no transform took decoded.
-  Fields get_decoded(std::int64_t index, Random& random) const;
+  /// `get`, with every image that no transform took decoded. If it `keeps_bytes`, it leaves out a
+  /// last transform that only maps bytes, and `settle_bytes` must follow.
+  Fields get_decoded(std::int64_t index, Random& random, bool keeps_bytes = false) const;
+  ByteField settle_bytes(std::vector<Fields>& samples) const {
+    return bytes_ ? bytes_->settle(samples) : ByteField();
+  }
   Fields collate(const std::vector<Fields>& samples, Random random) const;
   void inspect_with(Inspector inspect) { inspect_ = std::move(inspect); }
   const std::string& key() const { return source_.key(); }
@@ -51,10 +58,13 @@ class DatasetView final : public Dataset, public Places {
     TransformPorts ports;
   };
 
+  Fields get(std::int64_t index, Random& random, bool keeps_bytes) const;
+
   Staged<Dataset> source_;
   DatasetKeys keys_;
   std::vector<Step> steps_;
   Staged<Collator> collator_;
+  std::optional<ByteMapping> bytes_;
   Exclusions exclusions_;
   Inspector inspect_;
   Random split_key_;

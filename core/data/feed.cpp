@@ -2,9 +2,19 @@
 
 namespace trainyard::host {
 
+std::int64_t Feed::share_of_batch() const {
+  return (run_.batch_size + layout_.ranks - 1) / layout_.ranks;
+}
+
+bool Feed::wants_fit() const {
+  const auto* word = std::get_if<std::string>(&run_.micro_batch_size);
+  return word != nullptr && *word == "fit" && !layout_.device.is_cpu();
+}
+
 std::int64_t Feed::micro_batch_size() const {
-  const std::int64_t share = (run_.batch_size + layout_.ranks - 1) / layout_.ranks;
-  return std::min(run_.micro_batch_size.number.value_or(share), run_.batch_size);
+  if (const auto* number = std::get_if<std::int64_t>(&run_.micro_batch_size))
+    return std::min(*number, run_.batch_size);
+  return std::min(share_of_batch(), wants_fit() ? fitted_ : run_.batch_size);
 }
 
 BatchPlan Feed::training_batches() {

@@ -19,7 +19,11 @@ class Feed {
 
   Datasets& datasets() { return datasets_; }
   const DatasetView& training_set() { return datasets_.open(run_.train); }
+  std::int64_t share_of_batch() const;
   std::int64_t micro_batch_size() const;
+  /// Whether the size is left to the GPU's memory. It is then 2 until `set_fitted`.
+  bool wants_fit() const;
+  void set_fitted(std::int64_t size) { fitted_ = size; }
 
   BatchPlan training_batches();
   /// The updates from `first_step` up to `end_step`, with the order and the draws of training.
@@ -36,6 +40,7 @@ class Feed {
   Datasets& datasets_;
   Layout layout_;
   Workers workers_;
+  std::int64_t fitted_ = 2;
 };
 
 }  // namespace trainyard::host

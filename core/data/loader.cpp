@@ -102,12 +102,13 @@ MicroBatch Loader::load(const MicroBatch& wanted) const {
   // Data needs no autograd, and a sample is mostly small operations that would pay for its checks.
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   MicroBatch batch{.key = wanted.key};
+  const bool keeps_bytes = stream_.feeds_graph && !device_.is_cpu();
   std::vector<Fields> samples;
   samples.reserve(wanted.indices.size());
   const auto read = [&](std::int64_t index, Random key) {
     if (dataset_.leaves_out(index, key)) return;
     try {
-      samples.push_back(dataset_.get_decoded(index, key));
+      samples.push_back(dataset_.get_decoded(index, key, keeps_bytes));
       batch.indices.push_back(index);
       batch.keys.push_back(key);
     } catch (const Error& error) {
@@ -131,7 +132,13 @@ MicroBatch Loader::load(const MicroBatch& wanted) const {
     if (samples.empty()) throw Error(dataset_.key(), ": not one sample can be read");
   }
   if (samples.empty()) return batch;
+  if (keeps_bytes) batch.bytes = dataset_.settle_bytes(samples);
   batch.fields = dataset_.collate(samples, batch.key.fork("collator"));
+  if (batch.bytes.table.defined() &&
+      batch.fields.tensor(batch.bytes.name).dim() == samples[0].tensor(batch.bytes.name).dim()) {
+    std::exchange(batch.bytes, {}).finish(samples);  // The collator has joined their channels.
+    batch.fields = dataset_.collate(samples, batch.key.fork("collator"));
+  }
   if (!device_.is_cpu()) batch.fields = pinned(batch.fields, device_);
   return batch;
 }

@@ -20,6 +20,8 @@ struct MicroBatch {
   /// A stand-in that keeps this rank in step with the others, and counts for nothing.
   bool filler = false;
   Names bad;  // Why each hole is one.
+  /// If it has a table, that field is still bytes, and the device finishes it.
+  ByteField bytes;
 
   std::int64_t samples() const { return filler ? 0 : static_cast<std::int64_t>(indices.size()); }
 };
@@ -49,6 +51,8 @@ class Loader {
     std::int64_t end_step = 0;
     /// Even where `max_bad_samples` is 0, a bad sample leaves a hole and does not throw.
     bool lists_all_bad = false;
+    /// Only the graph reads its batches, so images may travel to a GPU as bytes.
+    bool feeds_graph = false;
   };
 
   Loader(const DatasetView& dataset, Stream stream, Workers& workers, at::Device device);

@@ -1,5 +1,7 @@
 #include "graph/blocks.hpp"
 
+#include <c10/util/ScopeExit.h>
+
 namespace trainyard::host {
 
 void Blocks::configure(bool recompute, const Pieces& buffers) {
@@ -11,6 +13,7 @@ Tensors Blocks::run(Block block, const Tensors& inputs, BlockBody body) {
   if (number >= settings_.size())
     throw Error("Context::block was given no declared block, or ran in a constructor");
   if (std::exchange(inside_, true)) throw Error("blocks cannot be nested");
+  const auto leave = c10::make_scope_exit([this] { inside_ = false; });
   const std::vector<Parameter*>& parameters = weights_.blocks()[number];
   const bool sharded = weights_.sharding().mode == Shard::parameters;
   const bool recording = at::GradMode::is_enabled();
@@ -23,7 +26,6 @@ Tensors Blocks::run(Block block, const Tensors& inputs, BlockBody body) {
       recording && settings_[number].recompute
           ? run_recomputed(std::move(body), inputs, parameters, settings_[number].buffers, device_)
           : body(inputs);
-  inside_ = false;
   if (sharded) Weights::release(parameters);
   if (!sharded || !recording) return outputs;
 

@@ -4,6 +4,7 @@
 
 #include "config/reader.hpp"
 #include "graph/autocast.hpp"
+#include "trainyard/kernels.hpp"
 
 namespace trainyard::host {
 namespace {
@@ -157,23 +158,57 @@ void Graph::set_training(bool training) {
 }
 
 std::vector<Random> Graph::sample_randoms() const {
-  if (running_node_ == nullptr)
+  if (place.node == nullptr)
     throw Error("sample_randoms is only for a node's forward, outside any block");
+  if (Recorder* recorder = Recorder::current()) recorder->note_host_value();
   std::vector<Random> randoms;
-  for (const Random& key : running_batch_->keys)
-    randoms.push_back(key.fork(running_node_->plan.key()));
+  for (const Random& key : place.batch->keys) randoms.push_back(key.fork(place.node->plan.key()));
   return randoms;
+}
+
+void Graph::seed_generators(const MicroBatch& batch) { at::manual_seed(Random(batch.key).bits()); }
+
+void Graph::begin_pass(const MicroBatch* batch) {
+  if (before_pass) {
+    before_pass(batch);
+  } else if (batch != nullptr) {
+    seed_generators(*batch);
+  }
+  if (weights_.are_lent() && training_ != true) weights_.note_change();
+  weights_.refresh_copies();
+}
+
+Fields Graph::uploaded(const MicroBatch& batch) const {
+  if (device_.is_cpu()) return batch.fields;
+  const auto tensors = [&batch] {
+    Tensors all;
+    for (const auto& [name, field] : batch.fields) {
+      if (field.is_tensor()) all.push_back(field.tensor());
+    }
+    if (batch.bytes.table.defined()) all.push_back(batch.bytes.table);
+    return all;
+  };
+  const Tensors moved =
+      Recorder::current() != nullptr ? from_host(device_, tensors) : upload_(tensors());
+  Fields fields = batch.fields;
+  auto next = moved.begin();
+  for (const auto& [name, field] : batch.fields) {
+    if (field.is_tensor()) fields.set(name, *next++);
+  }
+  if (next != moved.end())
+    fields.set(batch.bytes.name, gpu::look_up(fields.tensor(batch.bytes.name), *next));
+  return fields;
 }
 
 std::vector<Score> Graph::run(const std::function<bool(const Node&)>& picks,
                               const MicroBatch& batch, Outputs& outputs, const Observer& observer) {
   const Autocast autocast(device_.type(), autocast_);
   const bool recording = training_ == true && at::GradMode::is_enabled();
-  at::manual_seed(Random(batch.key).bits());
+  begin_pass(&batch);
   filler_ = batch.filler;
-  running_batch_ = &batch;
+  place = {&batch};
   pass_ = {};
-  outputs[kBatch] = guarded("the batch", [&] { return upload_(batch.fields); });
+  outputs[kBatch] = guarded("the batch", [&] { return uploaded(batch); });
   std::vector<Score> scores;
   for (const Node& node : nodes_) {
     if (!picks(node)) continue;
@@ -181,7 +216,7 @@ std::vector<Score> Graph::run(const std::function<bool(const Node&)>& picks,
     const Blame blame(node.culprit());
     const at::AutoGradMode mode(recording && node.needs_gradient);
     Fields in;
-    running_node_ = &node;
+    place.node = &node;
     const std::uint64_t first_operation = at::sequence_number::peek();
     try {
       in = inputs_of(node.plan.in, outputs);
@@ -195,7 +230,7 @@ std::vector<Score> Graph::run(const std::function<bool(const Node&)>& picks,
                              : fmt::format("{} (given {})", node.plan.key(), in.summary()),
               [] { throw; });
     }
-    running_node_ = nullptr;
+    place.node = nullptr;
     const Fields out =
         node.model ? outputs[node.plan.name] : Fields{{"sum", scores.back().terms.sum}};
     follow_backward(node, out, first_operation);
@@ -278,11 +313,12 @@ Fields Graph::call(const std::string& name, const std::string& method, const Fie
     throw Error(called.plan.key(), " declares no method '", method, "'; ",
                 suggest(method, names_in(called.plan.schema["methods"])));
   }
-  if (running_node_ != nullptr && training_ == true)
+  if (place.node != nullptr && training_ == true)
     throw Error("a node that calls others cannot run in training; give it on = \"val\" or on = []");
   set_training(false);
   Fields out;
   const auto body = [&] {
+    begin_pass(nullptr);
     const at::NoGradGuard no_gradients;
     const Autocast autocast(device_.type(), autocast_);
     out = method == "forward" ? called.model->call(&Model::forward, in)
@@ -290,7 +326,7 @@ Fields Graph::call(const std::string& name, const std::string& method, const Fie
     blocks_.end_forward();
   };
   blocks_.end_forward();
-  running_node_ != nullptr&& weight_set.empty() ? body() : weights_.with_set(weight_set, body);
+  place.node != nullptr&& weight_set.empty() ? body() : weights_.with_set(weight_set, body);
   return out;
 }
 

@@ -60,6 +60,18 @@ class Graph final : public Nodes, public Collectives, public TokenCounter {
   };
   const Pass& last_pass() const { return pass_; }
 
+  /// What is running, for Context::sample_randoms and for messages.
+  struct Place {
+    const MicroBatch* batch = nullptr;
+    const Node* node = nullptr;
+  };
+  Place place;
+  /// If set, it precedes each pass and each `call`, which has no batch. It must seed the
+  /// generators.
+  std::function<void(const MicroBatch*)> before_pass;
+  static void seed_generators(const MicroBatch& batch);
+  const BatchUploader& uploader() const { return upload_; }
+
   const std::vector<Node>& nodes() const { return nodes_; }
   const Node& node(const std::string& name) const;
   Weights& weights() { return weights_; }
@@ -86,6 +98,8 @@ class Graph final : public Nodes, public Collectives, public TokenCounter {
   at::Tensor anchor_of(const Outputs& outputs) const;
   void follow_backward(const Node& node, const Fields& out, std::uint64_t first_operation);
   void set_training(bool training);
+  void begin_pass(const MicroBatch* batch);
+  Fields uploaded(const MicroBatch& batch) const;
   std::vector<Score> run(const std::function<bool(const Node&)>& picks, const MicroBatch& batch,
                          Outputs& outputs, const Observer& observer);
   std::vector<Random> sample_randoms() const;
@@ -100,8 +114,6 @@ class Graph final : public Nodes, public Collectives, public TokenCounter {
   std::optional<bool> training_;
   bool filler_ = false;
   Pass pass_;
-  const MicroBatch* running_batch_ = nullptr;
-  const Node* running_node_ = nullptr;
 };
 
 /// The sum of a batch field, as a loss's `count` means it.

@@ -1,5 +1,6 @@
 #include "graph/recompute.hpp"
 
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
@@ -12,6 +13,8 @@ namespace trainyard::host {
 namespace {
 
 using torch::autograd::AutogradContext;
+
+thread_local bool is_rewinding = false;
 
 struct Replay : torch::CustomClassHolder {
   BlockBody body;
@@ -86,6 +89,8 @@ struct Recomputed : torch::autograd::Function<Recomputed> {
     Tensors wanted;
     std::ranges::copy_if(inputs, std::back_inserter(wanted), &at::Tensor::requires_grad);
     check_leaves(roots, wanted);
+    is_rewinding = true;
+    const auto leave = c10::make_scope_exit([] { is_rewinding = false; });
     const Tensors found = roots.empty()
                               ? Tensors(wanted.size())
                               : torch::autograd::grad(roots, wanted, seeds, false, false, true);
@@ -100,6 +105,8 @@ struct Recomputed : torch::autograd::Function<Recomputed> {
 };
 
 }  // namespace
+
+bool is_rewinding_block() { return is_rewinding; }
 
 Tensors run_recomputed(BlockBody body, const Tensors& inputs,
                        const std::vector<Parameter*>& parameters, const Pieces& buffers,

@@ -12,4 +12,7 @@ Tensors run_recomputed(BlockBody body, const Tensors& inputs,
                        const std::vector<Parameter*>& parameters, const Pieces& buffers,
                        at::Device device);
 
+/// Whether this thread is in the backward pass of such a second run.
+bool is_rewinding_block();
+
 }  // namespace trainyard::host

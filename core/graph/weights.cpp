@@ -1,6 +1,8 @@
 #include "graph/weights.hpp"
 
 #include "config/globs.hpp"
+#include "trainyard/kernels.hpp"
+#include "trainyard/parameters.hpp"
 
 namespace trainyard::host {
 namespace {
@@ -116,6 +118,9 @@ void Weights::adopt(const std::string& node, const Staged<Model>& model, const V
     parameter->tensor.set_requires_grad(parameter->trains);
     any_trains |= parameter->trains;
     guarded(model.key(), [&] { place(*parameter, !parameter->trains); });
+    if (parameter->trains && gpu::has_kernels(device_) && !parameter->transient &&
+        parameter->tensor.scalar_type() == at::kFloat)
+      Companion::attach(parameter->tensor).copy_type = autocast_;
   }
   for (const auto& [name, tensor] : model.call(&Model::statistics)) {
     if (tensor.device() != device_) tensor.set_data(tensor.to(device_));
@@ -159,6 +164,7 @@ at::Tensor Weights::whole(const Piece& piece) {
 }
 
 void Weights::assign(const Piece& piece, const at::Tensor& whole) const {
+  note_change();
   piece.local.variable_data().copy_(
       piece.layout == nullptr ? whole : sharding_.share_of(flat_like(whole, piece.layout->tensor)));
 }
@@ -214,6 +220,7 @@ void Weights::release(const std::vector<Parameter*>& parameters) {
 
 // A few at a time, since each gather needs a buffer of its size.
 void Weights::gather_resident(bool frozen_too) {
+  note_change();
   std::int64_t total = 0;
   for (const Parameter* parameter : named_) total += parameter->tensor.numel();
   std::vector<Parameter*> some;
@@ -234,6 +241,7 @@ void Weights::spread_updates() {
 }
 
 void Weights::synchronize() {
+  note_change();
   if (sharding_.parts > 1) {
     gather_resident(true);
   } else {
@@ -244,6 +252,18 @@ void Weights::synchronize() {
 
 void Weights::share_buffers() {
   for (const Piece& buffer : live_buffers_) group_.broadcast(buffer.local);
+}
+
+void Weights::refresh_copies() {
+  if (!std::exchange(copies_are_stale_, false) || device_.is_cpu()) return;
+  Tensors copies, values;
+  for (const Parameter* parameter : named_) {
+    const Companion* companion = Companion::of(parameter->tensor);
+    if (companion == nullptr || !companion->copy.defined()) continue;
+    copies.push_back(companion->copy);
+    values.push_back(flat(parameter->tensor));
+  }
+  if (!copies.empty()) at::_foreach_copy_(copies, values);
 }
 
 std::vector<WeightPair> Weights::add_set(const std::string& name) {
@@ -261,6 +281,7 @@ std::vector<WeightPair> Weights::add_set(const std::string& name) {
 }
 
 void Weights::exchange(const Pieces& copies) {
+  note_change();
   const Pieces live = changing();
   for (std::size_t i = 0; i < live.size(); ++i) {
     const at::Tensor kept = live[i].local.clone();

@@ -90,6 +90,13 @@ class Weights final : public MixedBlocks {
   /// Collective. Gives all ranks the first one's buffers.
   void share_buffers();
 
+  /// Brings the parameters' copies in 16 bits up to date, if the parameters may have changed.
+  void refresh_copies();
+  void note_change() const { copies_are_stale_ = true; }
+  /// A plugin has been handed the live weights, and may write them at any time between passes.
+  void note_lent() { are_lent_ = true; }
+  bool are_lent() const { return are_lent_; }
+
   std::vector<WeightPair> add_set(const std::string& name);
   const std::map<std::string, Pieces>& sets() const { return sets_; }
 
@@ -108,6 +115,8 @@ class Weights final : public MixedBlocks {
   at::Device device_;
   std::optional<at::ScalarType> autocast_;
   bool casts_frozen_ = false;
+  mutable bool copies_are_stale_ = false;
+  bool are_lent_ = false;
   std::deque<Parameter> all_;
   std::map<const void*, Parameter*> by_tensor_;
   std::vector<Parameter*> named_;

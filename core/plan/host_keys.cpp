@@ -80,9 +80,14 @@ void RunKeys::describe(Spec<RunKeys>& spec) {
       .required()
       .at_least(1)
       .at_most(kMostSamples);
-  spec.option("micro_batch_size", &K::micro_batch_size, "Samples per forward pass.")
+  spec.option(
+          "micro_batch_size", &K::micro_batch_size,
+          "The samples in each forward pass. With auto it is a rank's whole share of the batch, "
+          "and with fit the most that the GPU's memory holds.")
       .incidental()
-      .at_least(1);
+      .at_least(1)
+      .alternative()
+      .one_of({"auto", "fit"});
   spec.option("train", &K::train, "The dataset to train on.");
   spec.option("validate", &K::validate, "The datasets to validate on. By default val, if any.")
       .names(Kind::dataset);
@@ -105,6 +110,12 @@ void RunKeys::describe(Spec<RunKeys>& spec) {
   spec.option("precision", &K::precision, "What forward passes compute in.")
       .one_of({"auto", "fp32", "tf32", "bf16", "fp16"});
   spec.option("cast_frozen", &K::cast_frozen, "Store frozen matrices in the low precision.");
+  spec.option("fused_kernels", &K::fused_kernels,
+              "Whether a GPU runs Trainyard's own kernels. With false, it runs only LibTorch's.")
+      .incidental();
+  spec.option("cuda_graphs", &K::cuda_graphs,
+              "Whether to capture updates as CUDA graphs and replay them, where that is possible.")
+      .incidental();
   spec.option("peak_tflops", &K::peak_tflops,
               "One GPU's peak TFLOP/s in this precision, which time/mfu is a share of. It is known "
               "for common GPUs.")

@@ -30,7 +30,7 @@ struct RunKeys {
   std::optional<std::int64_t> epochs;
   std::optional<std::int64_t> steps;
   std::int64_t batch_size = 1;
-  Automatic micro_batch_size;
+  std::variant<std::int64_t, std::string> micro_batch_size = "auto";
   std::string train = "train";
   std::optional<Names> validate;
   std::vector<Span> eval_every{{1, Span::Unit::epochs}};
@@ -41,6 +41,8 @@ struct RunKeys {
   std::string device = "auto";
   std::string precision = "fp32";
   bool cast_frozen = false;
+  bool fused_kernels = true;
+  bool cuda_graphs = true;
   std::optional<double> peak_tflops;
   std::variant<bool, std::string> deterministic = "auto";
   Automatic workers;

@@ -12,6 +12,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr auto kAll = static_cast<std::size_t>(c10::CachingAllocator::StatType::AGGREGATE);
+
 struct Card {
   const char* name;  // The first that is part of the driver's name counts.
   double in_16_bits;
@@ -80,8 +82,12 @@ std::optional<double> peak_tflops(const std::string& name, const std::string& pr
 }
 
 std::int64_t peak_device_bytes(at::Device device) {
-  constexpr auto kAll = static_cast<std::size_t>(c10::CachingAllocator::StatType::AGGREGATE);
   return at::accelerator::getDeviceStats(device.index()).allocated_bytes[kAll].peak;
+}
+
+std::int64_t usable_device_bytes(at::Device device) {
+  return static_cast<std::int64_t>(at::accelerator::getMemoryInfo(device.index()).first) +
+         at::accelerator::getDeviceStats(device.index()).reserved_bytes[kAll].current;
 }
 
 std::vector<fs::path> preload_nvrtc(const fs::path& libtorch_file) {

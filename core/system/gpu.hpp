@@ -21,6 +21,9 @@ std::optional<double> peak_tflops(const std::string& name, const std::string& pr
 /// The most bytes that this process's tensors have taken on the device at one time.
 std::int64_t peak_device_bytes(at::Device device);
 
+/// What they could take: the device's memory, less CUDA's own and that of other processes.
+std::int64_t usable_device_bytes(at::Device device);
+
 /// cuDNN opens NVRTC by name, and NVRTC its built-ins, but in PyTorch's wheel neither can find
 /// them. Python loads them beforehand, and so does this. Returns the files that it loaded.
 std::vector<std::filesystem::path> preload_nvrtc(const std::filesystem::path& libtorch_file);

@@ -15,7 +15,7 @@ c10::Stream current_stream(at::Device device) {
 }  // namespace
 
 at::Tensor upload_numbers(const std::vector<double>& numbers, at::Device device) {
-  return upload(at::tensor(numbers, at::kDouble), device);
+  return from_host(device, [numbers] { return Tensors{at::tensor(numbers, at::kDouble)}; })[0];
 }
 
 BatchUploader::BatchUploader(at::Device device) {
@@ -23,22 +23,19 @@ BatchUploader::BatchUploader(at::Device device) {
     stream_ = c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device);
 }
 
-Fields BatchUploader::operator()(const Fields& fields) const {
-  if (!stream_) return fields;
+Tensors BatchUploader::operator()(Tensors tensors) const {
+  if (!stream_ || tensors.empty()) return tensors;
   const c10::impl::VirtualGuardImpl backend(stream_->device_type());
   const c10::Stream user = backend.getStream(stream_->device());
   const c10::StreamGuard guard(*stream_);
-  Fields moved = fields;
-  for (const auto& [name, field] : fields) {
-    if (!field.is_tensor()) continue;
-    const at::Tensor copy = upload(field.tensor(), stream_->device());
-    backend.recordDataPtrOnStream(copy.storage().data_ptr(), user);
-    moved.set(name, copy);
+  for (at::Tensor& tensor : tensors) {
+    tensor = upload(tensor, stream_->device());
+    backend.recordDataPtrOnStream(tensor.storage().data_ptr(), user);
   }
   c10::Event arrived(stream_->device_type());
   arrived.record(*stream_);
   arrived.block(user);
-  return moved;
+  return tensors;
 }
 
 at::Tensor Downloads::add(const at::Tensor& tensor) {

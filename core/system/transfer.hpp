@@ -11,7 +11,7 @@
 
 namespace trainyard::host {
 
-/// As float64.
+/// As float64. A captured update repeats them, so there they may depend only on shapes.
 at::Tensor upload_numbers(const std::vector<double>& numbers, at::Device device);
 
 /// Brings micro-batches to the device on a stream of their own. The host runs ahead of the device,
@@ -20,7 +20,7 @@ class BatchUploader {
  public:
   explicit BatchUploader(at::Device device);
   /// The result is ready for work on the current stream.
-  Fields operator()(const Fields& fields) const;
+  Tensors operator()(Tensors tensors) const;
 
  private:
   std::optional<c10::Stream> stream_;

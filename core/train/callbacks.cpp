@@ -44,7 +44,7 @@ Value::Table in_calling_order(const Plan& plan) {
 
 }  // namespace
 
-class Callbacks::View final : public Run {
+class Callbacks::View final : public Run, public Averages {
  public:
   explicit View(const Services& services) : run_(services) {}
 
@@ -67,11 +67,25 @@ class Callbacks::View final : public Run {
     return run_.evaluator.outputs(dataset, count, ports, weight_set);
   }
   std::vector<Trainable> trainable() const override {
+    run_.weights.note_lent();
+    run_.updater.clip_gradients();
     return trainable_in(run_.weights, run_.updater);
   }
   std::vector<WeightPair> add_weight_set(const std::string& name) override {
-    if (has_started) throw Error("add_weight_set is only for Callback::start");
-    return run_.weights.add_set(name);
+    run_.weights.note_lent();
+    return add_set(name);
+  }
+
+  void* query(std::string_view name) override {
+    return name == Averages::kInterface ? static_cast<Averages*>(this) : nullptr;
+  }
+  std::vector<WeightPair> add_average(const std::string& name,
+                                      std::function<at::Tensor()> next_weight) override {
+    run_.updater.average(name, std::move(next_weight));
+    return add_set(name);
+  }
+  bool was_averaged(const std::string& name) const override {
+    return run_.updater.was_averaged(name);
   }
 
   std::string wish_to_stop;
@@ -79,6 +93,11 @@ class Callbacks::View final : public Run {
   std::optional<Additions> additions;  // While a callback sees a record.
 
  private:
+  std::vector<WeightPair> add_set(const std::string& name) const {
+    if (has_started) throw Error("add_weight_set is only for Callback::start");
+    return run_.weights.add_set(name);
+  }
+
   Additions& open_record() {
     if (!additions) throw Error("add_to_record is only for Callback::after_record");
     return *additions;

@@ -19,7 +19,7 @@ class Callbacks {
     const Timetable& timetable;
     Evaluator& evaluator;
     Weights& weights;
-    const Updater& updater;
+    Updater& updater;
   };
 
   /// Creates and starts them.

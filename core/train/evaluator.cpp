@@ -8,12 +8,15 @@ namespace trainyard::host {
 bool Evaluator::add_metrics(const std::string& name, Value& metrics) {
   const DatasetView& dataset = feed_.datasets().open(name);
   Tally tally(device_);
-  const std::optional<std::int64_t> own_bad = visit_batches(dataset, [&](const MicroBatch& batch) {
-    if (!batch.indices.empty()) tally.add(graph_.forward(name, batch), batch.filler);
-  });
+  const std::optional<std::int64_t> own_bad = visit_batches(
+      dataset,
+      [&](const MicroBatch& batch) {
+        if (!batch.indices.empty()) tally.add(graph_.forward(name, batch), batch.filler);
+      },
+      /*only_for_graph=*/true);
   if (!own_bad) return false;
   tally.reduce(group_);
-  add_figures(metrics, name, tally.totals(), graph_);
+  add_figures(metrics, name, tally.download().get(), graph_);
   const auto bad = static_cast<std::int64_t>(group_.sum({static_cast<double>(*own_bad)}).front());
   check_bad_samples(dataset, bad, {});
   if (bad > 0) metrics.set(logged::key(name, logged::kBadSamples), bad);
@@ -21,8 +24,10 @@ bool Evaluator::add_metrics(const std::string& name, Value& metrics) {
 }
 
 std::optional<std::int64_t> Evaluator::visit_batches(
-    const DatasetView& dataset, const std::function<void(const MicroBatch&)>& visit) {
-  const Loader::Stream stream = feed_.evaluation_stream(dataset);
+    const DatasetView& dataset, const std::function<void(const MicroBatch&)>& visit,
+    bool only_for_graph) {
+  Loader::Stream stream = feed_.evaluation_stream(dataset);
+  stream.feeds_graph = only_for_graph;
   Loader loader = feed_.load(dataset, stream);
   std::int64_t bad = 0;
   for (std::int64_t step = 0; step < stream.end_step; ++step) {

@@ -17,7 +17,8 @@ class Evaluator {
   /// Shows `visit` this rank's part of one pass over a dataset, in order. Returns how many of those
   /// samples were bad, or nothing if a signal came first.
   std::optional<std::int64_t> visit_batches(const DatasetView& dataset,
-                                            const std::function<void(const MicroBatch&)>& visit);
+                                            const std::function<void(const MicroBatch&)>& visit,
+                                            bool only_for_graph = false);
   /// See Run::outputs.
   Fields outputs(const std::string& dataset, std::int64_t count, const Names& ports,
                  const std::string& weight_set);

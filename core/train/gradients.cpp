@@ -1,6 +1,9 @@
 #include "train/gradients.hpp"
 
+#include <c10/util/ScopeExit.h>
+#include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/function_hook.h>
+#include <torch/csrc/autograd/graph_task.h>
 #include <torch/csrc/autograd/variable.h>
 
 namespace trainyard::host {
@@ -11,6 +14,16 @@ constexpr std::int64_t kAlignment = 16;
 struct Hook final : torch::autograd::PostAccumulateGradHook {
   explicit Hook(std::function<void()> body) : body(std::move(body)) {}
   void operator()(const at::Tensor& /*parameter*/) override { body(); }
+  std::function<void()> body;
+};
+
+// It also runs when a layer has written the gradient itself, and has given autograd none.
+struct Afterwards final : torch::autograd::FunctionPostHook {
+  explicit Afterwards(std::function<void()> body) : body(std::move(body)) {}
+  Tensors operator()(const Tensors& outputs, const Tensors& /*inputs*/) override {
+    body();
+    return outputs;
+  }
   std::function<void()> body;
 };
 
@@ -25,9 +38,11 @@ Gradients::Gradients(Weights& weights, Graph& graph, Group& group)
     torch::autograd::impl::set_post_acc_grad_hooks(
         parameter->tensor,
         std::make_unique<Hook>([this, number = entries_.size()] { receive(number); }));
+    if (parameter->tensor.is_cuda()) Companion::attach(parameter->tensor).number = entries_.size();
     entries_.push_back({parameter});
   }
   plan_buckets();
+  if (sharding_.parts == 1) guarded("the gradients", [&] { allocate_together(); });
   for (Bucket& bucket : buckets_) {
     const Parameter& first = *entries_[bucket.entries.front()].parameter;
     guarded("the gradient of " + first.name, [&] {
@@ -47,33 +62,64 @@ Gradients::~Gradients() {
     torch::autograd::impl::set_post_acc_grad_hooks(entry.parameter->tensor, nullptr);
 }
 
-// Last parameter first, as the backward pass tends to reach them.
+// Last parameter first, as the backward pass tends to reach them. Unless they are sharded, the
+// vectors come after all matrices. So the matrices of one layer are neighbours, and one product
+// fills them all.
 void Gradients::plan_buckets() {
   std::int64_t total = 0;
   for (const Entry& entry : entries_) total += entry.parameter->tensor.numel();
   capacity_ = collective_size(total, transient_ ? 32 : 8);  // Transient ones cost extra memory.
-  for (std::size_t i = entries_.size(); i-- > 0;) {
+  std::vector<std::size_t> order(entries_.size());
+  std::iota(order.rbegin(), order.rend(), 0);
+  if (sharding_.parts == 1)
+    std::ranges::stable_partition(
+        order, [&](std::size_t i) { return entries_[i].parameter->tensor.dim() > 1; });
+  const auto room_for = [&](std::size_t i) {
+    const std::int64_t chunk = sharding_.chunk(entries_[i].parameter->tensor.numel());
+    return (chunk + kAlignment - 1) / kAlignment * kAlignment;
+  };
+  for (const std::size_t i : order) {
     const Parameter& parameter = *entries_[i].parameter;
     const int block = parameter.transient ? parameter.block : -1;
     if (buckets_.empty() || buckets_.back().block != block ||
         buckets_.back().width * sharding_.parts >= capacity_ ||
-        entries_[i + 1].parameter->share.dtype() != parameter.share.dtype()) {
+        entries_[buckets_.back().entries.back()].parameter->share.dtype() !=
+            parameter.share.dtype()) {
       buckets_.emplace_back().block = block;
     }
-    Bucket& bucket = buckets_.back();
-    bucket.entries.push_back(i);
+    buckets_.back().entries.push_back(i);
+    buckets_.back().width += room_for(i);
     entries_[i].bucket = buckets_.size() - 1;
-    entries_[i].offset = bucket.width;
-    bucket.width +=
-        (sharding_.chunk(parameter.tensor.numel()) + kAlignment - 1) / kAlignment * kAlignment;
+  }
+  for (const Bucket& bucket : buckets_) {
+    std::int64_t end = bucket.width;
+    for (const std::size_t i : bucket.entries) entries_[i].offset = end -= room_for(i);
+  }
+}
+
+// The buckets of one type share an allocation, in which the parameters have the models' order.
+void Gradients::allocate_together() {
+  const auto type_of = [&](const Bucket& bucket) {
+    return entries_[bucket.entries.front()].parameter->share.scalar_type();
+  };
+  std::map<at::ScalarType, std::int64_t> ends;
+  for (const Bucket& bucket : buckets_) ends[type_of(bucket)] += bucket.width;
+  std::map<at::ScalarType, at::Tensor> memory;
+  for (const auto& [type, size] : ends)
+    memory[type] = entries_.front().parameter->share.new_empty({1, size}, type);
+  for (Bucket& bucket : buckets_) {
+    const std::int64_t begin = ends[type_of(bucket)] -= bucket.width;
+    allocate_rows(bucket, memory[type_of(bucket)].narrow(1, begin, bucket.width));
   }
 }
 
 // The padding between entries travels along, and is never read.
-void Gradients::allocate_rows(Bucket& bucket) {
+void Gradients::allocate_rows(Bucket& bucket, const at::Tensor& memory) {
   if (bucket.rows.defined()) return;
-  bucket.rows = at::empty({sharding_.parts, bucket.width},
-                          entries_[bucket.entries.front()].parameter->share.options());
+  bucket.rows = memory.defined()
+                    ? memory
+                    : at::empty({sharding_.parts, bucket.width},
+                                entries_[bucket.entries.front()].parameter->share.options());
   if (!transient_) bucket.rows.zero_();
   for (const std::size_t i : bucket.entries) {
     const at::Tensor& tensor = entries_[i].parameter->tensor;
@@ -84,7 +130,12 @@ void Gradients::allocate_rows(Bucket& bucket) {
 }
 
 void Gradients::begin_update() {
-  for (Entry& entry : entries_) entry.written = entry.used = false;
+  for (Entry& entry : entries_) {
+    entry.written = entry.used = entry.is_counted = false;
+    entry.parameter->tensor.mutable_grad().reset();  // A capture that failed may have left some.
+  }
+  to_copy_ = to_add_ = {};
+  uses_.reset();
   first_round_ = true;
 }
 
@@ -101,17 +152,7 @@ void Gradients::backward(const at::Tensor& objective, bool last, bool filler) {
       if (bucket.block == block) launch(bucket);
     }
   });
-  if (objective.defined() && objective.requires_grad()) {
-    RECORD_USER_SCOPE("backward");
-    static const std::string pass = "the backward pass";
-    const Blame blame(pass);
-    try {
-      objective.backward();
-    } catch (...) {
-      const Node* node = graph_.last_pass().rewound_to;
-      guarded(pass + (node != nullptr ? " of " + node->plan.key() : ""), [] { throw; });
-    }
-  }
+  if (objective.defined() && objective.requires_grad()) run_backward(objective);
   graph_.blocks().end_backward();
   store_received();
   if (!reducing_) return;
@@ -120,16 +161,72 @@ void Gradients::backward(const at::Tensor& objective, bool last, bool filler) {
   first_round_ = false;
 }
 
+void Gradients::run_backward(const at::Tensor& objective) {
+  RECORD_USER_SCOPE("backward");
+  std::vector<std::function<void()>> to_undo;
+  const auto leave = c10::make_scope_exit([&] {
+    for (const auto& undo : to_undo) undo();
+  });
+  for (Entry& entry : entries_) {
+    entry.is_awaited = true;
+    Companion* companion = Companion::of(entry.parameter->tensor);
+    if (companion == nullptr) continue;
+    companion->sink = this;
+    to_undo.emplace_back([companion] { companion->sink = nullptr; });
+    if (group_.size() == 1) continue;  // Nothing waits for its bucket.
+    const auto node = torch::autograd::impl::try_get_grad_accumulator(entry.parameter->tensor);
+    if (!node) continue;
+    const auto key = node->add_post_hook(std::make_unique<Afterwards>([this, &entry] {
+      if (entry.written) finish(entry);
+    }));
+    to_undo.emplace_back([node, key] { node->del_post_hook(key); });
+  }
+  static const std::string pass = "the backward pass";
+  const Blame blame(pass);
+  try {
+    objective.backward();
+  } catch (...) {
+    const Node* node = graph_.last_pass().rewound_to;
+    guarded(pass + (node != nullptr ? " of " + node->plan.key() : ""), [] { throw; });
+  }
+}
+
+GradientPlace Gradients::place_of(std::size_t parameter) {
+  // A plugin's own call of torch::autograd::grad expects to be handed the gradient.
+  const auto* asked_for = torch::autograd::get_current_graph_task_exec_info();
+  const bool is_foreign = asked_for != nullptr && !asked_for->empty() && !is_rewinding_block();
+  if (sharding_.parts > 1 || filler_ || is_foreign) return {};
+  check_not_launched(entries_[parameter]);
+  return {entries_[parameter].place, entries_[parameter].written};
+}
+
+void Gradients::note_written(std::size_t parameter) {
+  entries_[parameter].written = entries_[parameter].used = true;
+}
+
+void Gradients::count_uses(const std::vector<std::int64_t>& parameters, const at::Tensor& uses) {
+  if (filler_) return;
+  for (const std::int64_t number : parameters) {
+    if (number >= 0) entries_[number].is_counted = true;
+  }
+  at::Tensor& places = places_in_uses_[parameters];
+  if (!places.defined()) places = upload(at::tensor(parameters) + 1, uses.device());
+  if (!uses_.defined()) uses_ = uses.new_zeros({std::ssize(entries_) + 1}, at::kDouble);
+  uses_.index_add_(0, places, uses.to(at::kDouble));
+}
+
+void Gradients::check_not_launched(const Entry& entry) const {
+  if (!buckets_[entry.bucket].launched) return;
+  throw Error(entry.parameter->name,
+              " got a gradient after its reduction began: use a block's parameters only inside it");
+}
+
 void Gradients::receive(std::size_t parameter) {
   Entry& entry = entries_[parameter];
   Bucket& bucket = buckets_[entry.bucket];
   at::Tensor gradient = std::exchange(entry.parameter->tensor.mutable_grad(), at::Tensor());
   if (!gradient.defined()) return;
-  if (bucket.launched) {
-    throw Error(
-        entry.parameter->name,
-        " got a gradient after its reduction began: use a block's parameters only inside it");
-  }
+  check_not_launched(entry);
   if (!filler_) {
     if (gradient.is_sparse()) gradient = gradient.to_dense();
     allocate_rows(bucket);
@@ -148,7 +245,12 @@ void Gradients::receive(std::size_t parameter) {
     elements_to_move_ += gradient.numel();
     if (gradient.is_cpu() || elements_to_move_ >= capacity_ / 2) store_received();
   }
-  --bucket.waiting;
+  finish(entry);
+}
+
+void Gradients::finish(Entry& entry) {
+  if (!std::exchange(entry.is_awaited, false)) return;
+  --buckets_[entry.bucket].waiting;
   // In a fixed order. Among the gathers of sharded blocks, only Blocks knows the moment. Among a
   // node's own collectives there is no safe one, since a bucket fills sooner on some ranks.
   if (!reducing_ || sharding_.mode == Shard::parameters || graph_.last_pass().communicated) return;

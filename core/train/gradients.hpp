@@ -2,16 +2,17 @@
 #pragma once
 
 #include "graph/graph.hpp"
+#include "trainyard/parameters.hpp"
 
 namespace trainyard::host {
 
 /// Parameters are numbered as in Weights::trainable. Every function is collective.
-class Gradients {
+class Gradients final : public GradientSink {
  public:
   Gradients(Weights& weights, Graph& graph, Group& group);
   Gradients(const Gradients&) = delete;
   Gradients& operator=(const Gradients&) = delete;
-  ~Gradients();
+  ~Gradients() override;
 
   void begin_update();
   /// Adds a micro-batch's gradient; `objective` may be undefined. Filler keeps step and adds
@@ -22,11 +23,19 @@ class Gradients {
 
   /// This rank's flat share of a parameter's gradient.
   const at::Tensor& share(std::size_t parameter) const { return entries_[parameter].share; }
-  /// Whether any of this rank's micro-batches reached the parameter.
-  bool used(std::size_t parameter) const { return entries_[parameter].used; }
+  /// Whether the host knows that one of this rank's micro-batches reached the parameter.
+  bool used(std::size_t parameter) const {
+    return entries_[parameter].used && !entries_[parameter].is_counted;
+  }
+  /// float64 [parameters]: the uses that only the device knows. Undefined if there are none.
+  at::Tensor counted_uses() const { return uses_.defined() ? uses_.slice(0, 1) : uses_; }
   /// This rank's term of the squared norm; the terms of all ranks add up to it.
   at::Tensor squared_norm_term() const;
   void scale(const at::Tensor& factor);
+
+  GradientPlace place_of(std::size_t parameter) override;
+  void note_written(std::size_t parameter) override;
+  void count_uses(const std::vector<std::int64_t>& parameters, const at::Tensor& uses) override;
 
  private:
   struct Entry {
@@ -37,6 +46,8 @@ class Gradients {
     at::Tensor share;
     bool written = false;  // `place` holds a gradient.
     bool used = false;
+    bool is_counted = false;  // `uses_` says whether it was used.
+    bool is_awaited = false;  // This backward pass has not finished with it.
   };
   struct Bucket {
     std::vector<std::size_t> entries;
@@ -56,7 +67,11 @@ class Gradients {
   };
 
   void plan_buckets();
-  void allocate_rows(Bucket& bucket);
+  void allocate_together();
+  void allocate_rows(Bucket& bucket, const at::Tensor& memory = {});
+  void run_backward(const at::Tensor& objective);
+  void check_not_launched(const Entry& entry) const;
+  void finish(Entry& entry);
   void receive(std::size_t parameter);
   void store_received();
   void launch(Bucket& bucket);
@@ -69,6 +84,8 @@ class Gradients {
   std::vector<Entry> entries_;
   std::vector<Bucket> buckets_;
   std::int64_t capacity_ = 0;  // Of a bucket, in elements.
+  at::Tensor uses_;            // With a first element for those that do not train.
+  std::map<std::vector<std::int64_t>, at::Tensor> places_in_uses_;
   Moves to_copy_;
   Moves to_add_;
   std::int64_t elements_to_move_ = 0;

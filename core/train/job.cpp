@@ -5,6 +5,7 @@
 #include "config/render.hpp"
 #include "store/initial_weights.hpp"
 #include "store/run_folder.hpp"
+#include "train/fit.hpp"
 #include "train/progress.hpp"
 
 namespace trainyard::host {
@@ -92,6 +93,9 @@ Job::Job(const Sources& sources, Purpose purpose, const JobOptions& options)
   plan_.emplace(datasets_->complete(planner_));
   feed_.emplace(plan_->run, *datasets_,
                 Feed::Layout{group_.rank(), group_.size(), machine_.workers, machine_.device});
+  if (!sources.is_stored || !feed_->wants_fit()) return;
+  const Value fitted = read_manifest(sources.run_folder())[kFittedKey];
+  if (fitted.is_number()) feed_->set_fitted(fitted.as_integer());
 }
 
 void Job::join_ranks(const Plan& draft) {

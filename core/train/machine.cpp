@@ -14,6 +14,7 @@
 #include "system/allocator.hpp"
 #include "system/gpu.hpp"
 #include "system/threads.hpp"
+#include "trainyard/kernels.hpp"
 
 namespace trainyard::host {
 namespace {
@@ -70,6 +71,7 @@ void set_up_gpu(const RunKeys& run, bool deterministic, Machine& machine) {
   settings.setDeterministicCuDNN(deterministic);
   settings.setBenchmarkCuDNN(!deterministic);  // Its choice depends on timings.
   at::empty({1}, machine.device);              // The driver answers only once it has been started.
+  gpu::use_kernels(run.fused_kernels, [](const std::string& message) { warn(message); });
   machine.gpu_name = gpu_name(machine.device);
   machine.peak_tflops =
       run.peak_tflops ? run.peak_tflops : peak_tflops(machine.gpu_name, machine.precision);

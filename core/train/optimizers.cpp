@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "config/globs.hpp"
+#include "trainyard/kernels.hpp"
 
 namespace trainyard::host {
 namespace {
@@ -60,7 +61,8 @@ Optimizers::Optimizers(const Plan& plan, const Timetable& timetable, Stages& sta
                        const Weights& weights)
     : timetable_(timetable),
       batch_size_(plan.run.batch_size),
-      sharded_(weights.sharding().parts > 1) {
+      sharded_(weights.sharding().parts > 1),
+      key_(Random(plan.run.seed).fork("rounding").fork(weights.sharding().part)) {
   const Value::Table& optimizers = plan.stages(Kind::optimizer);
   const std::vector<Parameter*> trainable = weights.trainable();
   Faults faults;
@@ -131,17 +133,26 @@ void Optimizers::allocate(ParameterGroup& group, bool offload) {
   const at::Device device = offload ? at::kCPU : group.members.front().parameter->share.device();
   group.steps = at::zeros({std::ssize(group.members)}, at::dtype(at::kLong).device(device));
   group.float_steps = group.steps.to(at::kFloat);
+  DeviceOptimizer* offered =
+      group.elementwise ? group.optimizer.unguarded().as<DeviceOptimizer>() : nullptr;
+  const auto slot_type = offered != nullptr ? offered->slot_type() : std::nullopt;
+  if (slot_type || gpu::has_kernels(device)) group.on_device = offered;
+  std::vector<std::int64_t> numbers;
   for (std::int64_t i = 0; i < std::ssize(group.members); ++i) {
     Member& member = group.members[i];
     const Parameter& parameter = *member.parameter;
     for (const std::string& slot : slots) {
       member.slots.push_back(
-          at::zeros(parameter.share.sizes(), parameter.share.options().device(device)));
+          at::zeros(parameter.share.sizes(),
+                    at::dtype(slot_type.value_or(parameter.share.scalar_type())).device(device)));
       state_.push_back({parameter.name + "." + slot, member.slots.back(), &parameter});
     }
     member.step = group.float_steps[i];
     state_.push_back({parameter.name + ".step", group.steps[i]});
+    member.key = key_.fork(parameter.name).bits();
+    numbers.push_back(static_cast<std::int64_t>(member.number));
   }
+  group.numbers = upload(at::tensor(numbers), device);
 }
 
 void Optimizers::count_steps(const ParameterGroup& group, const std::vector<bool>& used,
@@ -195,7 +206,8 @@ void Optimizers::step_group(const ParameterGroup& group, double lr, const Gradie
     return group.steps.is_cpu() ? downloads.add(tensor) : tensor;
   };
   const at::Tensor applies = near_state(apply);
-  std::vector<ParameterUpdate> updates;
+  DeviceUpdate all;
+  auto& updates = all.parameters;
   std::vector<std::pair<at::Tensor, at::Tensor>> offloaded;
   for (const Member& member : group.members) {
     const at::Tensor& share = member.parameter->share;
@@ -208,13 +220,76 @@ void Optimizers::step_group(const ParameterGroup& group, double lr, const Gradie
       update.gradient = shaped(update.gradient, member.parameter->tensor);
       for (at::Tensor& slot : update.slots) slot = shaped(slot, member.parameter->tensor);
     }
-    updates.push_back(std::move(update));
+    updates.push_back({std::move(update), {}, {}, {}, member.key});
   }
   downloads.wait();
   count_steps(group, used, applies);
   if (updates.empty()) return;
-  group.optimizer.call(&Optimizer::step_unless, applies.logical_not().to(at::kFloat), updates, lr);
+  if (group.on_device != nullptr) {
+    const at::Tensor flag = applies.to(at::kFloat);
+    for (auto& update : updates) update.applies = flag;
+    all.rate = at::full_like(flag, lr);
+    all.scale = at::ones_like(flag);
+    step_through_interface(group, all);
+  } else {
+    group.optimizer.call(&Optimizer::step_unless, applies.logical_not().to(at::kFloat),
+                         std::vector<ParameterUpdate>(updates.begin(), updates.end()), lr);
+  }
   for (const auto& [share, stepped] : offloaded) share.copy_(stepped, /*non_blocking=*/true);
+}
+
+void Optimizers::step_through_interface(const ParameterGroup& group, const DeviceUpdate& update) {
+  const Blame blame(group.optimizer.culprit());
+  const bool is_complete =
+      guarded(group.optimizer.key(), [&] { return group.on_device->step_on_device(update); });
+  if (is_complete) return;
+  DeviceUpdate rest = update;
+  std::erase_if(rest.parameters, [](const DeviceUpdate::Parameter& parameter) {
+    return !parameter.copy.defined() && !parameter.average.defined();
+  });
+  gpu::update({}, rest);
+}
+
+std::string Optimizers::first_off_device() const {
+  for (const Entry& entry : entries_) {
+    for (const ParameterGroup& group : entry.groups) {
+      if (!group.members.empty() && (group.on_device == nullptr || group.steps.is_cpu()))
+        return "optimizer." + entry.name;
+    }
+  }
+  return "";
+}
+
+void Optimizers::step_on_device(const DeviceStep& step, const Gradients& gradients) {
+  const at::NoGradGuard no_gradients;
+  const at::Tensor rates = from_host(step.scale.device(), [this, &number = step.step] {
+    std::vector<double> all;
+    for (const Entry& entry : entries_) {
+      for (const ParameterGroup& group : entry.groups) all.push_back(rate(entry, group.lr, number));
+    }
+    return Tensors{at::tensor(all, at::kFloat)};
+  })[0];
+  std::int64_t next_rate = 0;
+  for (const Entry& entry : entries_) {
+    for (const ParameterGroup& group : entry.groups) {
+      DeviceUpdate update{{}, rates[next_rate++], step.scale, step.average_weight};
+      if (group.members.empty()) continue;
+      const at::Tensor stepping = step.applies.index_select(0, group.numbers);
+      group.float_steps.copy_(group.steps.add_(stepping));
+      const Tensors flags = stepping.to(at::kFloat).unbind();
+      for (std::size_t i = 0; i < flags.size(); ++i) {
+        const auto& [number, parameter, slots, count, key] = group.members[i];
+        if (parameter->share.numel() == 0) continue;
+        update.parameters.push_back(
+            {{parameter->share, gradients.share(number), slots, count},
+             flags[i],
+             sharded_ ? at::Tensor() : Companion::of(parameter->tensor)->copy,
+             step.averages.empty() ? at::Tensor() : step.averages[number],
+             key});
+      }
+      step_through_interface(group, update);
+    }
+  }
 }
 
 void Optimizers::add_rates(Value& record, std::int64_t step) const {

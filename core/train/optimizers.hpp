@@ -3,7 +3,7 @@
 
 #include "plan/timetable.hpp"
 #include "train/gradients.hpp"
-#include "trainyard/optimizer.hpp"
+#include "trainyard/device_update.hpp"
 
 namespace trainyard::host {
 
@@ -15,6 +15,21 @@ class Optimizers {
   /// `apply` on the device is true.
   void step(std::int64_t step, const Gradients& gradients, const std::vector<bool>& used,
             const at::Tensor& apply);
+
+  /// The first optimizer that cannot take `step_on_device`, or else an empty text.
+  std::string first_off_device() const;
+  /// What `step_on_device` needs besides the gradients. All tensors are on the device.
+  struct DeviceStep {
+    /// Counted from 0. A replay reads it again, so it has to stay where it is.
+    const std::int64_t& step;
+    at::Tensor applies;  // bool [parameters]
+    at::Tensor scale;    // Of the gradients.
+    Tensors averages;    // One for each parameter, or none.
+    at::Tensor average_weight;
+  };
+  /// The same as `step`, without a wait. It also brings the weights' copies up to date.
+  void step_on_device(const DeviceStep& step, const Gradients& gradients);
+
   /// Adds `lr`, and `lr/NAME` if there are several optimizers, as update `step` has them.
   void add_rates(Value& record, std::int64_t step) const;
   /// For a run of `steps`, in the folder `run`, that outlasts a schedule which ends at rate 0.
@@ -28,6 +43,7 @@ class Optimizers {
     const Parameter* parameter;
     Tensors slots;
     at::Tensor step;  // Its element of `float_steps`.
+    std::uint64_t key = 0;
   };
   struct ParameterGroup {
     Staged<Optimizer> optimizer;
@@ -36,6 +52,8 @@ class Optimizers {
     std::vector<Member> members;
     at::Tensor steps;        // [members], int64: how often each has been updated.
     at::Tensor float_steps;  // The same, as optimizers take it.
+    at::Tensor numbers;      // [members], on a GPU.
+    DeviceOptimizer* on_device = nullptr;
   };
   struct Entry {
     std::string name;
@@ -52,6 +70,7 @@ class Optimizers {
   void allocate(ParameterGroup& group, bool offload);
   static void step_group(const ParameterGroup& group, double lr, const Gradients& gradients,
                          const std::vector<bool>& used, const at::Tensor& apply);
+  static void step_through_interface(const ParameterGroup& group, const DeviceUpdate& update);
   static void count_steps(const ParameterGroup& group, const std::vector<bool>& used,
                           const at::Tensor& apply);
   double rate(const Entry& entry, double lr, std::int64_t step) const;
@@ -59,6 +78,7 @@ class Optimizers {
   const Timetable& timetable_;
   std::int64_t batch_size_;
   bool sharded_;
+  Random key_;
   std::vector<Entry> entries_;
   Pieces state_;
 };

@@ -2,6 +2,7 @@
 
 #include "store/initial_weights.hpp"
 #include "store/trained_weights.hpp"
+#include "train/fit.hpp"
 #include "train/fork.hpp"
 #include "train/provenance.hpp"
 #include "train/review.hpp"
@@ -110,10 +111,13 @@ class Session {
     review_.compare(site_, false);
     const bool is_same = fork && take_over(*fork, learner);
     if (!fork && site_.checkpoint) learner.restore(*site_.checkpoint);
+    if (job_.feed().wants_fit()) fit(learner);
     if (site_.folder) store_manifest(initial, is_same, learner.progress());
 
     catch_stop_signals(OnStop::note);
     announce();
+    if (job_.machine().device.is_cuda() && job_.plan().run.cuda_graphs)
+      learner.updater().capture_updates();
     learner.optimizers().warn_of_idle_end(site_.timetable.steps, shown(site_.path));
     const Stopwatch watch;
     std::optional<Confirmation> confirmation;
@@ -123,6 +127,13 @@ class Session {
     progress_ = learner.progress();
     say_goodbye(signal, watch.seconds());
     return signal;
+  }
+
+  // A resume keeps its size, which it needs to be exact. A fork may have other models.
+  void fit(Learner& learner) {
+    const auto recorded = site_.is_forking() ? std::nullopt : recorded_fit(site_.before, job_);
+    job_.feed().set_fitted(recorded ? *recorded : fit_micro_batch_size(job_, learner.updater()));
+    site_.timetable.batches.micro_batch_size = job_.feed().micro_batch_size();
   }
 
   // Returns whether the fork is the same experiment as the run that it came from.
@@ -174,6 +185,8 @@ class Session {
       manifest.set("extended_to", timetable.steps);
     manifest.set("id", run_id(manifest));
     manifest.set("steps", timetable.steps);
+    manifest.erase(kFittedKey);
+    if (job_.feed().wants_fit()) manifest.set(kFittedKey, job_.feed().micro_batch_size());
     Value& lengths = manifest.set("schedule_lengths", Value::table());
     for (const auto& [name, length] : timetable.schedule_lengths) lengths.set(name, length);
     review_.record(site_, manifest);

@@ -56,7 +56,10 @@ void Tally::add(const std::vector<Score>& scores, bool filler) {
     const auto& [node, terms] = scores[i];
     if (i == sizes_.size()) sizes_.emplace_back(node->plan.name, terms.sum.numel());
     if (sizes_[i].second != terms.sum.numel()) changed_size(node->plan.name);
-    const at::Tensor count = upload(terms.count, device_).to(at::kDouble);
+    const at::Tensor count =
+        terms.count.device() == device_
+            ? terms.count.to(at::kDouble)
+            : at::full({}, terms.count.item<double>(), at::dtype(at::kDouble).device(device_));
     parts.push_back(
         at::where(count != 0, upload(terms.sum.detach(), device_).to(at::kDouble).flatten(), 0));
     parts.push_back(count.flatten());
@@ -73,7 +76,6 @@ at::Tensor Tally::reduce(Group& group, const Tensors& others) {
   const at::Tensor all = at::cat(parts);
   group.all_reduce(all);
   packed_ = all.narrow(0, 0, packed_.numel());
-  reduced_.emplace(packed_);
   return all.slice(0, packed_.numel());
 }
 
@@ -86,11 +88,11 @@ Terms Tally::terms_of(const std::string& loss) const {
   return {packed_.new_zeros({}), packed_.new_zeros({})};
 }
 
-Totals Tally::totals() const {
-  const std::vector<double> numbers = reduced_->get();
-  const double* at = numbers.data();
+Totals QueuedTotals::get() const {
+  const std::vector<double> all = numbers.get();
+  const double* at = all.data();
   Totals totals;
-  for (const auto& [name, size] : sizes_) {
+  for (const auto& [name, size] : sizes) {
     totals[name] = {{at, at + size}, at[size]};
     at += size + 1;
   }

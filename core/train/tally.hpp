@@ -19,7 +19,15 @@ std::optional<double> total_loss(const Totals& totals, const Graph& graph);
 void add_figures(Value& record, const std::string& prefix, const Totals& totals,
                  const Graph& graph);
 
-/// Adds up scores on the device, so that nothing waits for it until `totals`.
+struct QueuedTotals {
+  std::vector<std::pair<std::string, std::int64_t>> sizes;  // Of each node's sum.
+  Readback numbers;
+
+  /// Waits for them.
+  Totals get() const;
+};
+
+/// Adds up scores on the device, so that nothing waits for it.
 class Tally {
  public:
   explicit Tally(at::Device device) : device_(device) {}
@@ -31,14 +39,13 @@ class Tally {
   at::Tensor reduce(Group& group, const Tensors& others = {});
   /// After `reduce`: a loss's float64 sum and count, still on the device.
   Terms terms_of(const std::string& loss) const;
-  /// After `reduce`.
-  Totals totals() const;
+  /// After `reduce`. Queues the copy to the host.
+  QueuedTotals download() const { return {sizes_, Readback(packed_)}; }
 
  private:
   at::Device device_;
   std::vector<std::pair<std::string, std::int64_t>> sizes_;
   at::Tensor packed_;  // For each node, its sum and then its count.
-  std::optional<Readback> reduced_;
 };
 
 }  // namespace trainyard::host

@@ -154,9 +154,10 @@ int train_to_end(Job& job, const Timetable& timetable, Learner& learner, const f
   Trainer trainer(job, timetable, learner, path, folder);
   Feed& feed = job.feed();
   const DatasetView& dataset = feed.training_set();
-  Loader loader = feed.load(
-      dataset,
-      feed.training_stream(dataset, timetable.batches, learner.progress().step, timetable.steps));
+  Loader::Stream stream =
+      feed.training_stream(dataset, timetable.batches, learner.progress().step, timetable.steps);
+  stream.feeds_graph = true;
+  Loader loader = feed.load(dataset, stream);
   return trainer.train(loader, saves_first);
 }
 

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "train/flops.hpp"
+#include "trainyard/kernels.hpp"
 
 namespace trainyard::host {
 namespace {
@@ -22,6 +23,7 @@ constexpr std::array kVerdict{&Outcome::grad_norm, &Outcome::loss_scale};
 
 // Whether those that are not 0 agree. This waits for the device.
 bool are_alike(const at::Tensor& corrections) {
+  if (Recorder* recorder = Recorder::current()) recorder->note_wait();
   return ((corrections == 0) | (corrections >= corrections.max() * (1 - 1e-7))).all().item<bool>();
 }
 
@@ -31,7 +33,7 @@ bool is_finite(const at::Tensor& number) { return number.isfinite().item<bool>()
 
 Outcome QueuedUpdate::outcome() const {
   const std::vector<double> numbers = verdict.get();
-  Outcome outcome{.totals = tally.totals()};
+  Outcome outcome{.totals = totals.get()};
   auto next = numbers.begin();
   for (const auto member : kAmounts) outcome.*member = *next++;
   for (const auto member : kVerdict) outcome.*member = *next++;
@@ -50,7 +52,8 @@ Updater::Updater(Graph& graph, Optimizers& optimizers, Group& group, at::Device 
       gradients_(weights_, graph, group),
       used_(weights_.trainable().size()),
       loss_scale_(at::ones({}, device)),
-      applied_(at::ones({}, at::dtype(at::kBool).device(device))) {
+      steps_on_device_(optimizers.first_off_device().empty()),
+      last_{at::ones({}, at::dtype(at::kBool).device(device))} {
   for (const Node& node : graph.nodes()) {
     if (node.weight != 0 && node.needs_gradient && node.plan.runs_in(kTraining))
       losses_.push_back(&node);
@@ -65,6 +68,44 @@ void Updater::scale_loss(double scale, std::int64_t finite_streak) {
   loss_scale_.fill_(scale);
   growth_count_ =
       at::full({}, finite_streak % kLossScaleGrowthInterval, at::dtype(at::kInt).device(device_));
+}
+
+std::string Updater::obstacle_to_capture() const {
+  if (!CudaGraph::is_supported()) return "this build of LibTorch cannot capture them";
+  if (!gpu::has_kernels(device_)) return "the fused kernels are off";
+  if (group_.has_communicator()) return "the run communicates between ranks";
+  for (const Node& node : graph_.nodes()) {
+    if (!node.plan.runs_in(kTraining)) continue;
+    if (!promises(node.plan.schema, Promise::capturable))
+      return node.plan.key() + " does not promise that it can be captured";
+    if (node.plan.table["recompute"] == true) return node.plan.key() + " recomputes its blocks";
+    if (node.count_field) return node.plan.key() + " takes its `count` from each batch";
+  }
+  return steps_on_device_ ? "" : optimizers_.first_off_device() + " takes its rate on the host";
+}
+
+void Updater::capture_updates() {
+  capture_.emplace(graph_, device_);
+  if (const std::string obstacle = obstacle_to_capture(); !obstacle.empty())
+    capture_->give_up(obstacle);
+}
+
+void Updater::average(const std::string& set, std::function<at::Tensor()> next_weight) {
+  if (next_average_weight_) return;
+  averaged_set_ = set;
+  next_average_weight_ = std::move(next_weight);
+}
+
+void Updater::try_passes(const std::vector<MicroBatch>& batches) {
+  const Snapshot buffers(weights_.live_buffers()), state(graph_.state());
+  Divisors divisors = known_counts(batches);
+  accumulate(batches, divisors, batches.front().samples());
+  buffers.restore();
+  state.restore();
+}
+
+void Updater::clip_gradients() {
+  if (!std::exchange(are_gradients_clipped_, true)) gradients_.scale(last_.gradient_scale);
 }
 
 Updater::Divisors Updater::known_counts(const std::vector<MicroBatch>& batches) {
@@ -129,7 +170,7 @@ Updater::Sums Updater::accumulate(const std::vector<MicroBatch>& batches, Diviso
   Tally tally(device_);
   Outcome own;
   std::optional<FlopCounter> counter;
-  if (counts_flops_) counter.emplace();
+  if (counts_flops_ || (capture_ && capture_->is_capturing())) counter.emplace();
   gradients_.begin_update();
   for (const MicroBatch& batch : batches) {
     const std::vector<Score> scores =
@@ -148,16 +189,19 @@ Updater::Sums Updater::accumulate(const std::vector<MicroBatch>& batches, Diviso
   for (const auto member : kAmounts) numbers.push_back(own.*member);
   for (std::size_t i = 0; i < used_.size(); ++i)
     numbers.push_back((used_[i] = gradients_.used(i)) ? 1 : 0);
-  const at::Tensor all =
-      tally.reduce(group_, {upload_numbers(numbers, device_), gradients_.squared_norm_term()});
+  at::Tensor figures = upload_numbers(numbers, device_);
+  if (const at::Tensor uses = gradients_.counted_uses(); uses.defined())
+    figures = figures + at::constant_pad_nd(uses, {std::ssize(kAmounts), 0});
+  const at::Tensor all = tally.reduce(group_, {figures, gradients_.squared_norm_term()});
   const Tensors parts = all.split_with_sizes({std::ssize(kAmounts), std::ssize(used_), 1});
   const auto& [amounts, users, squared_norm] = std::tie(parts[0], parts[1], parts[2]);
-  // Only a rank that left a parameter out has to wait, to hear whether the others did too.
-  if (group_.size() > 1 && std::ranges::count(used_, false) > 0) {
+  // Only a rank that may have left a parameter out has to wait, to hear whether all did.
+  if (!steps_on_device_ && (group_.size() > 1 || gradients_.counted_uses().defined()) &&
+      std::ranges::count(used_, false) > 0) {
     numbers = Readback(users).get();
     used_.assign(numbers.begin(), numbers.end());
   }
-  return {std::move(tally), amounts, squared_norm.squeeze(0)};
+  return {std::move(tally), amounts, users, squared_norm.squeeze(0)};
 }
 
 // For each loss, the factor that makes up for its estimate; 0 if it counted nothing.
@@ -193,10 +237,44 @@ void Updater::fit_loss_scale(Sums& sums, const std::function<Sums()>& again) {
 
 QueuedUpdate Updater::update(std::int64_t step, const std::vector<MicroBatch>& batches,
                              std::int64_t samples) {
+  step_ = step;
+  if (weights_.are_lent()) weights_.note_change();
+  weights_.refresh_copies();
+  const auto body = [&](const std::vector<MicroBatch>& some) { launch(some, samples); };
+  capture_ ? capture_->run(batches, c10::str(samples, " ", weights_.are_lent()), body)
+           : body(batches);
+  has_updated_ = true;
+  counts_flops_ = false;
+  are_gradients_clipped_ = !last_.gradient_scale.defined();
+  if (weights_.are_lent()) clip_gradients();
+  return {last_.tally->download(), Readback(last_.verdict)};
+}
+
+void Updater::step_optimizers(const Sums& sums, const at::Tensor& scale, const at::Tensor& finite) {
+  const at::Tensor applies = finite & (scale != 0);
+  const at::Tensor factor = at::where(finite, scale, 1);
+  if (!steps_on_device_) {
+    gradients_.scale(factor);
+    optimizers_.step(step_, gradients_, used_, applies);
+    return weights_.note_change();
+  }
+  last_.gradient_scale = factor.to(at::kFloat);
+  Optimizers::DeviceStep step{step_, (sums.users > 0) & applies, last_.gradient_scale};
+  // A callback that may write the weights does so before the average is taken.
+  last_.has_averaged = next_average_weight_ && !weights_.are_lent();
+  if (last_.has_averaged) {
+    for (const Piece& piece : weights_.sets().at(averaged_set_))
+      step.averages.push_back(piece.local);
+    step.average_weight = next_average_weight_() * finite;
+  }
+  optimizers_.step_on_device(step, gradients_);
+}
+
+void Updater::launch(const std::vector<MicroBatch>& batches, std::int64_t samples) {
   Snapshot buffers(weights_.live_buffers());
   Divisors divisors = known_counts(batches);
   const bool guesses = losses_.size() > 1 && divisors.size() < losses_.size() && batches.size() > 1;
-  const bool fits_scale = step == 0 && growth_count_.defined();
+  const bool fits_scale = step_ == 0 && growth_count_.defined();
   if (fits_scale) loss_scale_.mul_(kLossScaleMargin);
   Sums sums = accumulate(batches, divisors, samples);
   if (guesses && !are_alike(corrections(divisors, sums.tally))) {
@@ -218,26 +296,22 @@ QueuedUpdate Updater::update(std::int64_t step, const std::vector<MicroBatch>& b
   }
 
   RECORD_USER_SCOPE("optimizer");
-  has_updated_ = true;
-  counts_flops_ = false;
   at::Tensor scale = corrections(divisors, sums.tally).max() / loss_scale_;
   const at::Tensor norm = sums.squared_norm.sqrt() * scale;
   const at::Tensor finite = (norm + sum_of_losses(sums.tally)).isfinite();
   buffers.restore_unless(finite);
   if (clip_) scale = scale * (*clip_ / (norm + 1e-6)).clamp_max(1);
-  gradients_.scale(at::where(finite, scale, 1));
-  optimizers_.step(step, gradients_, used_, finite & (scale != 0));
+  step_optimizers(sums, scale, finite);
   weights_.spread_updates();
   if (growth_count_.defined()) {
     at::_amp_update_scale_(loss_scale_, growth_count_, finite.logical_not().to(at::kFloat), 2, 0.5,
                            kLossScaleGrowthInterval);
   }
   if (fits_scale) loss_scale_.div_(kLossScaleMargin);
-  applied_ = finite;
-  const at::Tensor verdict =
-      at::cat({sums.amounts, norm.view(1), loss_scale_.to(at::kDouble).view(1),
-               finite.to(at::kDouble).view(1)});
-  return {std::move(sums.tally), Readback(verdict)};
+  last_.applied = finite;
+  last_.verdict = at::cat({sums.amounts, norm.view(1), loss_scale_.to(at::kDouble).view(1),
+                           finite.to(at::kDouble).view(1)});
+  last_.tally = std::move(sums.tally);
 }
 
 }  // namespace trainyard::host

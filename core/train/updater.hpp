@@ -1,6 +1,7 @@
 // One update: forward and backward passes over its micro-batches, then the optimizers' step.
 #pragma once
 
+#include "train/capture.hpp"
 #include "train/optimizers.hpp"
 #include "train/tally.hpp"
 
@@ -21,7 +22,7 @@ struct Outcome {
 
 /// An update that the device may still be working on.
 struct QueuedUpdate {
-  Tally tally;
+  QueuedTotals totals;
   Readback verdict;
 
   /// Waits for it.
@@ -36,6 +37,15 @@ class Updater {
 
   /// Turns on dynamic loss scaling, as float16 needs, after so many finite updates in a row.
   void scale_loss(double scale, std::int64_t finite_streak);
+  /// From now on, updates on a GPU are captured and replayed if they can be. If not, it says why.
+  void capture_updates();
+  /// Lets the optimizers move this weight set as a moving average, if it is the first to ask.
+  void average(const std::string& set, std::function<at::Tensor()> next_weight);
+  bool was_averaged(const std::string& set) const {
+    return last_.has_averaged && set == averaged_set_;
+  }
+  /// Collective. The forward and backward passes of an update, which leave nothing changed.
+  void try_passes(const std::vector<MicroBatch>& batches);
   /// Has the next update count its arithmetic, which takes some of the host's time.
   void count_flops_once() { counts_flops_ = true; }
   /// Collective. `samples` is the planned size of the update, over all ranks.
@@ -43,11 +53,13 @@ class Updater {
                       std::int64_t samples);
 
   /// A bool scalar on the device: false if the last update was skipped.
-  const at::Tensor& applied() const { return applied_; }
-  /// This rank's share; undefined before the first update.
+  const at::Tensor& applied() const { return last_.applied; }
+  /// This rank's share; undefined before the first update. Call `clip_gradients` first.
   at::Tensor last_gradient(std::size_t parameter) const {
     return has_updated_ ? gradients_.share(parameter) : at::Tensor();
   }
+  /// An optimizer on the device scales gradients as it reads them. This does it to the stored ones.
+  void clip_gradients();
 
  private:
   /// By loss: the float64 scalar that its sum is divided by in the backward pass.
@@ -56,8 +68,21 @@ class Updater {
   struct Sums {
     Tally tally;
     at::Tensor amounts;  // Of samples and of work.
+    at::Tensor users;    // For each parameter: above 0 if it was used.
     at::Tensor squared_norm;
   };
+  /// What an update leaves on the device. A replay writes the same tensors again.
+  struct Results {
+    at::Tensor applied;
+    std::optional<Tally> tally;
+    at::Tensor verdict;
+    at::Tensor gradient_scale;  // Undefined if the stored gradients have it.
+    bool has_averaged = false;
+  };
+
+  std::string obstacle_to_capture() const;
+  void launch(const std::vector<MicroBatch>& batches, std::int64_t samples);
+  void step_optimizers(const Sums& sums, const at::Tensor& scale, const at::Tensor& finite);
 
   Divisors known_counts(const std::vector<MicroBatch>& batches);
   void estimate(Divisors& divisors, const std::vector<Score>& scores,
@@ -78,7 +103,13 @@ class Updater {
   std::vector<const Node*> losses_;  // Those that add to the gradient.
   std::vector<bool> used_;
   at::Tensor loss_scale_;
-  at::Tensor applied_;
+  bool steps_on_device_;
+  std::int64_t step_ = 0;
+  Results last_;
+  bool are_gradients_clipped_ = true;
+  std::string averaged_set_;
+  std::function<at::Tensor()> next_average_weight_;
+  std::optional<Capture> capture_;
   at::Tensor growth_count_;  // Defined if the loss scale is dynamic.
   bool warned_of_counts_ = false;
   bool counts_flops_ = false;

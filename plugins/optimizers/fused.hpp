@@ -1,13 +1,23 @@
-// What the optimizers that are one fused ATen call share.
+// What the optimizers share that are one of Trainyard's kernels on a GPU, and else one ATen call.
 #pragma once
 
+#include <trainyard/kernels.hpp>
 #include <trainyard/trainyard.hpp>
 
 namespace trainyard {
 
-class FusedOptimizer : public Optimizer {
+class FusedOptimizer : public Optimizer, public DeviceOptimizer {
  public:
   bool elementwise() const final { return true; }
+
+  void* query(std::string_view name) final {
+    return name == DeviceOptimizer::kInterface ? static_cast<DeviceOptimizer*>(this) : nullptr;
+  }
+
+  bool step_on_device(const DeviceUpdate& update) final {
+    gpu::update(rule(), update);
+    return true;
+  }
 
   void step(const std::vector<ParameterUpdate>& parameters, double lr) final {
     step_unless({}, parameters, lr);
@@ -34,6 +44,7 @@ class FusedOptimizer : public Optimizer {
     std::array<Tensors, 2> slots;
   };
 
+  virtual gpu::UpdateRule rule() const = 0;
   virtual void fused_step(const Lists& lists, double lr, const std::optional<at::Tensor>& skip) = 0;
 };
 

@@ -4,6 +4,8 @@
 
 #include <map>
 
+#include "trainyard/error.hpp"
+
 namespace trainyard {
 namespace {
 
@@ -21,36 +23,61 @@ struct Source final : c10::BackendMeta {
   std::int64_t version;  // Of the copy on the device; writing to it counts this up.
 };
 
-}  // namespace
-
-MixedBlocks::~MixedBlocks() = default;
-TokenCounter::~TokenCounter() = default;
-
-at::Tensor upload(const at::Tensor& tensor, at::Device device) {
-  if (device.is_cpu() || !tensor.is_cpu()) return tensor.to(device);
-  // Any other layout would be gathered into pageable memory on its way.
-  const at::Tensor dense = tensor.is_non_overlapping_and_dense() ? tensor : tensor.contiguous();
-  at::Tensor copy = dense.pin_memory().to(device, /*non_blocking=*/true);
-  if (at::isIntegralType(tensor.scalar_type(), /*includeBool=*/true))
-    copy.unsafeGetTensorImpl()->set_backend_meta(
-        c10::make_intrusive<Source>(tensor, copy._version()));
-  return copy;
-}
-
-at::Tensor host_copy(const at::Tensor& tensor) {
+at::Tensor source_of(const at::Tensor& tensor) {
   if (tensor.is_cpu()) return tensor;
   const auto* source = dynamic_cast<Source*>(tensor.unsafeGetTensorImpl()->get_backend_meta());
   return source != nullptr && source->version == tensor._version() ? source->values : at::Tensor();
 }
 
+}  // namespace
+
+MixedBlocks::~MixedBlocks() = default;
+TokenCounter::~TokenCounter() = default;
+
+Recorder::~Recorder() = default;
+
+Recorder*& Recorder::current() {
+  thread_local Recorder* recorder = nullptr;
+  return recorder;
+}
+
+void Recorder::set_host_copy(const at::Tensor& tensor, const at::Tensor& values) {
+  if (!at::isIntegralType(tensor.scalar_type(), /*includeBool=*/true)) return;
+  tensor.unsafeGetTensorImpl()->set_backend_meta(
+      c10::make_intrusive<Source>(values, tensor._version()));
+}
+
+at::Tensor upload(const at::Tensor& tensor, at::Device device) {
+  if (device.is_cpu() || !tensor.is_cpu()) return tensor.to(device);
+  if (Recorder* recorder = Recorder::current()) recorder->note_host_value();
+  // Any other layout would be gathered into pageable memory on its way.
+  const at::Tensor dense = tensor.is_non_overlapping_and_dense() ? tensor : tensor.contiguous();
+  at::Tensor copy = dense.pin_memory().to(device, /*non_blocking=*/true);
+  Recorder::set_host_copy(copy, tensor);
+  return copy;
+}
+
+Tensors from_host(at::Device device, std::function<Tensors()> work) {
+  if (Recorder* recorder = Recorder::current()) return recorder->record(std::move(work));
+  Tensors tensors = work();
+  for (at::Tensor& tensor : tensors) tensor = upload(tensor, device);
+  return tensors;
+}
+
+at::Tensor host_copy(const at::Tensor& tensor) {
+  if (Recorder* recorder = Recorder::current()) recorder->note_host_value();
+  return source_of(tensor);
+}
+
 at::Tensor on_host(const at::Tensor& tensor) {
-  const at::Tensor known = host_copy(tensor);
-  return known.defined() ? known : tensor.cpu();
+  if (at::Tensor known = host_copy(tensor); known.defined()) return known;
+  if (Recorder* recorder = Recorder::current()) recorder->note_wait();
+  return tensor.cpu();
 }
 
 std::optional<std::int64_t> stray_index(const at::Tensor& indices, std::int64_t count,
                                         std::optional<std::int64_t> ignored) {
-  const at::Tensor known = host_copy(indices);
+  const at::Tensor known = source_of(indices);
   if (!known.defined()) return std::nullopt;
   const at::Tensor dense = known.to(at::kLong).contiguous();
   const auto* first = dense.const_data_ptr<std::int64_t>();
@@ -58,7 +85,15 @@ std::optional<std::int64_t> stray_index(const at::Tensor& indices, std::int64_t 
   const auto* found = std::find_if(first, last, [&](std::int64_t index) {
     return (index < 0 || index >= count) && index != ignored;
   });
-  return found != last ? std::optional(*found) : std::nullopt;
+  if (found != last) return *found;
+  // An update whose check throws is not replayed, and so reaches the caller's own message.
+  if (Recorder* recorder = Recorder::current(); recorder != nullptr && !indices.is_cpu()) {
+    recorder->record([=] {
+      if (stray_index(indices, count, ignored)) throw Error("an index is out of range");
+      return Tensors();
+    });
+  }
+  return std::nullopt;
 }
 
 void copy_if(const at::Tensor& condition, const Tensors& to, const Tensors& from) {

@@ -64,6 +64,10 @@ at::Tensor Random::normal(at::IntArrayRef shape) {
   return values;
 }
 
+std::uint64_t Random::reserve_normal(std::int64_t count) {
+  return key_ + std::exchange(drawn_, drawn_ + (count + 1) / 2) * kGolden;
+}
+
 // A Feistel network over the next even power of two, walked until it lands inside the range.
 std::int64_t permute(std::int64_t index, std::int64_t size, const Random& key) {
   if (index < 0 || index >= size) throw Error("permute: ", index, " is not below ", size);

@@ -10,6 +10,11 @@ Value& section(Value& schema, const char* name) {
   return found != nullptr ? *found : schema.set(name, Value::table());
 }
 
+const char* name_of(Promise promise) {
+  constexpr std::array kNames{"capturable", "maps_bytes", "only_stacks"};
+  return kNames.at(static_cast<std::size_t>(promise));
+}
+
 }  // namespace
 
 bool has_type(const Value& value, const Value& schema) {
@@ -182,6 +187,15 @@ Description& Description::any_output() {
 Description& Description::method(const std::string& name, const std::string& doc) {
   section(schema_, "methods").set(name, Value::table({{"description", doc}}));
   return *this;
+}
+
+Description& Description::promise(Promise promise) {
+  section(schema_, "promises").set(name_of(promise), true);
+  return *this;
+}
+
+bool promises(const Value& schema, Promise promise) {
+  return schema["promises"][name_of(promise)] == true;
 }
 
 Description& Description::example(const std::string& toml) {

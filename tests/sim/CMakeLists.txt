@@ -9,11 +9,21 @@ add_dependencies(tests planted)
 
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/sim")
 
+# The kernels' own source on the CPU. The form with AddressSanitizer is preloaded over the other.
+foreach(variant emulator emulator_asan)
+  add_library(${variant} SHARED emulator/kernels.cpp emulator/threads.cpp)
+  target_include_directories(${variant} PRIVATE "${PROJECT_SOURCE_DIR}/sdk")
+  target_compile_options(${variant} PRIVATE -fno-strict-aliasing -Wno-unknown-pragmas)
+endforeach()
+target_compile_options(emulator_asan PRIVATE -O1 -fsanitize=address)
+target_compile_definitions(emulator_asan PRIVATE TRAINYARD_WITH_ASAN)
+add_dependencies(tests emulator_asan)
+
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(simulated_cuda SHARED ${sources})
 set_target_properties(simulated_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
-  INSTALL_RPATH "$ORIGIN/../../lib")
-target_link_libraries(simulated_cuda PUBLIC Trainyard::sdk ${CMAKE_DL_LIBS})
+  INSTALL_RPATH "$ORIGIN;$ORIGIN/../../lib")
+target_link_libraries(simulated_cuda PUBLIC Trainyard::sdk ${CMAKE_DL_LIBS} PRIVATE emulator)
 trainyard_use_pch(simulated_cuda)
 add_custom_target(simulator DEPENDS simulated_cuda)
 add_dependencies(tests simulator)

@@ -144,7 +144,11 @@ void attend(Call& call) {
                         dropout,
                         call["is_causal"].toBool(),
                         at::detail::createCPUGenerator(seed.item<std::int64_t>())};
-  Tensors results = ragged ? solve_ragged(problem, call) : solve(problem);
+  call.wide("out");  // The backward pass reads it too.
+  Tensors results = is_dry() ? Tensors() : ragged ? solve_ragged(problem, call) : solve(problem);
+  for (const at::Tensor& like : {problem.q, problem.k, problem.v}) {
+    if (is_dry()) results.push_back(at::zeros(like.sizes(), query.scalar_type()));
+  }
   for (at::Tensor& result : results) {
     result = result.to(query.scalar_type());
     if (!ragged) result = result.transpose(1, 2).contiguous().transpose(1, 2);  // As CUDA's are.

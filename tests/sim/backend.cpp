@@ -13,12 +13,16 @@ struct DeviceGenerator final : c10::GeneratorImpl {
   explicit DeviceGenerator(at::Device device)
       : GeneratorImpl(device, c10::DispatchKeySet(c10::DispatchKey::CUDA)) {}
 
-  void set_current_seed(std::uint64_t seed) override { cpu.set_current_seed(seed); }
+  void set_current_seed(std::uint64_t seed) override {
+    forbid_in_capture("seeding a generator");
+    cpu.set_current_seed(seed);
+  }
   std::uint64_t current_seed() const override { return cpu.current_seed(); }
   std::uint64_t seed() override { return cpu.seed(); }
   void set_offset(std::uint64_t /*offset*/) override { refuse("generators have no offset here"); }
   std::uint64_t get_offset() const override { refuse("generators have no offset here"); }
   void set_state(const c10::TensorImpl& state) override {
+    forbid_in_capture("setting a generator's state");
     cpu.unsafeGetGeneratorImpl()->set_state(state);
   }
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
@@ -86,17 +90,6 @@ struct CUDAHooks final : CUDAHooksInterface {
 REGISTER_CUDA_HOOKS(CUDAHooks)
 
 }  // namespace at
-
-// The library has the name of CUDA's driver, and answers the two calls that ask for a GPU's model.
-extern "C" SIM_API int cuDeviceGet(int* device, int ordinal) {
-  *device = ordinal;
-  return 0;
-}
-
-extern "C" SIM_API int cuDeviceGetName(char* name, int size, int /*device*/) {
-  std::snprintf(name, size, "simulated H100");
-  return 0;
-}
 
 namespace trainyard::sim {
 namespace {

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <trainyard/value.hpp>
 
+#include "graphs.hpp"
 #include "symbols.hpp"
 
 namespace trainyard::sim {
@@ -13,7 +14,9 @@ namespace {
 // The scopes by which the training loop shows where it is.
 constexpr std::string_view kUpdateBegins = "waiting for data";
 constexpr std::string_view kUpdatePauses = "logging, validating or saving";
-constexpr std::array kCountNames{"ops", "syncs", "pageable_uploads"};
+constexpr std::array kCountNames{"ops", "syncs", "pageable_uploads", "bytes_moved"};
+// A kernel's comparison with LibTorch happens once, and belongs to no update.
+constexpr std::string_view kOnce = "checking a kernel";
 
 using Tally = std::map<std::string, std::int64_t>;
 
@@ -41,6 +44,11 @@ Books& books() {
 
 thread_local std::array<const char*, 64> scopes;
 thread_local std::size_t scope_depth = 0;
+
+std::vector<Period*> open_periods() {
+  if (std::count(scopes.begin(), scopes.begin() + scope_depth, kOnce) > 0) return {&books().run};
+  return {&books().now, &books().run};
+}
 
 std::unique_ptr<at::ObserverContext> enter_scope(const at::RecordFunction& scope) {
   scopes.at(scope_depth++) = scope.name();
@@ -99,21 +107,22 @@ std::unique_lock<std::recursive_mutex> hold() {
 }
 
 void count(Count kind, const std::string& what, std::int64_t times) {
-  if (books().path == nullptr) return;
+  if (!is_counting() || is_capturing()) return;
   const auto lock = hold();
   const std::string key = what + " at " + call_site();
-  for (Period* period : {&books().now, &books().run})
+  for (Period* period : open_periods())
     period->counts[static_cast<std::size_t>(kind)][key] += times;
 }
 
 void note_kernel(const std::string& what, std::int64_t amount) {
+  if (is_capturing()) return;
   const auto lock = hold();
-  for (Period* period : {&books().now, &books().run}) period->kernels[what] += amount;
+  for (Period* period : open_periods()) period->kernels[what] += amount;
 }
 
 void note_memory(std::int64_t bytes) {
   books().bytes = bytes;
-  for (Period* period : {&books().now, &books().run}) {
+  for (Period* period : open_periods()) {
     if (books().path == nullptr || bytes <= period->peak_bytes) continue;
     period->peak_bytes = bytes;
     period->peak_site = call_site();
@@ -122,7 +131,20 @@ void note_memory(std::int64_t bytes) {
 
 std::int64_t current_update() { return books().now.update; }
 
+std::string& replayed_site() {
+  thread_local std::string site;
+  return site;
+}
+
+bool is_counting() { return books().path != nullptr; }
+
+bool is_dry() {
+  static const bool dry = setting("TRAINYARD_SIM_DRY", 0) != 0;
+  return dry;
+}
+
 std::string call_site() {
+  if (!replayed_site().empty()) return replayed_site();
   return c10::str(scope_depth > 0 ? scopes[scope_depth - 1] : "the host", ", in ",
                   innermost_own_function());
 }

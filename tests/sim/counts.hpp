@@ -13,7 +13,7 @@ namespace trainyard::sim {
 /// Guards all of the simulator's state.
 std::unique_lock<std::recursive_mutex> hold();
 
-enum class Count : std::uint8_t { ops, syncs, pageable_uploads };
+enum class Count : std::uint8_t { ops, syncs, pageable_uploads, bytes_moved };
 
 void count(Count kind, const std::string& what, std::int64_t times = 1);
 /// Adds to a figure under "kernels", such as how often attention used the flash kernel.
@@ -26,6 +26,14 @@ std::int64_t current_update();
 /// The innermost profiler scope and Trainyard function of this thread: "model.lm, in
 /// Llama::forward".
 std::string call_site();
+
+/// While a graph replays, this stands for the call site: where the work was captured.
+std::string& replayed_site();
+/// Whether there is a file for the counts.
+bool is_counting();
+/// Whether to skip the arithmetic of LibTorch's operators on large tensors, whose results are
+/// zeros.
+bool is_dry();
 
 /// Throws an error that says where the fault happened.
 [[noreturn]] void refuse(const std::string& fault);

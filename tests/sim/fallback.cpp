@@ -5,22 +5,6 @@
 namespace trainyard::sim {
 namespace {
 
-template <class Change>
-c10::IValue with_each_tensor(const c10::IValue& value, const Change& change) {
-  const auto changed = [&](const at::Tensor& one) { return one.defined() ? change(one) : one; };
-  if (value.isTensor()) return changed(value.toTensor());
-  if (value.isTensorList()) {
-    c10::List<at::Tensor> list;
-    for (const at::Tensor& one : value.toTensorVector()) list.push_back(changed(one));
-    return list;
-  }
-  if (!value.isOptionalTensorList()) return value;
-  c10::List<std::optional<at::Tensor>> list;
-  for (const c10::IValue& one : value.toListRef())
-    list.push_back(one.isTensor() ? std::optional(changed(one.toTensor())) : std::nullopt);
-  return list;
-}
-
 // Only CUDA's softmax reads one type and writes another.
 std::optional<at::ScalarType> unmix_softmax(const std::string& name,
                                             std::span<c10::IValue> arguments) {
@@ -36,6 +20,42 @@ void note_convolution() {
   const at::Context& settings = at::globalContext();
   note_kernel(c10::str("convolution", settings.allowTF32CuDNN() ? ", TF32 allowed" : "",
                        settings.benchmarkCuDNN() ? ", autotuned" : ""));
+}
+
+// Runs the kernel that only works out shapes. False if there is none, or nothing to skip.
+bool run_dry(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const c10::FunctionSchema& schema = op.schema();
+  const std::span arguments = std::span(*stack).last(schema.arguments().size());
+  bool is_large = false, resizes = false;
+  torch::jit::Stack shapes;
+  for (const c10::IValue& argument : arguments) {
+    shapes.push_back(with_each_tensor(argument, [&](const at::Tensor& tensor) {
+      is_large |= is_skipped(tensor);
+      resizes |= tensor.numel() == 0;
+      return tensor.dim() == 0 ? tensor
+                               : at::empty_strided(tensor.sizes(), tensor.strides(),
+                                                   tensor.options().device(at::kMeta));
+    }));
+  }
+  if (!is_large || resizes) return false;
+  torch::jit::Stack results;
+  if (schema.is_mutable()) {
+    for (std::size_t i = 0; i < arguments.size() && results.size() < schema.returns().size(); ++i) {
+      if (schema.arguments()[i].alias_info() != nullptr) results.push_back(arguments[i]);
+    }
+  } else if (op.hasKernelForDispatchKey(c10::DispatchKey::Meta)) {
+    op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::Meta), &shapes);
+    for (const c10::IValue& result : shapes) {
+      results.push_back(with_each_tensor(result, [](const at::Tensor& tensor) {
+        return blank(tensor.sizes(), tensor.strides(), tensor.scalar_type());
+      }));
+    }
+  } else {
+    return false;
+  }
+  torch::jit::drop(*stack, arguments.size());
+  stack->insert(stack->end(), results.begin(), results.end());
+  return true;
 }
 
 void run_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
@@ -57,9 +77,11 @@ void run_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
       launch.moment(std::exchange(arguments[i], at::Device(at::kCPU)).toDevice());
     arguments[i] = with_each_tensor(arguments[i], [&](const at::Tensor& tensor) {
       if (tensor.is_cpu() && may_stay_on_cpu(op, formal, tensor)) return tensor;
-      at::Tensor alias = launch.on_cpu(tensor, written ? Access::write : Access::read);
+      at::Tensor alias = launch.on_cpu(tensor, written ? Access::write : Access::read,
+                                       passes_over(schema, formal));
       if (!is_product(schema) || !has_16_bits(alias)) return alias;
       result_type = alias.scalar_type();
+      if (is_skipped(alias)) return blank(alias.sizes(), alias.strides(), at::kFloat);
       return written ? widened.emplace_back(alias, alias.to(at::kFloat)).second
                      : alias.to(at::kFloat);
     });
@@ -71,7 +93,8 @@ void run_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   if (const auto type = unmix_softmax(name, arguments)) result_type = type;
 
   try {
-    op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
+    if (!is_dry() || !run_dry(op, stack))
+      op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
   } catch (const c10::IndexError&) {
     refuse("device-side assert triggered in " + name);  // All that a real GPU would say.
   }
@@ -80,6 +103,8 @@ void run_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   for (c10::IValue& result : std::span(*stack).last(schema.returns().size())) {
     result = with_each_tensor(result, [&](const at::Tensor& tensor) {
       if (!widened.empty()) return launch.on_device(widened.front().first);
+      if (result_type && is_skipped(tensor))
+        return launch.on_device(blank(tensor.sizes(), tensor.strides(), *result_type));
       return launch.on_device(result_type ? tensor.to(*result_type) : tensor);
     });
   }
@@ -120,7 +145,7 @@ void install_fallback(torch::Library& aten) {
     } else if (views.contains(name) && op.hasKernelForDispatchKey(Key::CPU)) {
       aten.impl(full.c_str(), CppFunction::makeFromBoxedFunction<run_view>());
     } else if (is_whole || op.hasKernelForDispatchKey(Key::CPU)) {
-      aten.impl(full.c_str(), CppFunction::makeFromBoxedFunction<run_on_cpu>());
+      aten.impl(full.c_str(), CppFunction::makeFromBoxedFunction<capturable<run_on_cpu>>());
     }
   }
 }

@@ -1,6 +1,8 @@
 // Allocation, copies, and the operators that only CUDA has, apart from attention.
 #include <ATen/EmptyTensor.h>
+#include <ATen/native/GroupedMMUtils.h>
 #include <c10/core/DeviceGuard.h>
+#include <c10/util/strides.h>
 
 #include "launch.hpp"
 
@@ -40,6 +42,7 @@ void upload(const at::Tensor& to, const at::Tensor& from, bool non_blocking) {
   Launch launch("upload");
   const at::Tensor target = launch.on_cpu(to, Access::write);
   if (!is_direct(from, to)) {
+    forbid_in_capture("an upload from pageable memory");
     count(Count::pageable_uploads, c10::str("upload of ", from.scalar_type()));
   } else if (non_blocking) {
     begin_upload(launch.moment(), from);
@@ -65,7 +68,13 @@ at::Tensor& copy(at::Tensor& to, const at::Tensor& from, bool non_blocking) {
   } else {
     Launch writing(to.dtype() == from.dtype() ? "copy" : "cast");
     Launch reading("copy", 0);  // It may be on another device.
-    writing.on_cpu(to, Access::write).copy_(reading.on_cpu(from));
+    const at::Tensor target = writing.on_cpu(to, Access::write), source = reading.on_cpu(from);
+    if (!is_skipped(target)) target.copy_(source);
+  }
+  if (is_capturing()) {
+    add_to_graph([to = remembered(to), from = remembered(from), non_blocking]() mutable {
+      copy(to, from, non_blocking);
+    });
   }
   return to;
 }
@@ -115,12 +124,36 @@ void widening_product(Call& call) {
     refuse(call.schema.name() + " mixes types");
   const at::Tensor a = call.wide(first);
   const at::Tensor b = call.wide("mat2");
+  if (is_skipped(a) || is_skipped(b)) {
+    if (adds) call.wide("self");
+    const std::array sizes{a.size(0), b.size(1)};
+    return call.give({call.has("out") ? call.launch.on_cpu(call["out"].toTensor(), Access::write)
+                                      : blank(sizes, c10::contiguous_strides(sizes), at::kFloat)});
+  }
   const at::Tensor product =
       adds ? at::addmm(call.wide("self"), a, b, call["beta"].toScalar(), call["alpha"].toScalar())
            : a.mm(b);
   call.give({call.has("out")
                  ? call.launch.on_cpu(call["out"].toTensor(), Access::write).copy_(product)
                  : product.to(call["out_dtype"].toScalarType())});
+}
+
+// In any other type, CUDA reads the groups' ends back and multiplies them one by one.
+void grouped_product(Call& call) {
+  const at::Tensor left = call["self"].toTensor(), right = call["mat2"].toTensor();
+  at::native::_grouped_mm_validate_inputs(left, right, call["offs"].toTensor(), {}, {});
+  const at::Tensor a = call.wide("self"), b = call.wide("mat2"), ends = call.wide("offs");
+  if (left.scalar_type() != at::kBFloat16) synchronize(call.launch.moment().stream, "_grouped_mm");
+  std::vector<at::Tensor> parts;
+  for (std::int64_t begin = 0, i = 0; i < ends.numel(); ++i) {
+    const std::int64_t end = ends[i].item<int>();
+    if (end <= begin || end % 8 != 0)
+      refuse("_grouped_mm needs groups of whole multiples of 16 bytes");
+    parts.push_back(b.dim() == 3 ? a.slice(0, begin, end).mm(b[i])
+                                 : a.slice(1, begin, end).mm(b.slice(0, begin, end)));
+    begin = end;
+  }
+  call.give({(b.dim() == 3 ? at::cat(parts) : at::stack(parts)).to(left.scalar_type())});
 }
 
 }  // namespace
@@ -134,6 +167,7 @@ void install_kernels(torch::Library& aten) {
   });
   offer<dropout>(aten, {"native_dropout"});
   offer<rms_norm>(aten, {"_fused_rms_norm", "_fused_rms_norm_backward"});
+  offer<grouped_product>(aten, {"_grouped_mm"});
   offer<batch_norm_stats>(aten, {"batch_norm_stats"});
   offer<widening_product>(aten, {"mm.dtype", "mm.dtype_out", "addmm.dtype", "addmm.dtype_out"});
 }

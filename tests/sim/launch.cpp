@@ -1,7 +1,6 @@
 #include "launch.hpp"
 
 namespace trainyard::sim {
-namespace {
 
 at::Tensor tensor_over(c10::Storage storage, const at::Tensor& like, c10::DispatchKey key) {
   at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
@@ -13,7 +12,32 @@ at::Tensor tensor_over(c10::Storage storage, const at::Tensor& like, c10::Dispat
   return tensor;
 }
 
-}  // namespace
+c10::IValue with_each_tensor(const c10::IValue& value,
+                             c10::function_ref<at::Tensor(const at::Tensor&)> change) {
+  const auto changed = [&](const at::Tensor& one) { return one.defined() ? change(one) : one; };
+  if (value.isTensor()) return changed(value.toTensor());
+  if (value.isTensorList()) {
+    c10::List<at::Tensor> list;
+    for (const at::Tensor& one : value.toTensorVector()) list.push_back(changed(one));
+    return list;
+  }
+  if (!value.isOptionalTensorList()) return value;
+  c10::List<std::optional<at::Tensor>> list;
+  for (const c10::IValue& one : value.toListRef())
+    list.push_back(one.isTensor() ? std::optional(changed(one.toTensor())) : std::nullopt);
+  return list;
+}
+
+bool is_skipped(const at::Tensor& tensor) {
+  return is_dry() && tensor.is_floating_point() && tensor.numel() > (1 << 20);
+}
+
+at::Tensor blank(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype) {
+  const std::size_t bytes =
+      at::detail::computeStorageNbytes(sizes, strides, c10::elementSize(dtype));
+  void* zeros = std::calloc(bytes + 1, 1);
+  return at::from_blob(zeros, sizes, strides, std::free, at::dtype(dtype));
+}
 
 Launch::Launch(std::string name, std::int64_t launches) : name_(std::move(name)) {
   if (launches > 0) count(Count::ops, name_, launches);
@@ -26,7 +50,7 @@ const Moment& Launch::moment(std::optional<at::Device> device) {
   return *moment_;
 }
 
-at::Tensor Launch::on_cpu(const at::Tensor& tensor, Access access) {
+at::Tensor Launch::on_cpu(const at::Tensor& tensor, Access access, int passes) {
   if (!tensor.defined()) return tensor;
   if (!tensor.is_cuda())
     refuse(c10::str(name_, " mixes devices: a tensor of ", tensor.sizes(), " is on the CPU"));
@@ -38,6 +62,8 @@ at::Tensor Launch::on_cpu(const at::Tensor& tensor, Access access) {
     refuse(c10::str(name_, " uses a tensor of ", tensor.sizes(), " whose memory was released"));
   touch(static_cast<const char*>(storage.data()) + first, extent, access, moment(tensor.device()),
         name_);
+  count(Count::bytes_moved, name_,
+        passes * static_cast<std::int64_t>(std::min(extent, tensor.nbytes())));
 
   for (const auto& twin : tensors_) {
     if (twin.device.is_same(tensor)) return twin.cpu;
@@ -64,6 +90,7 @@ at::Tensor Launch::on_device(const at::Tensor& tensor) {
     if (twin.cpu.is_alias_of(tensor.storage()))
       return tensor_over(twin.device, tensor, c10::DispatchKey::CUDA);
   }
+  count(Count::bytes_moved, name_, static_cast<std::int64_t>(tensor.nbytes()));
   storages_.push_back({c10::Storage({}, tensor.storage().nbytes(),
                                     adopt(tensor.storage(), moment().stream.device()),
                                     device_allocator(), /*resizable=*/true),
@@ -93,7 +120,8 @@ Call::Call(const c10::OperatorHandle& op, torch::jit::Stack* stack)
 at::Tensor Call::wide(const std::string& name) {
   if (!has(name) || !arguments_[name].isTensor()) return {};
   const at::Tensor tensor = launch.on_cpu(arguments_[name].toTensor());
-  return tensor.defined() && has_16_bits(tensor) ? tensor.to(at::kFloat) : tensor;
+  return tensor.defined() && has_16_bits(tensor) && !is_skipped(tensor) ? tensor.to(at::kFloat)
+                                                                        : tensor;
 }
 
 void Call::give(const std::vector<at::Tensor>& first,

@@ -4,9 +4,20 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
+#include "graphs.hpp"
 #include "memory.hpp"
 
 namespace trainyard::sim {
+
+at::Tensor tensor_over(c10::Storage storage, const at::Tensor& like, c10::DispatchKey key);
+/// The argument or result, with each of its tensors changed.
+c10::IValue with_each_tensor(const c10::IValue& value,
+                             c10::function_ref<at::Tensor(const at::Tensor&)> change);
+/// Whether a dry run skips the arithmetic on this tensor.
+bool is_skipped(const at::Tensor& tensor);
+/// What a dry run gives in place of a result: zeros on the CPU, which take no memory if they are
+/// many.
+at::Tensor blank(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype);
 
 class Launch {
  public:
@@ -14,7 +25,8 @@ class Launch {
   explicit Launch(std::string name, std::int64_t launches = 1);
 
   /// Throws unless the tensor is on the same device as all others, and safe to use on its stream.
-  at::Tensor on_cpu(const at::Tensor& tensor, Access access = Access::read);
+  /// Its bytes count as moved `passes` times.
+  at::Tensor on_cpu(const at::Tensor& tensor, Access access = Access::read, int passes = 1);
   /// The way back, for the kernel's results.
   at::Tensor on_device(const at::Tensor& tensor);
   /// Follows a kernel that may have resized its arguments, as `out=` and `resize_` do.
@@ -76,7 +88,7 @@ void boxed(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 template <void (*kernel)(Call&)>
 void offer(torch::Library& aten, std::initializer_list<const char*> names) {
   for (const char* name : names)
-    aten.impl(name, torch::CppFunction::makeFromBoxedFunction<boxed<kernel>>());
+    aten.impl(name, torch::CppFunction::makeFromBoxedFunction<capturable<boxed<kernel>>>());
 }
 
 void install_attention(torch::Library& aten);

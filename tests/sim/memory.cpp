@@ -7,11 +7,12 @@
 #include <csignal>
 #include <unordered_set>
 
+#include "emulator/emulator.hpp"
+#include "graphs.hpp"
+
 namespace trainyard::sim {
 namespace {
 
-// Linux puts the heap above 0x55'0000'0000'00 and mappings above that.
-constexpr std::uintptr_t kShift = std::uintptr_t{1} << 46;
 constexpr std::int64_t kGrain = 512;  // As PyTorch's allocator rounds.
 
 struct Use {
@@ -27,10 +28,13 @@ struct Allocation {
   c10::Stream stream;  // Whose pool it returns to.
   std::vector<Use> uses;
   std::unordered_set<c10::Stream> recorded;
+  std::weak_ptr<Pool> pool;
+  bool is_in_graph = false;
+  bool is_free = false;  // It is only on its way to a graph's own memory.
 
   std::uintptr_t begin() const { return reinterpret_cast<std::uintptr_t>(host.data()) - kShift; }
   std::int64_t charged() const {
-    return (static_cast<std::int64_t>(host.nbytes()) + kGrain - 1) / kGrain * kGrain;
+    return is_free ? 0 : (static_cast<std::int64_t>(host.nbytes()) + kGrain - 1) / kGrain * kGrain;
   }
 };
 
@@ -39,12 +43,33 @@ struct Ledger {
   std::map<std::uintptr_t, Allocation*, std::greater<>> allocations;
   std::map<c10::DeviceIndex, c10::CachingAllocator::Stat> bytes;
   std::map<const char*, std::size_t, std::greater<>> pinned;
+  std::map<c10::DeviceIndex, std::int64_t> reserved;  // By pools, beyond their live tensors.
+  std::shared_ptr<Pool> capture_pool;
+  std::map<std::uintptr_t, std::string> before_capture;
+  std::int64_t capture_peak = 0;
+  bool is_replaying = false;
 };
 
 Ledger& ledger() {
   static auto* const instance = new Ledger;
   return *instance;
 }
+
+}  // namespace
+
+struct Pool {
+  c10::DeviceIndex device;
+  std::vector<std::unique_ptr<Allocation>> freed;
+  std::int64_t reserved = 0;
+
+  ~Pool() {
+    const auto lock = hold();
+    for (const auto& allocation : freed) ledger().allocations.erase(allocation->begin());
+    ledger().reserved[device] -= reserved;
+  }
+};
+
+namespace {
 
 Allocation* allocation_at(const void* address) {
   const auto at = reinterpret_cast<std::uintptr_t>(address);
@@ -54,27 +79,51 @@ Allocation* allocation_at(const void* address) {
   return inside ? found->second : nullptr;
 }
 
+// Captured work does not really run, so it does not really touch anything.
+bool note_captured_use(const Allocation& allocation) {
+  if (!is_capturing()) return false;
+  if (allocation.pool.lock() != ledger().capture_pool) {
+    ledger().before_capture.try_emplace(allocation.begin(),
+                                        static_cast<const char*>(allocation.host.data()),
+                                        allocation.host.nbytes());
+  }
+  return true;
+}
+
+std::int64_t free_bytes(c10::DeviceIndex device) {
+  const auto& pool = ledger().capture_pool;
+  return ledger().capacity - ledger().bytes[device].current - ledger().reserved[device] +
+         (pool ? pool->reserved : 0);
+}
+
 // The next allocation on its stream could get this memory, and write to it at once.
 void release(void* context) {
   const auto lock = hold();
-  const std::unique_ptr<Allocation> allocation(static_cast<Allocation*>(context));
+  std::unique_ptr<Allocation> allocation(static_cast<Allocation*>(context));
+  const std::shared_ptr<Pool> pool = allocation->pool.lock();
   for (const Use& use : allocation->uses) {
-    if (precedes(use.moment, allocation->stream) ||
+    if (allocation->is_in_graph || precedes(use.moment, allocation->stream) ||
         allocation->recorded.contains(use.moment.stream))
       continue;
     die(c10::str("a tensor was freed while ", use.work, " on ", use.moment.stream,
                  " may still use it (at ", call_site(),
                  "); wait for that stream, or call record_stream"));
   }
-  ledger().allocations.erase(allocation->begin());
+  ledger().before_capture.erase(allocation->begin());
   auto& bytes = ledger().bytes[allocation->stream.device_index()];
   bytes.decrease(allocation->charged());
   note_memory(bytes.current);
+  if (pool) {
+    pool->freed.push_back(std::move(allocation));
+  } else {
+    ledger().allocations.erase(allocation->begin());
+  }
 }
 
 void check_room(std::size_t wanted, at::Device device) {
   const auto lock = hold();
-  const std::int64_t left = ledger().capacity - ledger().bytes[device.index()].current;
+  if (ledger().is_replaying) return;
+  const std::int64_t left = free_bytes(device.index());
   const auto size = c10::CachingAllocator::format_size;
   TORCH_CHECK_WITH(OutOfMemoryError, std::cmp_less_equal(wanted, left),
                    "CUDA out of memory. Tried to allocate ", size(wanted), ". GPU ",
@@ -87,7 +136,9 @@ struct DeviceAllocator final : c10::DeviceAllocator {
     const at::Device device = resolved(at::kCUDA);
     check_room(bytes, device);
     c10::Storage host({}, static_cast<std::int64_t>(bytes), c10::GetDefaultCPUAllocator());
-    if (bytes > 0) std::memset(host.mutable_data(), 0xFF, bytes);
+    // The system gives a large allocation pages of zeros, and only when they are touched.
+    if (bytes > 0 && !(is_dry() && bytes > (64 << 20)))
+      std::memset(host.mutable_data(), is_dry() ? 0 : 0xFF, bytes);
     return adopt(std::move(host), device);
   }
   void copy_data(void* to, const void* from, std::size_t bytes) const override {
@@ -104,6 +155,10 @@ struct DeviceAllocator final : c10::DeviceAllocator {
     c10::CachingDeviceAllocator::DeviceStats stats;
     stats.allocated_bytes[0] = stats.reserved_bytes[0] = ledger().bytes[device];
     return stats;
+  }
+  std::pair<std::size_t, std::size_t> getMemoryInfo(c10::DeviceIndex device) override {
+    const auto lock = hold();
+    return {free_bytes(device), ledger().capacity};
   }
   void resetAccumulatedStats(c10::DeviceIndex device) override {
     ledger().bytes[device].reset_accumulated();
@@ -158,13 +213,20 @@ c10::DataPtr adopt(c10::Storage host, at::Device device) {
   check_room(host.nbytes(), device);
   auto* allocation = new Allocation{std::move(host), current_stream(device)};
   const std::uintptr_t begin = allocation->begin();
-  // Its stream may not be done with the memory's last owner.
-  allocation->uses.push_back({begin, begin + allocation->host.nbytes(), Access::write,
-                              enqueue(allocation->stream), "the work that made it"});
+  allocation->is_free = ledger().is_replaying;
+  allocation->is_in_graph = is_capturing();
+  if (allocation->is_in_graph) {
+    allocation->pool = ledger().capture_pool;
+  } else {
+    // Its stream may not be done with the memory's last owner.
+    allocation->uses.push_back({begin, begin + allocation->host.nbytes(), Access::write,
+                                enqueue(allocation->stream), "the work that made it"});
+  }
   ledger().allocations[begin] = allocation;
   auto& bytes = ledger().bytes[device.index()];
   bytes.increase(allocation->charged());
   note_memory(bytes.current);
+  ledger().capture_peak = std::max(ledger().capture_peak, bytes.current);
   return {std::bit_cast<void*>(begin), allocation, release, device};
 }
 
@@ -186,6 +248,7 @@ void touch(const void* address, std::size_t bytes, Access access, const Moment& 
   const auto lock = hold();
   Allocation* allocation = allocation_at(address);
   if (allocation == nullptr) refuse(work + " uses memory that was freed, or is not on a device");
+  if (note_captured_use(*allocation)) return;
   const auto begin = reinterpret_cast<std::uintptr_t>(address);
   const Use now{begin, begin + bytes, access, moment, work};
   std::erase_if(allocation->uses, [&](const Use& before) {
@@ -206,6 +269,45 @@ void record_stream(const void* address, c10::Stream stream) {
   const auto lock = hold();
   if (Allocation* allocation = allocation_at(address)) allocation->recorded.insert(stream);
 }
+
+std::pair<std::uintptr_t, std::uintptr_t> extent_at(std::uintptr_t address) {
+  const auto lock = hold();
+  const Allocation* allocation = allocation_at(std::bit_cast<void*>(address));
+  if (allocation == nullptr) return {};
+  note_captured_use(*allocation);
+  return {allocation->begin(), allocation->begin() + allocation->host.nbytes()};
+}
+
+std::shared_ptr<Pool> make_pool(at::Device device) {
+  auto pool = std::make_shared<Pool>();
+  pool->device = device.index();
+  return pool;
+}
+
+void begin_capture(const std::shared_ptr<Pool>& pool) {
+  const auto lock = hold();
+  ledger().capture_pool = pool;
+  ledger().capture_peak = ledger().bytes[pool->device].current;
+}
+
+void end_capture(c10::Stream stream) {
+  const auto lock = hold();
+  for (const auto& [begin, contents] : std::exchange(ledger().before_capture, {}))
+    std::ranges::copy(contents, static_cast<char*>(host_address(std::bit_cast<void*>(begin))));
+  const std::shared_ptr<Pool> pool = std::exchange(ledger().capture_pool, nullptr);
+  const std::int64_t more = std::max<std::int64_t>(
+      0, ledger().capture_peak - ledger().bytes[stream.device_index()].current - pool->reserved);
+  pool->reserved += more;
+  ledger().reserved[pool->device] += more;
+}
+
+void begin_replay(const Pool& pool) {
+  const auto lock = hold();
+  note_memory(ledger().bytes[pool.device].current + pool.reserved);
+  ledger().is_replaying = true;
+}
+
+void end_replay() { ledger().is_replaying = false; }
 
 void install_memory() {
   c10::SetAllocator(at::kCUDA, device_allocator());

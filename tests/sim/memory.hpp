@@ -27,6 +27,19 @@ SIM_API void touch(const void* address, std::size_t bytes, Access access, const 
 /// Lets the memory be freed while that stream uses it.
 void record_stream(const void* address, c10::Stream stream);
 
+/// The addresses of the allocation around this one, for a kernel that is about to use it.
+std::pair<std::uintptr_t, std::uintptr_t> extent_at(std::uintptr_t address);
+
+/// The memory of graphs. What is allocated during a capture keeps its address, and the most that
+/// was in use then stays reserved, for as long as the pool lives.
+struct Pool;
+std::shared_ptr<Pool> make_pool(at::Device device);
+void begin_capture(const std::shared_ptr<Pool>& pool);
+/// Undoes what the captured work has written outside the pool.
+void end_capture(c10::Stream stream);
+void begin_replay(const Pool& pool);
+void end_replay();
+
 void install_memory();
 
 }  // namespace trainyard::sim

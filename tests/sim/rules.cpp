@@ -102,6 +102,20 @@ std::int64_t launches_of(const c10::FunctionSchema& schema, Arguments arguments)
   return 1;
 }
 
+int passes_over(const c10::FunctionSchema& schema, const c10::Argument& formal) {
+  const std::string name = name_of(schema);
+  if (formal.name() == "self" &&
+      among(name, {"index", "index_select", "gather", "nll_loss_forward", "nll_loss_backward",
+                   "index_add_", "index_copy_", "scatter_", "scatter_add_", "_index_put_impl_",
+                   "resize_"}))
+    return 0;
+  const bool updates = formal.alias_info() != nullptr && formal.alias_info()->isWrite() &&
+                       !formal.is_out() && formal.name() != "grads";
+  const bool overwrites = among(name, {"fill_", "zero_", "normal_", "uniform_", "bernoulli_",
+                                       "_foreach_copy_", "_foreach_zero_"});
+  return updates && !overwrites ? 2 : 1;
+}
+
 void check_arguments(const c10::FunctionSchema& schema, Arguments arguments) {
   const std::string name = name_of(schema);
   if (at::globalContext().deterministicAlgorithms() && has_no_deterministic_kernel(name, arguments))

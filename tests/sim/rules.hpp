@@ -19,6 +19,9 @@ bool may_stay_on_cpu(const c10::OperatorHandle& op, const c10::Argument& formal,
 bool synchronizes(const c10::FunctionSchema& schema, at::ArrayRef<c10::IValue> arguments);
 /// One, unless an operator on lists has to go through them tensor by tensor.
 std::int64_t launches_of(const c10::FunctionSchema& schema, at::ArrayRef<c10::IValue> arguments);
+/// How often the kernel goes through all of this argument: not at all if it only picks from it, and
+/// twice if it reads and writes it.
+int passes_over(const c10::FunctionSchema& schema, const c10::Argument& formal);
 /// Throws where CUDA's kernel would, although the CPU's takes the arguments.
 void check_arguments(const c10::FunctionSchema& schema, at::ArrayRef<c10::IValue> arguments);
 

@@ -5,6 +5,7 @@
 
 #include <list>
 
+#include "graphs.hpp"
 #include "memory.hpp"
 
 namespace trainyard::sim {
@@ -132,6 +133,7 @@ struct Backend final : c10::impl::DeviceGuardImplInterface {
     synchronize(stream, "waiting for a stream");
   }
   void synchronizeDevice(c10::DeviceIndex index) const override {
+    forbid_in_capture("waiting for the device");
     const auto lock = hold();
     count(Count::syncs, "waiting for the device");
     for (const auto& [stream, clock] : timeline().streams) {
@@ -169,6 +171,7 @@ struct Backend final : c10::impl::DeviceGuardImplInterface {
   // Waiting for an earlier update leaves the present one queued, so the device does not run dry.
   void synchronizeEvent(void* handle) const override {
     const auto lock = hold();
+    forbid_in_capture("waiting for an event");
     const auto* event = static_cast<Event*>(handle);
     if (event == nullptr || is_over(event->moment)) return;
     if (event->update == current_update()) count(Count::syncs, "waiting for an event");
@@ -211,6 +214,7 @@ bool precedes(const Moment& moment, c10::Stream stream) {
 bool is_over(const Moment& moment) { return covers(timeline().host, moment); }
 
 void synchronize(c10::Stream stream, const std::string& why) {
+  forbid_in_capture("a synchronisation (" + why + ")");
   const auto lock = hold();
   count(Count::syncs, why);
   host_waits_for(timeline().streams[stream]);

@@ -1,4 +1,5 @@
 #include <trainyard/device.hpp>
+#include <trainyard/kernels.hpp>
 #include <trainyard/trainyard.hpp>
 
 namespace trainyard {
@@ -32,12 +33,16 @@ class Ema final : public Callback {
   NamedTensors state() override { return {{"updates", updates_}}; }
 
   void start(Run& run) override {
-    for (const WeightPair& pair : run.add_weight_set(options_.set)) {
+    host_ = run.as<Averages>();
+    const auto next = [this] { return weight_of(updates_ + 1).to(at::kFloat); };
+    for (const WeightPair& pair : host_ != nullptr ? host_->add_average(options_.set, next)
+                                                   : run.add_weight_set(options_.set)) {
       const bool averages =
           pair.live.is_floating_point() && (pair.is_parameter || options_.buffers == "average");
-      if (averages && (averaged_.empty() || averaged_.back().elements >= kGroupElements))
-        averaged_.emplace_back();
-      Group& group = averages ? averaged_.back() : copied_;
+      std::vector<Group>& groups = pair.is_parameter ? parameters_ : buffers_;
+      if (averages && (groups.empty() || groups.back().elements >= kGroupElements))
+        groups.emplace_back();
+      Group& group = averages ? groups.back() : copied_;
       group.live.push_back(pair.live);
       group.copies.push_back(pair.copy);
       group.elements += pair.live.numel();
@@ -46,28 +51,43 @@ class Ema final : public Callback {
 
   void after_update(Run& run) override {
     const at::Tensor applied = run.applied();
-    const at::Tensor n = updates_.add_(applied).to(at::kDouble);
-    const at::Tensor decay = options_.warmup ? ((1 + n) / (10 + n)).clamp_max(options_.decay)
-                                             : at::full_like(n, options_.decay);
-    const at::Tensor weight = ((1 - decay) * applied).to(at::kFloat);
-    for (const Group& group : averaged_) group.move_copies(weight);
+    updates_.add_(applied);
     copy_if(applied, copied_.copies, copied_.live);
+    const bool is_done = host_ != nullptr && host_->was_averaged(options_.set);
+    if (is_done && buffers_.empty()) return;
+    const at::Tensor weight = (weight_of(updates_) * applied).to(at::kFloat);
+    for (const Group& group : buffers_) group.move_copies(weight, false);
+    if (is_done) return;
+    for (const Group& group : parameters_) group.move_copies(weight, true);
   }
 
  private:
   static constexpr std::int64_t kGroupElements = 16 << 20;  // It bounds a temporary copy.
+
+  at::Tensor weight_of(const at::Tensor& update) const {
+    const at::Tensor n = update.to(at::kDouble);
+    return 1 - (options_.warmup ? ((1 + n) / (10 + n)).clamp_max(options_.decay)
+                                : at::full_like(n, options_.decay));
+  }
 
   struct Group {
     Tensors live;
     Tensors copies;
     std::int64_t elements = 0;
 
-    // On a GPU, ATen's lerp of lists has no single launch for a weight that is on the device.
-    void move_copies(const at::Tensor& weight) const {
+    void move_copies(const at::Tensor& weight, bool are_flat) const {
+      if (are_flat &&
+          gpu::has_kernels(weight.device())) {  // It rounds as the optimizer's pass does.
+        DeviceUpdate update{.average_weight = weight};
+        for (std::size_t i = 0; i < live.size(); ++i)
+          update.parameters.push_back({{live[i]}, {}, {}, copies[i]});
+        return gpu::update({}, update);
+      }
       if (weight.is_cpu()) {
         for (std::size_t i = 0; i < live.size(); ++i) copies[i].lerp_(live[i], weight);
         return;
       }
+      // ATen's lerp of lists has no single launch for a weight that is on the device.
       const Tensors steps = at::_foreach_sub(live, copies);
       at::_foreach_mul_(steps, weight);
       at::_foreach_add_(copies, steps);
@@ -76,7 +96,9 @@ class Ema final : public Callback {
 
   Options options_;
   at::Tensor updates_;
-  std::vector<Group> averaged_;
+  Averages* host_ = nullptr;
+  std::vector<Group> parameters_;
+  std::vector<Group> buffers_;
   Group copied_;
 };
 

@@ -10,6 +10,7 @@ class Stack final : public Collator {
   };
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::only_stacks);
     spec.doc("Stacks tensors along a new first dimension, and lists everything else.");
     spec.option("concatenate", &Options::concatenate,
                 "Fields to join along their first dimension instead, so that a sample may have any "

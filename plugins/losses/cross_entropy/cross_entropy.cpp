@@ -13,6 +13,7 @@ class CrossEntropy final : public Loss {
   };
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::capturable);
     spec.doc("Softmax cross-entropy, averaged over the labels that count.");
     spec.input("logits", "[N, classes, ...]");
     spec.input("target", "Class numbers [N, ...], or probabilities in the shape of the logits.");

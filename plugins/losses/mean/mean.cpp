@@ -7,6 +7,7 @@ struct Mean final : Loss {
   struct Options {};
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::capturable);
     spec.doc("The mean of terms that a model has computed itself.");
     spec.input("value", "Any shape.");
   }

@@ -8,6 +8,7 @@ class Mse final : public Loss {
   struct Options {};
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::capturable);
     spec.doc("The squared error, averaged over all elements.");
     spec.input("prediction", "Any shape.").input("target", "The same shape.");
     describe_weights(spec);

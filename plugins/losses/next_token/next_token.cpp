@@ -4,7 +4,9 @@
 #include <torch/csrc/autograd/custom_function.h>
 
 #include <trainyard/device.hpp>
+#include <trainyard/kernels.hpp>
 #include <trainyard/layers/products.hpp>
+#include <trainyard/parameters.hpp>
 #include <trainyard/trainyard.hpp>
 
 namespace trainyard {
@@ -21,6 +23,28 @@ constexpr std::int64_t kDefaultGpuChunk = 256 << 20;
 // of a large vocabulary would vanish. It lies within [-1, 1], so this much of a scale always fits.
 constexpr double kFloat16Scale = 1 << 15;
 
+struct Scored {
+  at::Tensor sum;
+  at::Tensor dlogits;  // Times `scale`; undefined if that is 0.
+};
+
+Scored score(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& labels,
+             double scale) {
+  if (gpu::takes({x, weight})) {
+    // With rows of whole packs, whatever the vocabulary's size.
+    at::Tensor logits =
+        x.new_empty({x.size(0), (weight.size(0) + 7) / 8 * 8}).slice(1, 0, weight.size(0));
+    at::mm_out(logits, x, weight.t());
+    return {gpu::cross_entropy(logits, labels, scale).sum(), logits};
+  }
+  const at::Tensor wanted = labels.unsqueeze(1);
+  const at::Tensor log_probabilities = layers::product(x, weight.t()).log_softmax(1, at::kFloat);
+  const at::Tensor sum = -log_probabilities.gather(1, wanted).sum();
+  if (scale == 0) return {sum};
+  log_probabilities.exp_().scatter_add_(1, wanted, at::full_like(wanted, -1, at::kFloat));
+  return {sum, (scale != 1 ? log_probabilities.mul_(scale) : log_probabilities).to(x.dtype())};
+}
+
 struct Chunked : torch::autograd::Function<Chunked> {
   // hidden: [M, width]; head: [vocabulary, width]; labels: [M].
   static at::Tensor forward(AutogradContext* context, const at::Tensor& hidden,
@@ -32,23 +56,22 @@ struct Chunked : torch::autograd::Function<Chunked> {
                                      : at::kFloat;
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
     const double scale = dtype == at::kHalf ? kFloat16Scale : 1;
-    const at::Tensor weight = head.to(dtype);
+    const at::Tensor weight = working_copy({head}, dtype);
     const at::Tensor dhidden =
-        records && hidden.requires_grad() ? at::empty_like(hidden) : at::Tensor();
+        records && hidden.requires_grad() ? hidden.new_empty(hidden.sizes()) : at::Tensor();
     at::Tensor dhead;
     at::Tensor sum = hidden.new_zeros({}, at::kFloat);
     for (std::int64_t at = 0; at < hidden.size(0); at += rows) {
       const at::Tensor x = hidden.slice(0, at, at + rows).to(dtype);
-      const at::Tensor wanted = labels.slice(0, at, at + rows).unsqueeze(1);
-      const at::Tensor log_probabilities =
-          layers::product(x, weight.t()).log_softmax(1, at::kFloat);
-      sum -= log_probabilities.gather(1, wanted).sum();
+      const auto [part, dlogits] =
+          score(x, weight, labels.slice(0, at, at + rows), records ? scale : 0);
+      sum += part;
       if (!records) continue;
-      log_probabilities.exp_().scatter_add_(1, wanted, at::full_like(wanted, -1, at::kFloat));
-      const at::Tensor dlogits =
-          (scale != 1 ? log_probabilities.mul_(scale) : log_probabilities).to(dtype);
-      if (dhidden.defined())
-        dhidden.slice(0, at, at + rows).copy_(layers::wide_product(dlogits, weight));
+      if (at::Tensor own = dhidden.defined() ? dhidden.slice(0, at, at + rows) : dhidden;
+          own.defined()) {
+        own.is_cuda() && dtype != at::kFloat ? at::mm_out(own, dlogits, weight, at::kFloat)
+                                             : own.copy_(layers::wide_product(dlogits, weight));
+      }
       if (!head.requires_grad()) continue;
       if (!dhead.defined()) {
         dhead = layers::wide_product(dlogits.t(), x);
@@ -59,6 +82,7 @@ struct Chunked : torch::autograd::Function<Chunked> {
     context->saved_data["hidden"] = dhidden;
     context->saved_data["head"] = dhead;
     context->saved_data["scale"] = scale;
+    context->saved_data["parameter"] = head;
     return sum;
   }
 
@@ -67,7 +91,15 @@ struct Chunked : torch::autograd::Function<Chunked> {
     const at::Tensor factor = gradients[0] / context->saved_data["scale"].toDouble();
     for (const auto& [name, place] : {std::pair("hidden", 0), {"head", 1}}) {
       const at::Tensor gradient = std::exchange(context->saved_data[name], {}).toTensor();
-      if (gradient.defined()) result[place] = gradient.mul_(factor);
+      if (!gradient.defined()) continue;
+      auto own =
+          place == 1 ? claim_gradient({context->saved_data["parameter"].toTensor()}) : std::nullopt;
+      if (!own) {
+        result[place] = gradient.mul_(factor);
+      } else {
+        own->adds ? own->tensor.addcmul_(gradient, factor)
+                  : at::mul_out(own->tensor, gradient, factor);
+      }
     }
     return result;
   }
@@ -83,6 +115,7 @@ struct NextTokenOptions {
 };
 
 void describe_ports(Spec<NextTokenOptions>& spec) {
+  spec.promise(Promise::capturable);
   spec.input("hidden", "[N, T, width]");
   spec.input("head", "[vocabulary, width]: the matrix that makes logits of them.");
   spec.input("labels", "int64 [N, T]. Token t predicts label t + 1, unless that is -100.");
@@ -91,7 +124,7 @@ void describe_ports(Spec<NextTokenOptions>& spec) {
       "[[1, 2, -100], [0, 4, 3]] }");
   spec.option("chunk", &NextTokenOptions::chunk,
               "How many logits exist at a time. On a GPU the default is 32 times as many, which "
-              "takes about 2 GB.")
+              "takes 0.5 GB in bf16.")
       .at_least(1);
 }
 
@@ -110,16 +143,17 @@ Labelled labelled_in(const Fields& in) {
       labels.sizes() != hidden.sizes().slice(0, 2) || labels.is_floating_point()) {
     throw Error("expected hidden [N, T, width], head [vocabulary, width] and whole labels [N, T]");
   }
-  const at::Tensor next =
-      at::constant_pad_nd(on_host(labels).slice(1, 1), {0, 1}, kIgnored).flatten().to(at::kLong);
-  if (const auto stray = stray_index(next, head.size(0), kIgnored)) {
-    throw Error("the label ", *stray, " is not among the model's ", head.size(0),
-                " tokens; raise its vocab_size, or use its own tokenizer");
-  }
-  const at::Tensor found = (next != kIgnored).nonzero().squeeze(1);
-  const at::Tensor places = upload(found, hidden.device());
-  return {places, hidden.flatten(0, 1).index_select(0, places).to(at::kFloat),
-          upload(next.index_select(0, found), hidden.device())};
+  const Tensors known = from_host(hidden.device(), [labels, tokens = head.size(0)]() -> Tensors {
+    const at::Tensor next =
+        at::constant_pad_nd(on_host(labels).slice(1, 1), {0, 1}, kIgnored).flatten().to(at::kLong);
+    if (const auto stray = stray_index(next, tokens, kIgnored)) {
+      throw Error("the label ", *stray, " is not among the model's ", tokens,
+                  " tokens; raise its vocab_size, or use its own tokenizer");
+    }
+    const at::Tensor found = (next != kIgnored).nonzero().squeeze(1);
+    return {found, next.index_select(0, found)};
+  });
+  return {known[0], hidden.flatten(0, 1).index_select(0, known[0]).to(at::kFloat), known[1]};
 }
 
 Terms next_token_terms(const Fields& in, const NextTokenOptions& options) {

@@ -12,6 +12,7 @@ class Similarity final : public Loss {
   };
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::capturable);
     spec.doc(
         "Draws two views of a sample together, and pushes those of neighbours in the micro-batch "
         "apart.");

@@ -10,6 +10,7 @@ class Accuracy final : public Metric {
   };
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::capturable);
     spec.doc("The fraction of labels that are among the k highest logits.");
     spec.input("logits", "[N, classes, ...]");
     spec.input("target",

@@ -11,6 +11,7 @@ class BinnedMse final : public Metric {
   };
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::capturable);
     spec.doc(
         "The squared error, and as METRIC/BIN that of the samples at each level. An empty bin is "
         "left out.");
@@ -64,6 +65,7 @@ class Means final : public Metric {
   };
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::capturable);
     spec.doc(
         "Averages a table over the samples, and logs its cells as METRIC/ROW.COLUMN. Its own "
         "figure is the last column's mean.");

@@ -8,6 +8,7 @@ struct ExpertLoad final : Metric {
   struct Options {};
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::capturable);
     spec.doc(
         "The busiest expert's tokens over an even share, averaged over layers. Each expert's share "
         "is logged below it, as LAYER.EXPERT.");

@@ -20,6 +20,7 @@ class Convnet final : public ModuleModel {
   };
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::capturable);
     spec.doc(
         "Stages of 3x3 convolution, batch norm, ReLU and 2x2 max-pooling, then two linear layers.");
     ClassifierOptions::describe(spec);
@@ -78,7 +79,9 @@ class Convnet final : public ModuleModel {
       const at::Tensor flat = inputs[0].flatten(1);
       const at::Tensor hidden =
           options_.fused ? layers::linear(flat, fc1_->weight, fc1_->bias) : fc1_(flat);
-      return Tensors{fc2_(at::dropout(hidden.relu(), options_.dropout, is_training()))};
+      const at::Tensor kept = at::dropout(hidden.relu(), options_.dropout, is_training());
+      return Tensors{
+          at::linear(kept, layers::low_precision(fc2_->weight), layers::low_precision(fc2_->bias))};
     });
     return {{"logits", x[0]}};
   }

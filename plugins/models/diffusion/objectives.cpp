@@ -22,6 +22,20 @@ at::Tensor each_of(const at::Tensor& numbers, const at::Tensor& samples) {
   return numbers.view(shape);
 }
 
+// A number that `draw` picks for each sample, and then noise in the shape of the images.
+template <class Draw>
+std::pair<at::Tensor, at::Tensor> draw_with_noise(Context& context, const at::Tensor& image,
+                                                  at::ScalarType dtype, Draw draw) {
+  const std::vector<std::int64_t> shape = image.sizes().slice(1).vec();
+  const Tensors drawn = from_host(image.device(), [=, &context, device = image.device()] {
+    std::vector<Random> randoms = context.sample_randoms();
+    std::vector<double> numbers;
+    for (Random& random : randoms) numbers.push_back(static_cast<double>(draw(random)));
+    return Tensors{at::tensor(numbers, at::kDouble).to(dtype), begin_noise(randoms, shape, device)};
+  });
+  return {drawn[0], finish_noise(drawn[1], shape)};
+}
+
 class RectifiedFlow final : public Model {
  public:
   struct Options {
@@ -29,6 +43,7 @@ class RectifiedFlow final : public Model {
   };
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::capturable);
     spec.doc("Moves each sample along the straight line to its noise.");
     describe_ports(spec, "The velocity: noise - image.");
     spec.option("times", &Options::times, "How the point on the line is drawn.")
@@ -40,12 +55,11 @@ class RectifiedFlow final : public Model {
 
   Fields forward(const Fields& in) override {
     const at::Tensor image = floating_pictures(in).to(at::kFloat);
-    std::vector<Random> randoms = context_.sample_randoms();
-    std::vector<double> levels;
-    for (Random& random : randoms)
-      levels.push_back(uniform_ ? random.uniform() : 1 / (1 + std::exp(-random.normal())));
-    const at::Tensor level = upload(at::tensor(levels, at::kFloat), image.device());
-    const at::Tensor velocity = draw_noise(randoms, image.sizes().slice(1), image.device()) - image;
+    const auto [level, noise] =
+        draw_with_noise(context_, image, at::kFloat, [this](Random& random) {
+          return uniform_ ? random.uniform() : 1 / (1 + std::exp(-random.normal()));
+        });
+    const at::Tensor velocity = noise - image;
     return {{"noisy", at::addcmul(image, each_of(level, image), velocity)},
             {"time", level * 1000},
             {"target", velocity},
@@ -70,6 +84,7 @@ class Ddpm final : public Model {
   };
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::capturable);
     spec.doc("Adds the noise of one of DDPM's steps, drawn uniformly.");
     describe_ports(spec, "The noise.");
     spec.output("coefficients", "Of each sample's step, for the loss `ddpm_bound`.");
@@ -100,12 +115,9 @@ class Ddpm final : public Model {
 
   Fields forward(const Fields& in) override {
     const at::Tensor image = floating_pictures(in).to(at::kFloat);
-    std::vector<Random> randoms = context_.sample_randoms();
-    std::vector<std::int64_t> steps;
-    for (Random& random : randoms) steps.push_back(random.below(kept_.numel()));
-    const at::Tensor time = upload(at::tensor(steps, at::kLong), image.device());
+    const auto [time, noise] = draw_with_noise(
+        context_, image, at::kLong, [this](Random& random) { return random.below(kept_.numel()); });
     const at::Tensor rows = table_.index_select(0, time);
-    const at::Tensor noise = draw_noise(randoms, image.sizes().slice(1), image.device());
     return {{"noisy", each_of(rows.select(1, kSignal), image) * image +
                           each_of(rows.select(1, kNoise), image) * noise},
             {"time", time.to(at::kFloat)},
@@ -128,6 +140,7 @@ struct DdpmBound final : Loss {
   struct Options {};
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::capturable);
     spec.doc(
         "The variational bound of DDPM, in bits for each value. It trains only the learned "
         "variance.");

@@ -23,8 +23,9 @@ std::shared_ptr<layers::Linear> add_glorot(torch::nn::Module& parent, const std:
   return linear;
 }
 
-at::Tensor modulated(const at::Tensor& x, const at::Tensor& shift, const at::Tensor& scale) {
-  return layers::norm(x, scale + 1, shift, {.eps = 1e-6});
+layers::Normed modulated(const layers::Residual& in, const at::Tensor& shift,
+                         const at::Tensor& scale, bool for_product) {
+  return layers::add_norm(in, scale, shift, {{.eps = 1e-6}, /*offset=*/1, for_product});
 }
 
 DitBlock::DitBlock(const Options& o)
@@ -62,10 +63,11 @@ Tensors DitBlock::mix(const at::Tensor& x) const {
 
 Tensors DitBlock::forward(const at::Tensor& x, const at::Tensor& condition) const {
   const Tensors by = modulation_->forward(condition).chunk(6, 1);  // Shift, scale and gate, twice.
-  Tensors result = mix(modulated(x, by[0], by[1]));
-  const at::Tensor mixed = layers::add_gated(x, by[2], proj_->forward(result[0]));
-  result[0] = layers::add_gated(mixed, by[5],
-                                fc2_->after("gelu_tanh", *fc1_, modulated(mixed, by[3], by[4])));
+  const layers::Normed first = modulated({x}, by[0], by[1], /*for_product=*/!forwards_);
+  Tensors result = mix(first.y);
+  const auto [mixed, normed] =
+      modulated({first.sum, proj_->forward(result[0]), by[2]}, by[3], by[4]);
+  result[0] = layers::add_gated(mixed, by[5], fc2_->after("gelu_tanh", *fc1_, normed));
   return result;
 }
 

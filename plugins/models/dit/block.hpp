@@ -8,8 +8,9 @@ namespace trainyard::dit {
 std::shared_ptr<layers::Linear> add_glorot(torch::nn::Module& parent, const std::string& name,
                                            std::int64_t inputs, std::int64_t outputs);
 
-/// LayerNorm(x) * (1 + scale) + shift, for x of [N, T, width] and the others of [N, width].
-at::Tensor modulated(const at::Tensor& x, const at::Tensor& shift, const at::Tensor& scale);
+/// LayerNorm(sum) * (1 + scale) + shift, for a sum of [N, T, width] and the others of [N, width].
+layers::Normed modulated(const layers::Residual& in, const at::Tensor& shift,
+                         const at::Tensor& scale, bool for_product = true);
 
 class DitBlock : public torch::nn::Module {
  public:

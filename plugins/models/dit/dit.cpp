@@ -33,7 +33,10 @@ at::Tensor summary_of(const at::Tensor& tokens) {
 class Dit final : public ModuleModel {
  public:
   using Options = dit::Options;
-  static void describe(Spec<Options>& spec) { dit::describe(spec); }
+  static void describe(Spec<Options>& spec) {
+    dit::describe(spec);
+    spec.promise(Promise::capturable);
+  }
 
   Dit(const Options& o, Context& context)
       : options_(o),
@@ -88,7 +91,7 @@ class Dit final : public ModuleModel {
 
     const Tensors by = modulation_->forward(condition).chunk(2, 1);
     const Tensors halves =
-        layers::unpatchify(head_->forward(modulated(x, by[0], by[1])),
+        layers::unpatchify(head_->forward(modulated({x}, by[0], by[1]).y),
                            options_.shape[1] / options_.patch_size, options_.patch_size)
             .split(options_.shape[0], 1);
     Fields out{{"prediction", halves[0]}};
@@ -113,17 +116,19 @@ class Dit final : public ModuleModel {
                   "; mend it, or raise `classes`");
     }
     // The look-up would take the label `classes` for none.
-    if (!host_copy(labels).defined())
+    if (!labels.is_cpu())
       at::_assert_async((labels < options_.classes).all(), "a label is out of range");
     labels = labels.to(at::kLong);
     if (in.find("unlabelled") != nullptr)
       labels = labels.masked_fill(in.tensor("unlabelled"), options_.classes);
     if (!is_training() || options_.class_dropout == 0) return labels;
-    std::vector<std::int64_t> drops;
-    for (Random& random : context_.sample_randoms())
-      drops.push_back(random.chance(options_.class_dropout) ? 1 : 0);
-    return labels.masked_fill(upload(at::tensor(drops, at::kLong).to(at::kBool), labels.device()),
-                              options_.classes);
+    const Tensors dropped = from_host(labels.device(), [this] {
+      std::vector<std::int64_t> drops;
+      for (Random& random : context_.sample_randoms())
+        drops.push_back(random.chance(options_.class_dropout) ? 1 : 0);
+      return Tensors{at::tensor(drops, at::kLong).to(at::kBool)};
+    });
+    return labels.masked_fill(dropped[0], options_.classes);
   }
 
   Options options_;

@@ -1,5 +1,6 @@
 #include <numbers>
 #include <trainyard/device.hpp>
+#include <trainyard/layers/products.hpp>
 #include <trainyard/layers/transformer.hpp>
 
 #include "options.hpp"
@@ -38,7 +39,10 @@ bool has_padding_to_skip(const at::Tensor& mask) {
 class Llama final : public ModuleModel, public Publishable {
  public:
   using Options = llama::Options;
-  static void describe(Spec<Options>& spec) { llama::describe(spec); }
+  static void describe(Spec<Options>& spec) {
+    llama::describe(spec);
+    spec.promise(Promise::capturable);
+  }
 
   Llama(Options options, Context& context)
       : options_(std::move(options)), context_(context), frequencies_(scaled_frequencies()) {
@@ -84,7 +88,7 @@ class Llama final : public ModuleModel, public Publishable {
     x = run_layers(x, positions, sequence, nullptr);
     if (sequence.packing) x = sequence.packing->unpack(x);
     Fields out{{"hidden", x}, {"head", head_}};
-    if (options_.logits) out.set("logits", at::linear(x, head_));
+    if (options_.logits) out.set("logits", at::linear(x, layers::low_precision(head_)));
     return out;
   }
 
@@ -148,7 +152,8 @@ class Llama final : public ModuleModel, public Publishable {
     at::Tensor stopped = at::zeros({rows, 1}, at::kBool);
     for (auto left = std::llround(setting(in, "max_tokens", 64));
          left > 0 && !stopped.all().item<bool>(); --left) {
-      const at::Tensor next = sampler.pick(at::linear(extend(in, past), head_)).unsqueeze(1);
+      const at::Tensor next =
+          sampler.pick(at::linear(extend(in, past), layers::low_precision(head_))).unsqueeze(1);
       columns.push_back(next.masked_fill(stopped, -1));
       stopped |= at::isin(next, stop);
       in = {{"ids", next}};
@@ -225,8 +230,8 @@ class Llama final : public ModuleModel, public Publishable {
                   ", but vocab_size is ", options_.vocab_size,
                   "; raise it, with `grow` on its weights, or use the model's own tokenizer");
     }
-    return at::embedding(table_, upload(ids, context_.device()).to(at::kLong),
-                         options_.pad_id.value_or(-1))
+    return layers::embedding(table_, upload(ids, context_.device()).to(at::kLong),
+                             options_.pad_id.value_or(-1))
         .to(at::kFloat);
   }
 
@@ -253,17 +258,18 @@ class Llama final : public ModuleModel, public Publishable {
                : upload(known.to(at::kBool), x.device());
   }
 
-  at::Tensor run_layers(at::Tensor x, const at::Tensor& positions, layers::Sequence sequence,
+  at::Tensor run_layers(const at::Tensor& x, const at::Tensor& positions, layers::Sequence sequence,
                         Caches* caches) {
     sequence.rotary.emplace(positions, frequencies_, layers::Rotary::Pairs::halves);
+    Tensors stream{x};
     for (std::size_t i = 0; i < layers_.size(); ++i) {
       if (caches != nullptr) sequence.cache = &(*caches)[i];
-      x = context_.block(layers_[i].second, {x},
-                         [layer = layers_[i].first, sequence](const Tensors& inputs) {
-                           return layer->forward(inputs[0], sequence);
-                         })[0];
+      stream = context_.block(layers_[i].second, stream,
+                              [layer = layers_[i].first, sequence](const Tensors& inputs) {
+                                return layer->advance(inputs, sequence);
+                              });
     }
-    return norm_->forward(x);
+    return norm_->after(layers::TransformerLayer::residual_of(stream), false).y;
   }
 
   Options options_;

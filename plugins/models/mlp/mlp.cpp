@@ -1,5 +1,6 @@
 #include <torch/nn/modules/linear.h>
 #include <trainyard/device.hpp>
+#include <trainyard/layers/products.hpp>
 
 #include "../classifier.hpp"
 
@@ -13,6 +14,7 @@ class Mlp final : public ModuleModel {
   };
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::capturable);
     spec.doc("Linear layers fc1, fc2, ... with ReLU between them, on the flattened input.");
     ClassifierOptions::describe(spec);
     spec.option("hidden", &Options::hidden, "The width of each hidden layer.").at_least(1);
@@ -33,7 +35,8 @@ class Mlp final : public ModuleModel {
     Tensors x{options_.checked_input(in).flatten(1)};
     for (Layer& layer : layers_) {
       x = context_.block(layer.block, x, [this, &layer](const Tensors& inputs) {
-        const at::Tensor y = layer.linear(inputs[0]);
+        const at::Tensor y = at::linear(inputs[0], layers::low_precision(layer.linear->weight),
+                                        layers::low_precision(layer.linear->bias));
         return Tensors{&layer == &layers_.back()
                            ? y
                            : at::dropout(y.relu_(), options_.dropout, is_training())};

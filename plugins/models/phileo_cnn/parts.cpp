@@ -41,7 +41,8 @@ Conv::Conv(std::int64_t inputs, std::int64_t outputs, std::int64_t side, bool bi
 }
 
 at::Tensor Conv::forward(const at::Tensor& x) const {
-  if (weight_.size(2) == 1) return layers::linear(x, weight_.flatten(1), bias_);
+  if (weight_.size(2) == 1)
+    return layers::linear(x, layers::low_precision(weight_).flatten(1), bias_);
   return bias_.defined() ? layers::conv_replicated(x, weight_) + bias_
                          : layers::conv_replicated(x, weight_);
 }

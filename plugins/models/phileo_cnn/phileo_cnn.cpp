@@ -22,6 +22,7 @@ class PhileoCnn final : public ModuleModel {
   };
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::capturable);
     using O = Options;
     spec.doc(
         "PhilEO's convolutional encoder and decoder, with four heads on the embedding between "

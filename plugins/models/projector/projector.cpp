@@ -16,6 +16,7 @@ class Projector final : public ModuleModel {
   };
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::capturable);
     spec.doc("One matrix, or several with an activation in between, applied to each token.");
     spec.input("tokens", "[..., the first width]").output("tokens", "[..., the last width]");
     spec.option("widths", &Options::widths, "Of the input, and of each layer's output.")
@@ -76,6 +77,7 @@ class Embedding final : public ModuleModel {
   };
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::capturable);
     spec.doc("A table of vectors.").input("ids", "int64 [...]").output("tokens", "[..., width]");
     spec.option("rows", &Options::rows, "The number of ids.").required().at_least(1);
     spec.option("width", &Options::width, "Of a vector.").required().at_least(1);

@@ -1,6 +1,7 @@
 #include <trainyard/device.hpp>
 #include <trainyard/layers/basic.hpp>
 #include <trainyard/layers/batch_norm.hpp>
+#include <trainyard/layers/products.hpp>
 
 #include "../pictures.hpp"
 #include "../published.hpp"
@@ -37,7 +38,8 @@ struct ConvNorm {
   }
 
   at::Tensor forward(const at::Tensor& x) const {
-    return norm->forward(at::conv2d(x, weight, {}, stride, weight.size(2) / 2));
+    return norm->forward(
+        at::conv2d(x, layers::low_precision(weight), {}, stride, weight.size(2) / 2));
   }
 
   std::int64_t stride;
@@ -83,6 +85,7 @@ class ResNet final : public ModuleModel {
   };
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::capturable);
     spec.doc("ResNet, under the tensor names of torchvision and timm.");
     spec.input("image", "[N, channels, H, W], floating point.");
     spec.output("logits", "[N, classes]")

@@ -13,7 +13,10 @@ constexpr double kPositionBase = 10000;
 class Vit final : public ModuleModel {
  public:
   using Options = vit::Options;
-  static void describe(Spec<Options>& spec) { vit::describe(spec); }
+  static void describe(Spec<Options>& spec) {
+    vit::describe(spec);
+    spec.promise(Promise::capturable);
+  }
 
   Vit(Options options, Context& context) : options_(std::move(options)), context_(context) {
     build_embedding();
@@ -53,18 +56,18 @@ class Vit final : public ModuleModel {
 
     Tensors balances;
     Tensors loads;
+    Tensors stream{x};
     for (const auto& [layer, block] : layers_) {
-      const Tensors out =
-          context_.block(block, {x}, [layer = layer, sequence](const Tensors& inputs) {
-            return layer->forward(inputs[0], sequence);
-          });
-      x = out[0];
-      if (out.size() == 1) continue;
-      balances.push_back(out[1]);
-      loads.push_back(out[2]);
+      stream = context_.block(block, stream, [layer = layer, sequence](const Tensors& inputs) {
+        return layer->advance(inputs, sequence);
+      });
+      if (!layer->has_experts()) continue;
+      balances.push_back(stream.end()[-2]);
+      loads.push_back(stream.back());
+      stream.resize(stream.size() - 2);
     }
 
-    x = norm_->forward(x);
+    x = norm_->after(layers::TransformerLayer::residual_of(stream), false).y;
     Fields out{{"tokens", x}};
     if (head_)
       out.set("logits", head_->forward(options_.pool == "token" ? x.select(1, 0)

@@ -31,6 +31,13 @@ class Sgd final : public FusedOptimizer {
   }
 
  private:
+  gpu::UpdateRule rule() const override {
+    return {.kind = gpu::UpdateRule::Kind::sgd,
+            .beta1 = options_.momentum,
+            .weight_decay = options_.weight_decay,
+            .nesterov = options_.nesterov};
+  }
+
   void fused_step(const Lists& lists, double lr, const std::optional<at::Tensor>& skip) override {
     // Without dampening, a velocity of zero makes the first step no special case.
     at::_fused_sgd_(lists.values, lists.gradients, lists.slots[0], options_.weight_decay,

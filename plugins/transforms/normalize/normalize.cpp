@@ -25,6 +25,7 @@ class Normalize final : public Transform {
   };
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::maps_bytes);
     spec.doc("Gives (x - mean) / std as float32, after scaling uint8 to [0, 1].");
     spec.input("image", "[C, ...]").output("image", "The same shape.");
     spec.option("mean", &Options::mean, "One for all channels, or one each.").min_length(1);

@@ -26,6 +26,11 @@ TRAINYARD_API at::Tensor on_host(const at::Tensor& tensor);
 TRAINYARD_API std::optional<std::int64_t> stray_index(const at::Tensor& indices, std::int64_t count,
                                                       std::optional<std::int64_t> ignored = {});
 
+/// Runs `work` on the host, and uploads the CPU tensors that it returns. If the update is captured
+/// as a CUDA graph, the host runs `work` again before each replay. So it must own what it uses, and
+/// it is the one place where a capturable stage may call `host_copy` or Context::sample_randoms.
+TRAINYARD_API Tensors from_host(at::Device device, std::function<Tensors()> work);
+
 /// Copies each of `from` into `to` if `condition`, a bool scalar on their device, is true. It takes
 /// a few kernel launches however many tensors there are, and is meant for small ones.
 TRAINYARD_API void copy_if(const at::Tensor& condition, const Tensors& to, const Tensors& from);
@@ -56,6 +61,22 @@ class TRAINYARD_API TokenCounter {
 
   /// Call it in `forward`, and leave padding out. The host ignores calls outside a training step.
   virtual void add_tokens(std::int64_t count) = 0;
+};
+
+/// The host's side of `from_host`. It is told whatever a replay could not repeat.
+class TRAINYARD_API Recorder {
+ public:
+  virtual ~Recorder();
+
+  virtual Tensors record(std::function<Tensors()> work) = 0;
+  /// Something used a value of the host's that may change from update to update.
+  virtual void note_host_value() = 0;
+  virtual void note_wait() = 0;
+
+  /// This thread's, or null.
+  static Recorder*& current();
+  /// Makes `values` the `host_copy` of a tensor of integers or bools.
+  static void set_host_copy(const at::Tensor& tensor, const at::Tensor& values);
 };
 
 }  // namespace trainyard

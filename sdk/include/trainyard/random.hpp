@@ -28,6 +28,9 @@ class TRAINYARD_API Random {
   double normal();
   /// Standard normal float32 values, on the CPU.
   at::Tensor normal(at::IntArrayRef shape);
+  /// Draws as `normal` would for so many values, but only returns the counter that they follow
+  /// from. gpu::draw_normal turns it into those values on a device.
+  std::uint64_t reserve_normal(std::int64_t count);
 
  private:
   std::uint64_t key_;

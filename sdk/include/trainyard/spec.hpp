@@ -57,6 +57,21 @@ class TRAINYARD_API OptionSpec {
   Value* schema_;
 };
 
+/// What a component can promise, so that the host may take a faster way on a GPU.
+enum class Promise : std::uint8_t {
+  /// For a model, loss or metric, so that its work can be captured as a CUDA graph and replayed. In
+  /// training it never waits for the device, and what it launches depends only on the shapes of its
+  /// tensors: not on text, on a counter of its own, or on anything else that changes on the host.
+  /// `from_host` in device.hpp is the way for such values.
+  capturable,
+  /// For a transform of one field, so that bytes can travel to the GPU and be transformed there.
+  /// From uint8 [channels, ...] it makes float32 of the same shape, without a random draw, and each
+  /// value depends only on its channel and its byte.
+  maps_bytes,
+  /// For a collator: it stacks the tensors of a field, and neither reads nor changes their values.
+  only_stacks,
+};
+
 /// The part of a Spec that does not depend on the options' type.
 class TRAINYARD_API Description {
  public:
@@ -73,6 +88,7 @@ class TRAINYARD_API Description {
   Description& any_output();
   /// What Model::call takes.
   Description& method(const std::string& name, const std::string& doc);
+  Description& promise(Promise promise);
 
   /// What `trainyard test-plugin` tries it with: TOML that sets `options` and `inputs`, as
   /// docs/plugins.md describes. There may be several.
@@ -94,6 +110,9 @@ class TRAINYARD_API Description {
   Value schema_;
   Value (*options_for_)(const Value&) = nullptr;
 };
+
+/// Whether the component of this schema makes that promise.
+TRAINYARD_API bool promises(const Value& schema, Promise promise);
 
 template <class Options>
 class Spec : public Description {

@@ -2,6 +2,8 @@
 
 #include <trainyard/error.hpp>
 
+#include "gpu_functions.hpp"
+
 namespace trainyard::layers {
 namespace {
 
@@ -45,18 +47,39 @@ Attention::Attention(const AttentionOptions& options) : options_(options) {
       std::make_shared<Linear>(queries, options.width, options.output_bias, options.spread));
 }
 
-at::Tensor Attention::forward(const at::Tensor& x, const Sequence& sequence) const {
+Tensors Attention::project(const at::Tensor& x, const Sequence& sequence) const {
+  const auto by_head = [&](const at::Tensor& all) {
+    return all.unflatten(2, {-1, options_.head_width});
+  };
+  const std::array heads{options_.heads, options_.key_heads, options_.key_heads};
+  const std::optional<Rotary>& rotary = sequence.rotary;
+  const int turned = !rotary ? 0 : options_.rotary_values ? 3 : 2;
+  const at::Tensor joined = options_.joined ? inputs_[0]->forward(x) : Linear::together(inputs_, x);
   Tensors parts;
-  for (const auto& input : inputs_)
-    parts.push_back(input->forward(x).unflatten(2, {-1, options_.head_width}));
+  if (!joined.defined()) {
+    for (const auto& input : inputs_) parts.push_back(by_head(input->forward(x)));
+  } else if (!rotary && gpu::takes(joined)) {
+    return on_gpu::split_heads(by_head(joined), heads, {}, /*in_place=*/true);
+  } else if (rotary && on_gpu::can_rotate(by_head(joined), rotary->cos_, rotary->sin_)) {
+    return on_gpu::split_heads(
+        by_head(joined), heads,
+        {{}, {}, turned, rotary->cos_, rotary->sin_, rotary->pairs_ == Rotary::Pairs::adjacent},
+        /*in_place=*/true);
+  } else {
+    parts = by_head(joined).split_with_sizes(heads, 2);
+  }
+  for (int i = 0; i < turned; ++i) parts[i] = rotary->apply(parts[i]);
+  return parts;
+}
+
+at::Tensor Attention::forward(const at::Tensor& x, const Sequence& sequence) const {
   const double dropout = is_training() ? options_.dropout : 0;
-  if (options_.joined && !sequence.rotary && !sequence.packing && sequence.cache == nullptr)
+  if (options_.joined && !sequence.rotary && !sequence.packing && sequence.cache == nullptr) {
     return output_->forward(
-        attend_joined(parts[0], options_.heads, {sequence.mask, sequence.causal, dropout}));
-  if (options_.joined)
-    parts = parts[0].split_with_sizes({options_.heads, options_.key_heads, options_.key_heads}, 2);
-  for (int i = 0; sequence.rotary && i < (options_.rotary_values ? 3 : 2); ++i)
-    parts[i] = sequence.rotary->apply(parts[i]);
+        attend_joined(inputs_[0]->forward(x).unflatten(2, {-1, options_.head_width}),
+                      options_.heads, {sequence.mask, sequence.causal, dropout}));
+  }
+  const Tensors parts = project(x, sequence);
   return output_->forward(attend_within(parts[0], parts[1], parts[2], sequence, dropout));
 }
 

@@ -1,5 +1,6 @@
 #include "trainyard/layers/basic.hpp"
 
+#include "gpu_functions.hpp"
 #include "trainyard/layers/products.hpp"
 
 namespace trainyard::layers {
@@ -18,12 +19,27 @@ at::Tensor Linear::forward(const at::Tensor& x) const {
 
 at::Tensor Linear::after(const std::string& activation, const Linear& before, const at::Tensor& x,
                          const at::Tensor& factor) const {
-  // On a GPU the product adds its bias for nothing.
+  // On a GPU without the kernels, the product adds its bias for nothing.
   const Activated in =
-      before.down_.defined() || !x.is_cpu()
+      before.down_.defined() || !(x.is_cpu() || gpu::takes(x))
           ? Activated{activation, before.forward(x), {}, factor}
           : Activated{activation, layers::linear(x, before.weight), before.bias, factor};
   return down_.defined() ? forward(activate(in)) : activate_linear(in, weight, bias);
+}
+
+at::Tensor Linear::together(const std::vector<std::shared_ptr<Linear>>& layers,
+                            const at::Tensor& x) {
+  // Weights that have no lasting copy are joined on each call, which only many rows repay.
+  constexpr std::int64_t kManyRows = 256;
+  if (!at::GradMode::is_enabled() && x.numel() < kManyRows * x.size(-1)) return {};
+  Tensors weights, biases;
+  for (const auto& layer : layers) {
+    if (layer->has_lora() || !on_gpu::can_multiply(x, layer->weight, layer->bias)) return {};
+    weights.push_back(layer->weight);
+    if (layer->bias.defined()) biases.push_back(layer->bias);
+  }
+  if (!biases.empty() && biases.size() != weights.size()) return {};
+  return on_gpu::linear(x, weights, biases);
 }
 
 void Linear::add_lora(const LoraOptions& options) {
@@ -49,6 +65,10 @@ Norm::Norm(std::int64_t width, NormOptions options)
 
 at::Tensor Norm::forward(const at::Tensor& x) const { return norm(x, weight_, bias_, options_); }
 
+Normed Norm::after(const Residual& in, bool for_product) const {
+  return add_norm(in, weight_, bias_, {.norm = options_, .for_product = for_product});
+}
+
 Mlp::Mlp(const MlpOptions& options) : activation_(options.activation) {
   const auto add = [&](const char* name, std::int64_t inputs, std::int64_t outputs) {
     return register_module(name,
@@ -60,6 +80,11 @@ Mlp::Mlp(const MlpOptions& options) : activation_(options.activation) {
 }
 
 at::Tensor Mlp::forward(const at::Tensor& x) const {
+  if (const at::Tensor both = gate_ ? Linear::together({gate_, fc1_}, x) : at::Tensor();
+      both.defined()) {
+    return fc2_->has_lora() ? fc2_->forward(on_gpu::activate({activation_, both}, true, {}, {}))
+                            : on_gpu::activate({activation_, both}, true, fc2_->weight, fc2_->bias);
+  }
   return gate_ ? fc2_->after(activation_, *gate_, x, fc1_->forward(x))
                : fc2_->after(activation_, *fc1_, x);
 }

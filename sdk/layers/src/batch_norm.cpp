@@ -6,6 +6,7 @@
 #include "pictures.hpp"
 #include "small_conv.hpp"
 #include "trainyard/error.hpp"
+#include "trainyard/layers/products.hpp"
 
 namespace trainyard::layers {
 
@@ -190,7 +191,7 @@ at::Tensor BatchNorm2d::forward_relu_pool(const at::Tensor& x) {
 at::Tensor BatchNorm2d::forward_conv_relu_pool(const at::Tensor& x, const at::Tensor& conv_weight) {
   if (!can_pool(x) || !small_conv::suits(x, conv_weight) ||
       conv_weight.size(0) != weight_.size(0)) {
-    return forward_relu_pool(at::conv2d(x, conv_weight, {}, 1, 1));
+    return forward_relu_pool(at::conv2d(x, low_precision(conv_weight), {}, 1, 1));
   }
   const at::Tensor dense = x.contiguous(at::MemoryFormat::ChannelsLast);
   const kernels::Picture shape{x.size(2), x.size(3), weight_.size(0)};

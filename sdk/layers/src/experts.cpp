@@ -1,5 +1,8 @@
 #include "trainyard/layers/experts.hpp"
 
+#include <trainyard/device.hpp>
+
+#include "gpu_experts.hpp"
 #include "trainyard/layers/products.hpp"
 #include "trainyard/layers/rows.hpp"
 
@@ -34,21 +37,65 @@ Experts::Output Experts::forward(const at::Tensor& x) const {
       (counts * normalized(scores).mean(1)).sum(1) *
       (static_cast<double>(routing_.experts) / static_cast<double>(picks.size(1)));
 
-  // Sorted by expert, each one's tokens lie together.
+  const bool in_tiles = gpu::takes(x) && std::ranges::none_of(experts_, [](const auto& expert) {
+                          return expert->fc1_->has_lora() || expert->fc2_->has_lora() ||
+                                 (expert->gate_ && expert->gate_->has_lora());
+                        });
+  const at::Tensor y = std::invoke(in_tiles ? &Experts::mix_in_tiles : &Experts::mix_one_by_one,
+                                   this, x.flatten(0, 1), chosen.flatten(0, 1),
+                                   (normalized(best) * routing_.scaling).flatten(0, 1), load);
+  return {y.view(x.sizes()), balance, load};
+}
+
+// Sorted by expert, each one's tokens lie together.
+at::Tensor Experts::mix_one_by_one(const at::Tensor& x, const at::Tensor& picks,
+                                   const at::Tensor& weights, const at::Tensor& load) const {
+  const std::int64_t k = routing_.top_k;
   const at::Tensor order = picks.flatten().argsort(/*stable=*/true);
   const RowMap routes{order.div(k, "floor").unsqueeze(1), order.argsort().view({-1, k})};
-  const at::Tensor sizes = load.cpu();
-  const Tensors inputs =
-      move_rows(x.flatten(0, 1), routes)
-          .split_with_sizes({sizes.const_data_ptr<std::int64_t>(), experts_.size()});
+  const at::Tensor sizes = on_host(load);
+  const Tensors inputs = move_rows(x, routes).split_with_sizes(
+      {sizes.const_data_ptr<std::int64_t>(), experts_.size()});
   Tensors outputs;
   for (std::size_t i = 0; i < experts_.size(); ++i) {
     if (inputs[i].size(0) > 0) outputs.push_back(experts_[i]->forward(inputs[i]));
   }
-  if (outputs.empty()) return {at::zeros_like(x), balance, load};
-  const at::Tensor weights = (normalized(best) * routing_.scaling).flatten().index_select(0, order);
-  const at::Tensor weighted = at::cat(outputs) * weights.unsqueeze(1);
-  return {move_rows(weighted, routes.inverse()).view(x.sizes()), balance, load};
+  if (outputs.empty()) return at::zeros_like(x);
+  const at::Tensor sorted = weights.flatten().index_select(0, order);
+  return move_rows(at::cat(outputs) * sorted.unsqueeze(1), routes.inverse());
+}
+
+at::Tensor Experts::mix_in_tiles(const at::Tensor& x, const at::Tensor& picks,
+                                 const at::Tensor& weights, const at::Tensor& load) const {
+  const Mlp& first = *experts_.front();
+  const at::ScalarType type = on_gpu::product_type(x);
+  const on_gpu::Tiles tiles(picks, routing_.experts, type, first.fc1_->weight.sizes());
+  const auto through = [&](std::shared_ptr<Linear> Mlp::* layer, const at::Tensor& rows) {
+    Tensors matrices, biases;
+    for (const auto& expert : experts_) {
+      const Linear& own = *((*expert).*layer);
+      matrices.push_back(own.weight);
+      if (own.bias.defined()) biases.push_back(own.bias);
+    }
+    return tiles.linear(rows, matrices, biases);
+  };
+  const RowMap routes = tiles.from_tokens();
+  const at::Tensor rows = on_gpu::move_rows(x, routes, type);
+  const at::Tensor hidden = through(&Mlp::fc1_, rows);
+  const at::Tensor outputs = through(
+      &Mlp::fc2_,
+      activate(first.gate_ ? Activated{first.activation_, through(&Mlp::gate_, rows), {}, hidden}
+                           : Activated{first.activation_, hidden}));
+  if (outputs.requires_grad()) {
+    Tensors all;
+    for (const auto& expert : experts_)
+      std::ranges::copy(expert->parameters(), std::back_inserter(all));
+    outputs.register_hook([all, load](const at::Tensor& /*gradient*/) {
+      count_uses(all, load.unsqueeze(1).expand({-1, std::ssize(all) / load.numel()}).flatten());
+    });
+  }
+  return move_rows(outputs * move_rows(weights.reshape({-1, 1}), tiles.from_picks()),
+                   routes.inverse());
 }
 
 }  // namespace trainyard::layers

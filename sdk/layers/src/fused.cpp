@@ -3,6 +3,7 @@
 #include <trainyard/error.hpp>
 
 #include "fused_kernels.hpp"
+#include "gpu_functions.hpp"
 #include "kernel_calls.hpp"
 #include "trainyard/layers/products.hpp"
 
@@ -170,15 +171,53 @@ struct Rotate : torch::autograd::Function<Rotate> {
   }
 };
 
+void check_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
+  if (x.dim() == 0 || x.size(-1) != weight.size(-1) ||
+      (bias.defined() && bias.sizes() != weight.sizes()) ||
+      (weight.dim() == 2 && (x.dim() != 3 || x.size(0) != weight.size(0))))
+    throw Error("a norm of ", weight.sizes(), " was given ", x.sizes());
+}
+
+// The kernels do not broadcast.
+bool is_plain(const Residual& in) {
+  return (!in.branch.defined() || in.branch.sizes() == in.x.sizes()) &&
+         (!in.gate.defined() || (in.branch.defined() && in.x.dim() == 3 &&
+                                 in.gate.sizes() == at::IntArrayRef{in.x.size(0), in.x.size(2)}));
+}
+
+bool is_plain(const Activated& in) {
+  return in.x.dim() > 0 && (!in.factor.defined() || in.factor.sizes() == in.x.sizes()) &&
+         (!in.bias.defined() || in.bias.sizes() == at::IntArrayRef{in.x.size(-1)});
+}
+
+bool suits_gpu(const Activated& in) {
+  return gpu::takes({in.x, in.bias, in.factor}) && is_plain(in) &&
+         (!in.factor.defined() || in.factor.dtype() == in.x.dtype());
+}
+
 }  // namespace
+
+at::Tensor Residual::sum() const {
+  return !branch.defined() ? x : gate.defined() ? add_gated(x, gate, branch) : x + branch;
+}
+
+Normed add_norm(const Residual& in, const at::Tensor& weight, const at::Tensor& bias,
+                const AddNormOptions& options) {
+  if (gpu::takes({in.x, in.branch, in.gate, weight, bias}) && is_plain(in) && weight.dim() <= 2) {
+    check_norm(in.x, weight, bias);
+    return on_gpu::add_norm(in, weight, bias, options);
+  }
+  const at::Tensor sum = in.sum();
+  return {sum,
+          norm(sum, options.offset != 0 ? weight + options.offset : weight, bias, options.norm)};
+}
 
 at::Tensor norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                 NormOptions options) {
   const bool by_sample = weight.dim() == 2;
-  if (x.dim() == 0 || x.size(-1) != weight.size(-1) ||
-      (bias.defined() && bias.sizes() != weight.sizes()) ||
-      (by_sample && (x.dim() != 3 || x.size(0) != weight.size(0))))
-    throw Error("a norm of ", weight.sizes(), " was given ", x.sizes());
+  check_norm(x, weight, bias);
+  if (gpu::takes({x, weight, bias}) && weight.dim() <= 2)
+    return on_gpu::add_norm({x}, weight, bias, {options}).y;
   if (has_kernel({x, weight, bias}))
     return NormFunction::apply(x.contiguous(), weight.contiguous(), dense(bias), options.eps,
                                options.rms);
@@ -203,29 +242,33 @@ const std::vector<std::string>& activations() {
 }
 
 at::Tensor activate(const Activated& in) {
+  if (suits_gpu(in)) return on_gpu::activate(in, false, {}, {});
   const at::Tensor y =
       entry_of(in).plain(in.bias.defined() ? in.x + in.bias.to(in.x.dtype()) : in.x);
   return in.factor.defined() ? y * in.factor : y;
 }
 
 at::Tensor activate_linear(const Activated& in, const at::Tensor& weight, const at::Tensor& bias) {
+  if (suits_gpu(in) && on_gpu::can_multiply(in.x, weight, bias))
+    return on_gpu::activate(in, false, weight, bias);
   const auto kernel = entry_of(in).kernel;
-  if (!kernel || !has_kernel({in.x, in.bias, in.factor, weight, bias}) ||
-      (in.factor.defined() && in.factor.sizes() != in.x.sizes()) ||
-      (in.bias.defined() && in.bias.numel() != in.x.size(-1)))
+  if (!kernel || !has_kernel({in.x, in.bias, in.factor, weight, bias}) || !is_plain(in))
     return layers::linear(activate(in), weight, bias);
   return ActivateLinear::apply(in.x.contiguous(), dense(in.bias), dense(in.factor), weight,
                                dense(bias), static_cast<I>(*kernel));
 }
 
 at::Tensor add_gated(const at::Tensor& x, const at::Tensor& gate, const at::Tensor& branch) {
-  if (has_kernel({x, gate, branch}) && x.dim() == 3 && x.sizes() == branch.sizes() &&
-      gate.sizes() == at::IntArrayRef{x.size(0), x.size(2)})
+  const Residual in{x, branch, gate};
+  if (gpu::takes({x, gate, branch}) && is_plain(in)) return on_gpu::add_norm(in, {}, {}, {}).sum;
+  if (has_kernel({x, gate, branch}) && is_plain(in))
     return AddGated::apply(x, gate.contiguous(), branch.contiguous());
   return at::addcmul(x, gate.unsqueeze(1), branch);
 }
 
 at::Tensor rotate_halves(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin) {
+  if (on_gpu::can_rotate(x, cos, sin))
+    return on_gpu::split_heads(x, x.size(2), {.turned = 1, .cos = cos, .sin = sin}, false)[0];
   if (has_kernel({x, cos, sin}) && x.dim() == 4 && cos.dim() >= 3 && cos.sizes() == sin.sizes() &&
       cos.size(-3) == x.size(1) && 2 * cos.size(-1) == x.size(3))
     return Rotate::apply(x.contiguous(), cos.contiguous(), sin.contiguous());

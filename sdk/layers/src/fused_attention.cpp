@@ -1,5 +1,6 @@
 #include "attention_kernels.hpp"
 #include "gpu_attention.hpp"
+#include "gpu_functions.hpp"
 #include "kernel_calls.hpp"
 #include "trainyard/layers/fused.hpp"
 
@@ -109,7 +110,10 @@ at::Tensor attend(const at::Tensor& queries, const at::Tensor& keys, const at::T
 
 at::Tensor attend_joined(const at::Tensor& joined, std::int64_t heads,
                          const Visibility& visibility) {
-  const Tensors parts = split_heads(joined, heads);
+  const I key_heads = (joined.size(2) - heads) / 2;
+  const Tensors parts = gpu::takes(joined)
+                            ? on_gpu::split_heads(joined, {heads, key_heads, key_heads}, {}, true)
+                            : split_heads(joined, heads);
   if (!suits_kernel(parts, visibility)) return attend(parts[0], parts[1], parts[2], visibility);
   return Attend::apply(joined, Optional(), Optional(), whole_mask(parts, visibility.mask), heads,
                        visibility.causal && !visibility.mask.defined())

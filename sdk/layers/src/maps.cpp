@@ -7,6 +7,7 @@
 #include "fused_kernels.hpp"
 #include "kernel_calls.hpp"
 #include "pictures.hpp"
+#include "trainyard/layers/products.hpp"
 
 namespace trainyard::layers {
 namespace {
@@ -221,7 +222,7 @@ at::Tensor conv_replicated(const at::Tensor& x, const at::Tensor& weight) {
   if (!has_kernel({x, weight}) || at::autocast::is_autocast_enabled(at::kCPU) || x.dim() != 4 ||
       weight.dim() != 4 || weight.sizes().slice(1) != at::IntArrayRef{x.size(3), 3, 3} ||
       std::max(x.size(3), weight.size(0)) > kMostChannels)
-    return at::conv2d(with_edges_repeated(x), weight).permute({0, 2, 3, 1});
+    return at::conv2d(with_edges_repeated(x), low_precision(weight)).permute({0, 2, 3, 1});
   const auto lacking = [](I channels) { return -channels & (kernels::kOutputMultiple - 1); };
   const I inputs = lacking(x.size(3)), outputs = lacking(weight.size(0));
   if (inputs + outputs == 0) return ConvReplicated::apply(x.contiguous(), weight);

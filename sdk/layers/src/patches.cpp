@@ -17,7 +17,12 @@ at::Tensor PatchEmbedding::forward(const at::Tensor& image) const {
   const std::int64_t side = weight.size(3);
   const at::Tensor patches =
       image.unflatten(3, {-1, side}).unflatten(2, {-1, side}).permute({0, 2, 4, 1, 3, 5});
-  return layers::linear(patches.flatten(3).flatten(1, 2), weight.flatten(1), bias);
+  // On a GPU the copy that gathers the patches also casts them.
+  const at::Tensor kernel = low_precision(weight);
+  const at::Tensor dense = kernel.is_same(weight) ? patches
+                                                  : patches.to(kernel.scalar_type(), false, false,
+                                                               at::MemoryFormat::Contiguous);
+  return layers::linear(dense.flatten(3).flatten(1, 2), kernel.flatten(1), bias);
 }
 
 at::Tensor unpatchify(const at::Tensor& tokens, std::int64_t rows, std::int64_t side) {

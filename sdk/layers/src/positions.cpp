@@ -2,7 +2,7 @@
 
 #include <ATen/ATen.h>
 
-#include "trainyard/layers/fused.hpp"
+#include "gpu_functions.hpp"
 
 namespace trainyard::layers {
 namespace {
@@ -31,6 +31,8 @@ Rotary::Rotary(const at::Tensor& positions, const at::Tensor& frequencies, Pairs
 }
 
 at::Tensor Rotary::apply(const at::Tensor& x) const {
+  if (pairs_ == Pairs::adjacent && on_gpu::can_rotate(x, cos_, sin_))
+    return on_gpu::split_heads(x, x.size(2), {{}, {}, 1, cos_, sin_, true}, false)[0];
   if (pairs_ == Pairs::adjacent) {
     const at::Tensor numbers = at::view_as_complex(
         x.to(at::kFloat).unflatten(-1, {-1, 2}).clone(at::MemoryFormat::Contiguous));

@@ -2,6 +2,7 @@
 
 #include <ATen/autocast_mode.h>
 
+#include "gpu_functions.hpp"
 #include "kernel_calls.hpp"
 #include "product_kernels.hpp"
 
@@ -115,6 +116,8 @@ void add_product(const at::Tensor& sum, const at::Tensor& a, const at::Tensor& b
 }
 
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
+  if (on_gpu::can_multiply(x, weight, bias))
+    return on_gpu::linear(x, {weight}, Tensors(bias.defined() ? 1 : 0, bias));
   if (!is_chosen() || !x.is_cpu() || x.dim() < 2 || weight.dim() != 2)
     return at::linear(x, weight, bias);
   const at::Tensor rows = x.flatten(0, -2);
@@ -122,6 +125,16 @@ at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tenso
   at::DimVector shape(x.sizes());
   shape.back() = weight.size(0);
   return at::_unsafe_view(LinearFunction::apply(rows, weight, dense(bias)), shape);
+}
+
+at::Tensor low_precision(const at::Tensor& weight) {
+  return weight.defined() && gpu::takes(weight) ? on_gpu::low_precision(weight) : weight;
+}
+
+at::Tensor embedding(const at::Tensor& table, const at::Tensor& ids, std::int64_t padding) {
+  return gpu::takes(table) && table.dim() == 2 && ids.numel() > 0
+             ? on_gpu::embedding(table, ids, padding)
+             : at::embedding(table, ids, padding);
 }
 
 }  // namespace trainyard::layers

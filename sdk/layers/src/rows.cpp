@@ -2,6 +2,7 @@
 
 #include <trainyard/error.hpp>
 
+#include "gpu_functions.hpp"
 #include "kernel_calls.hpp"
 
 namespace trainyard::layers {
@@ -48,6 +49,9 @@ struct MoveRows : torch::autograd::Function<MoveRows> {
 
 }  // namespace
 
-at::Tensor move_rows(const at::Tensor& x, const RowMap& map) { return MoveRows::apply(x, map); }
+at::Tensor move_rows(const at::Tensor& x, const RowMap& map) {
+  if (gpu::takes(x) && map.sources.numel() > 0) return on_gpu::move_rows(x, map, x.scalar_type());
+  return MoveRows::apply(x, map);
+}
 
 }  // namespace trainyard::layers

@@ -1,5 +1,7 @@
 #include "trainyard/layers/transformer.hpp"
 
+#include <trainyard/kernels.hpp>
+
 namespace trainyard::layers {
 
 TransformerLayer::TransformerLayer(std::shared_ptr<Mixer> mixer,
@@ -22,12 +24,31 @@ at::Tensor TransformerLayer::dropped(const at::Tensor& branch) const {
 }
 
 Tensors TransformerLayer::forward(const at::Tensor& x, const Sequence& sequence) const {
-  const at::Tensor mixed = x + dropped(mixer_->forward(norm1_->forward(x), sequence));
-  const at::Tensor normed = norm2_->forward(mixed);
-  if (!experts_) return {mixed + dropped(mlp_->forward(normed))};
-  const Experts::Output routed = experts_->forward(normed);
-  return {mixed + dropped(mlp_ ? mlp_->forward(normed) + routed.y : routed.y), routed.balance,
-          routed.load};
+  Tensors out = advance({x}, sequence);
+  if (out.size() == (experts_ ? 3 : 1)) return out;
+  out[1] = out[0] + out[1];
+  out.erase(out.begin());
+  return out;
+}
+
+Tensors TransformerLayer::advance(const Tensors& stream, const Sequence& sequence) const {
+  // Another library's mixer may need its input in float32, and so does the experts' router.
+  const bool only_multiplies =
+      mixer_->as<Attention>() != nullptr || mixer_->as<LatentAttention>() != nullptr;
+  const Normed first = norm1_->after(residual_of(stream), only_multiplies);
+  const auto [mixed, normed] =
+      norm2_->after({first.sum, dropped(mixer_->forward(first.y, sequence))}, !experts_);
+  const Experts::Output routed = experts_ ? experts_->forward(normed) : Experts::Output();
+  const at::Tensor branch = dropped(!experts_ ? mlp_->forward(normed)
+                                    : mlp_    ? mlp_->forward(normed) + routed.y
+                                              : routed.y);
+  Tensors out = gpu::takes({mixed, branch}) ? Tensors{mixed, branch} : Tensors{mixed + branch};
+  if (experts_) out.insert(out.end(), {routed.balance, routed.load});
+  return out;
+}
+
+Residual TransformerLayer::residual_of(const Tensors& stream) {
+  return {stream.at(0), stream.size() > 1 ? stream[1] : at::Tensor()};
 }
 
 }  // namespace trainyard::layers

@@ -81,6 +81,9 @@ class Attention final : public Mixer {
   at::Tensor forward(const at::Tensor& x, const Sequence& sequence) const override;
 
  private:
+  /// The queries, keys and values, with their positions.
+  Tensors project(const at::Tensor& x, const Sequence& sequence) const;
+
   AttentionOptions options_;
   std::vector<std::shared_ptr<Linear>> inputs_;
   std::shared_ptr<Linear> output_;

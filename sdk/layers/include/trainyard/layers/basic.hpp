@@ -26,6 +26,12 @@ class Linear : public torch::nn::Module {
   /// forward(activation(before(x)) * factor), with an optional factor.
   at::Tensor after(const std::string& activation, const Linear& before, const at::Tensor& x,
                    const at::Tensor& factor = {}) const;
+  /// The outputs of all these layers side by side, from one product. It is undefined where that
+  /// gains nothing or cannot be done: on the CPU, with adapters, or for a few rows without
+  /// gradients.
+  static at::Tensor together(const std::vector<std::shared_ptr<Linear>>& layers,
+                             const at::Tensor& x);
+  bool has_lora() const { return down_.defined(); }
 
   /// Adds lora_A.weight and lora_B.weight, whose product starts at zero.
   void add_lora(const LoraOptions& options);
@@ -47,6 +53,8 @@ class Norm : public torch::nn::Module {
   Norm(std::int64_t width, NormOptions options);
 
   at::Tensor forward(const at::Tensor& x) const;
+  /// See add_norm.
+  Normed after(const Residual& in, bool for_product) const;
 
  private:
   NormOptions options_;
@@ -73,6 +81,8 @@ class Mlp : public torch::nn::Module {
   at::Tensor forward(const at::Tensor& x) const;
 
  private:
+  friend class Experts;
+
   std::string activation_;
   std::shared_ptr<Linear> gate_;
   std::shared_ptr<Linear> fc1_;

@@ -13,8 +13,8 @@ struct RoutingOptions {
   double scaling = 1;
 };
 
-/// Routed experts. Each computes only its own tokens, and one without any gets no gradient. On a
-/// GPU, finding out how many each has waits for the device.
+/// Routed experts. Each computes only its own tokens, and an optimizer leaves one without any as it
+/// is. On a GPU they wait for the device only if they have adapters, or if the kernels are off.
 class Experts : public torch::nn::Module {
  public:
   struct Output {
@@ -31,6 +31,12 @@ class Experts : public torch::nn::Module {
   Output forward(const at::Tensor& x) const;
 
  private:
+  /// x: [tokens, width]; picks and weights: [tokens, k].
+  at::Tensor mix_one_by_one(const at::Tensor& x, const at::Tensor& picks, const at::Tensor& weights,
+                            const at::Tensor& load) const;
+  at::Tensor mix_in_tiles(const at::Tensor& x, const at::Tensor& picks, const at::Tensor& weights,
+                          const at::Tensor& load) const;
+
   RoutingOptions routing_;
   std::shared_ptr<Linear> gate_;
   std::vector<std::shared_ptr<Mlp>> experts_;

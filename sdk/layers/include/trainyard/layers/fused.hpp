@@ -1,6 +1,6 @@
-// Chains of memory-bound operations. For float32 on the CPU each is one kernel each way, which
-// keeps only its inputs for the backward pass; otherwise ATen does it. The kernels have no second
-// derivative. A tensor that is called optional may be undefined.
+// Chains of memory-bound operations. On a GPU, and for float32 on the CPU, each is one kernel each
+// way, which keeps only its inputs for the backward pass; otherwise ATen does it. The kernels have
+// no second derivative. A tensor that is called optional may be undefined.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -17,6 +17,33 @@ struct NormOptions {
 /// [N, T, width], both are [N, width].
 at::Tensor norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                 NormOptions options);
+
+/// x + gate * branch, which has not been added up yet, so that the next norm can do that on its
+/// way.
+struct Residual {
+  at::Tensor x;
+  at::Tensor branch;  // Optional, in the shape of x.
+  at::Tensor gate;    // Optional, [N, width], for x of [N, T, width].
+
+  at::Tensor sum() const;
+};
+
+struct AddNormOptions {
+  NormOptions norm;
+  /// It is added to the weight. adaLN's scale has 1.
+  double offset = 0;
+  /// Only matrix products read the result, so under autocast it may have their type.
+  bool for_product = false;
+};
+
+struct Normed {
+  at::Tensor sum;
+  at::Tensor y;
+};
+
+/// The residual's sum, and the `norm` of that.
+Normed add_norm(const Residual& in, const at::Tensor& weight, const at::Tensor& bias,
+                const AddNormOptions& options);
 
 /// What an activation may be called.
 const std::vector<std::string>& activations();

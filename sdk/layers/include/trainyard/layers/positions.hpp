@@ -26,6 +26,8 @@ class Rotary {
   at::Tensor apply(const at::Tensor& x) const;
 
  private:
+  friend class Attention;
+
   Pairs pairs_;
   at::Tensor cos_;  // [..., T, 1, width / 2]
   at::Tensor sin_;

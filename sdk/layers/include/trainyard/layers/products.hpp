@@ -6,8 +6,15 @@
 
 namespace trainyard::layers {
 
-/// at::linear, without a second derivative.
+/// at::linear, without a second derivative. On a GPU under autocast it reads the copy in 16 bits
+/// that the host keeps of a weight, and writes the weight's gradient straight to where the host
+/// wants it.
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias = {});
+/// That copy, for an operator that autocast would cast the weight for, such as a convolution.
+/// Anywhere else it is the weight itself.
+at::Tensor low_precision(const at::Tensor& weight);
+/// at::embedding. On a GPU its gradient is added straight to the table's.
+at::Tensor embedding(const at::Tensor& table, const at::Tensor& ids, std::int64_t padding = -1);
 
 /// a b of two matrices, plus an optional row. It records no gradient.
 at::Tensor product(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias = {});

@@ -24,6 +24,13 @@ class TransformerLayer : public torch::nn::Module {
   /// The new x; with routed experts, also their balance and load.
   Tensors forward(const at::Tensor& x, const Sequence& sequence) const;
 
+  /// The same for a stack of layers. `stream` is x alone, or what the layer before has given. On a
+  /// GPU that is two tensors, whose sum is left to the next norm. Balance and load follow them.
+  Tensors advance(const Tensors& stream, const Sequence& sequence) const;
+  /// For the norm after the last layer.
+  static Residual residual_of(const Tensors& stream);
+  bool has_experts() const { return experts_ != nullptr; }
+
  private:
   at::Tensor dropped(const at::Tensor& branch) const;
 

@@ -1,0 +1,72 @@
+// Captures an update as CUDA graphs, and replays them for as long as the shapes stay the same.
+//
+// An update first runs as usual, while this notes each value that goes from the host to the device.
+// If the next update has the same shapes, those values are worked out again into the same tensors,
+// and its launches are captured. Each micro-batch has a graph, since each seeds the generator anew.
+#pragma once
+
+#include "graph/graph.hpp"
+#include "system/cuda_graph.hpp"
+
+namespace trainyard::host {
+
+class Capture final : public Recorder {
+ public:
+  using Batches = std::vector<MicroBatch>;
+  using Body = std::function<void(const Batches&)>;
+
+  Capture(Graph& graph, at::Device device);
+  Capture(const Capture&) = delete;
+  Capture& operator=(const Capture&) = delete;
+  ~Capture() override;
+
+  /// Has the device do what `body(batches)` launches. In a replay, `body` is not called, and the
+  /// tensors that it made on its last call get the results. `settings` holds whatever else decides
+  /// what it launches.
+  void run(const Batches& batches, const std::string& settings, const Body& body);
+  /// From now on it only calls `body`. It says so, with the reason.
+  void give_up(const std::string& reason);
+  bool is_capturing() const { return phase_ == Phase::capturing; }
+
+  Tensors record(std::function<Tensors()> work) override;
+  void note_host_value() override;
+  void note_wait() override;
+
+ private:
+  enum class Phase : std::uint8_t { idle, plain, rehearsing, capturing };
+  struct Input {
+    std::function<Tensors()> work;
+    Graph::Place place;
+    Tensors on_device;
+  };
+
+  void before_pass(const MicroBatch* batch);
+  void call(Phase phase, const Batches& batches, const Body& body);
+  void rehearse(const Body& body);
+  bool fill_inputs();
+  bool capture(const Body& body);
+  void replay();
+  void release();
+  void object(const char* what);
+
+  Graph& graph_;
+  at::Device device_;
+  Phase phase_ = Phase::idle;
+  bool has_given_up_ = false;
+  bool is_warm_ = false;
+  bool is_in_work_ = false;
+  std::string obstacle_;
+
+  std::string shapes_;  // Of the update that `inputs_` were noted in.
+  Batches batches_;     // The inputs' work refers to these.
+  std::vector<Input> inputs_;
+  std::size_t next_input_ = 0;
+  std::optional<c10::Stream> stream_;
+  std::deque<CudaGraph> graphs_;
+
+  int misses_ = 0;           // Updates in a row whose shapes were new.
+  std::int64_t calm_ = 0;    // Updates in a row with the same shapes, and no other pass in between.
+  std::int64_t needed_ = 1;  // So many of those come before a capture.
+};
+
+}  // namespace trainyard::host

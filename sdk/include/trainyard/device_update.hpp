@@ -1,0 +1,62 @@
+// An update in one pass over the weights, with every number that changes kept on the device.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "trainyard/callback.hpp"
+#include "trainyard/optimizer.hpp"
+
+namespace trainyard {
+
+/// All tensors are flat or scalar, and on one device.
+struct DeviceUpdate {
+  /// Its gradient has not been clipped yet: multiply it by `scale`.
+  struct Parameter : ParameterUpdate {
+    /// A float32 scalar. If it is 0, leave the value and the slots as they are.
+    at::Tensor applies;
+    /// Optional. The value's copy in 16 bits, and its moving average.
+    at::Tensor copy;
+    at::Tensor average;
+    /// For random rounding. It depends on the run's seed and the parameter's name.
+    std::uint64_t key = 0;
+  };
+
+  std::vector<Parameter> parameters;
+  /// float32 scalars. An average moves by the share `average_weight` of the way to the new value.
+  at::Tensor rate;
+  at::Tensor scale;
+  at::Tensor average_weight;
+};
+
+/// An elementwise optimizer offers this through `query`. The host then uses it on a GPU, in place
+/// of Optimizer::step, and can capture it in a CUDA graph.
+class TRAINYARD_API DeviceOptimizer {
+ public:
+  static constexpr const char* kInterface = "device-optimizer/1";
+  virtual ~DeviceOptimizer();
+
+  /// The type of the slots, if it is not their parameter's. With one, the CPU uses this interface
+  /// too.
+  virtual std::optional<at::ScalarType> slot_type() const;
+  /// It must not wait for the device. Return true if it has also written each `copy` and `average`,
+  /// as gpu::update does; otherwise the host does that in a second pass.
+  virtual bool step_on_device(const DeviceUpdate& update) = 0;
+};
+
+/// Lets a callback's moving average ride along with the update. Through Run::query.
+class TRAINYARD_API Averages {
+ public:
+  static constexpr const char* kInterface = "averages/1";
+  virtual ~Averages();
+
+  /// Like Run::add_weight_set, for a callback that never writes the live weights. `next_weight`
+  /// gives the float32 scalar by which the coming update should move the copies, if it is applied.
+  /// It may be captured in a CUDA graph, so it must compute that on the device.
+  virtual std::vector<WeightPair> add_average(const std::string& name,
+                                              std::function<at::Tensor()> next_weight) = 0;
+  /// Whether the last update has moved that set's parameters. It never moves buffers.
+  virtual bool was_averaged(const std::string& name) const = 0;
+};
+
+}  // namespace trainyard

@@ -1,0 +1,135 @@
+// Trainyard's CUDA kernels, on tensors and outside autograd. A model gets them, with gradients,
+// through the functions of sdk/layers.
+//
+// Each takes float32, bf16 and fp16, computes in float32, and gives the same bytes every time. Each
+// also has a form in ATen, which serves on the CPU. On first use the two are compared on random
+// numbers, and a kernel that differs is dropped with a warning. An optional tensor may be
+// undefined.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "trainyard/device_update.hpp"
+
+namespace trainyard::gpu {
+
+/// For the host: whether this process uses the kernels, and where their warnings go.
+TRAINYARD_API void use_kernels(bool use, std::function<void(const std::string&)> warn = {});
+/// Whether it does, on this device. That takes NVRTC, which comes with LibTorch for CUDA.
+TRAINYARD_API bool has_kernels(at::Device device);
+/// Whether all that are defined are on such a device, of one of the three types, and not empty.
+TRAINYARD_API bool takes(at::TensorList tensors);
+/// 9 for an H100.
+TRAINYARD_API int generation(at::Device device);
+
+/// sum = x + gate * branch, and y = norm(sum) * (weight + offset) + bias. The large tensors are
+/// [samples, rows, width]. The gate, the weight and the bias are [samples or 1, 1, width].
+struct Norm {
+  at::Tensor x;
+  at::Tensor gate;    // Optional.
+  at::Tensor branch;  // Optional.
+  at::Tensor weight;  // Optional; without it there is only the sum.
+  at::Tensor bias;    // Optional.
+  double offset = 0;
+  double eps = 0;
+  bool rms = false;
+};
+struct Normed {
+  at::Tensor sum;  // Undefined without a branch.
+  at::Tensor y;
+  at::Tensor moments;  // For the backward pass.
+};
+TRAINYARD_API Normed norm(const Norm& in, at::ScalarType y_type);
+
+/// The last three are partial sums for `add_up`.
+struct NormGradients {
+  at::Tensor dx, dbranch, dweight, dbias, dgate;
+};
+/// Here `in.x` is the sum, and `in.branch` is needed only with a gate. The gradients `dsum` and
+/// `dy` are optional. `dx` has the sum's type, and there is a `dbranch` if it is given one.
+TRAINYARD_API NormGradients norm_backward(const Norm& in, const at::Tensor& moments,
+                                          const at::Tensor& dsum, const at::Tensor& dy,
+                                          std::optional<at::ScalarType> dbranch_type);
+
+/// y = activation(x + bias) * factor, for x and the optional factor of [rows, width].
+struct Activation {
+  std::string name;  // gelu, gelu_tanh, quick_gelu, relu or silu
+  at::Tensor x;
+  at::Tensor bias;  // Optional, [width].
+  at::Tensor factor;
+};
+TRAINYARD_API at::Tensor activate(const Activation& in);
+
+struct ActivationGradients {
+  at::Tensor both;   // [rows, width] for x, and then as many columns again if there is a factor.
+  at::Tensor dbias;  // A partial sum for `add_up`.
+};
+/// It overwrites `dy` with y, so that the forward pass need not keep that.
+TRAINYARD_API ActivationGradients activate_backward(const Activation& in, const at::Tensor& dy);
+
+/// From [rows, width] to a partial sum for `add_up`.
+TRAINYARD_API at::Tensor sum_rows(const at::Tensor& x);
+
+struct Sum {
+  at::Tensor parts;  // float32 [samples, parts, width]
+  at::Tensor total;  // [samples, width], or [width] to add up the samples too.
+  bool adds = false;
+};
+/// Finishes partial sums. Up to three of one shape take one launch.
+TRAINYARD_API void add_up(const std::vector<Sum>& sums);
+
+/// Copies up to three groups of heads, each of [tokens, heads, width], and turns the pairs of
+/// channels in the first `turned` groups on the way. A group may be copied onto itself.
+struct Rotation {
+  Tensors from;
+  Tensors to;
+  std::int64_t turned = 0;
+  /// [positions, width / 2]. Token t has position t modulo their number.
+  at::Tensor cos;
+  at::Tensor sin;
+  bool adjacent = false;  // The pairs are (2i, 2i + 1), and not (i, i + width / 2).
+  bool backwards = false;
+};
+TRAINYARD_API void rotate(const Rotation& in);
+
+/// The float32 loss of each row of logits, for int64 labels of [rows]. Unless `gradient_scale` is
+/// 0, it overwrites the logits with so many times their gradient.
+TRAINYARD_API at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& labels,
+                                       double gradient_scale);
+
+/// Row i of the result is the sum of the rows `sources[i]` of x, where -1 stands for no row.
+TRAINYARD_API at::Tensor gather_rows(const at::Tensor& x, const at::Tensor& sources,
+                                     at::ScalarType dtype);
+
+/// Picks sorted by expert into tiles of rows. A tile belongs to one expert, each expert has at
+/// least one, and there are always picks / tile + experts of them. So no size depends on the picks.
+struct Routes {
+  at::Tensor places;   // int64 [picks]: the row of each.
+  at::Tensor sources;  // int64 [rows]: the pick in each, or -1.
+  at::Tensor owners;   // int64 [tiles]: the expert of each.
+  at::Tensor ends;     // int32 [experts]: the row after each one's last.
+};
+TRAINYARD_API Routes route(const at::Tensor& picks, std::int64_t experts, std::int64_t tile);
+
+/// table[c][byte] for bytes of [samples, channels, ...] and a float32 table of [channels, 256].
+TRAINYARD_API at::Tensor look_up(const at::Tensor& bytes, const at::Tensor& table);
+
+/// float32 [samples, count], from each sample's Random::reserve_normal as int64. The values are
+/// those of Random::normal, up to rounding.
+TRAINYARD_API at::Tensor draw_normal(const at::Tensor& counters, std::int64_t count);
+
+struct UpdateRule {
+  enum class Kind : std::uint8_t { none, adamw, sgd };
+  Kind kind = Kind::none;  // With none, it only writes the copies and the averages.
+  double beta1 = 0;        // Or SGD's momentum.
+  double beta2 = 0;
+  double eps = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+};
+/// Scales the gradients, steps, and writes the copies and the averages, in one pass. Slots in bf16
+/// are rounded at random, by the parameter's key and step.
+TRAINYARD_API void update(const UpdateRule& rule, const DeviceUpdate& update);
+
+}  // namespace trainyard::gpu

@@ -1,0 +1,55 @@
+// What the host keeps beside a parameter on a GPU: its copy in 16 bits, and its gradient's place.
+// The functions of sdk/layers use these, so a model rarely has to. Training thread only.
+#pragma once
+
+#include <optional>
+
+#include "trainyard/fields.hpp"
+
+namespace trainyard {
+
+/// The weights in that type, joined along their first dimension, and outside autograd. For
+/// parameters that train, it is a copy that the host refreshes once an update. Others are cast on
+/// each call.
+TRAINYARD_API at::Tensor working_copy(const Tensors& weights, at::ScalarType dtype);
+
+struct GradientPlace {
+  at::Tensor tensor;
+  /// Whether it holds a gradient already, to which the caller adds. Otherwise it overwrites.
+  bool adds = false;
+};
+
+/// For a backward function: where the gradient of these parameters belongs, joined along their
+/// first dimension. If there is such a place, fill it and give autograd no gradient for them.
+TRAINYARD_API std::optional<GradientPlace> claim_gradient(const Tensors& weights);
+
+/// For a backward function: parameter i counts as used in this update only if `uses[i]`, a number
+/// on the device, is above 0. An optimizer leaves a parameter that was not used as it is.
+TRAINYARD_API void count_uses(const Tensors& weights, const at::Tensor& uses);
+
+/// The host's side of the two functions above. Parameters are known by their numbers.
+class TRAINYARD_API GradientSink {
+ public:
+  virtual ~GradientSink();
+
+  /// Undefined if the gradient has to go through autograd.
+  virtual GradientPlace place_of(std::size_t parameter) = 0;
+  virtual void note_written(std::size_t parameter) = 0;
+  virtual void count_uses(const std::vector<std::int64_t>& parameters, const at::Tensor& uses) = 0;
+};
+
+/// The host's side of all three. It lives as long as the parameter.
+struct TRAINYARD_API Companion {
+  /// Null if the host has not attached one.
+  static Companion* of(const at::Tensor& parameter);
+  static Companion& attach(const at::Tensor& parameter);
+
+  /// Flat, in the parameter's memory order. It is undefined until a layer asks for it.
+  at::Tensor copy;
+  std::optional<at::ScalarType> copy_type;  // None if it may have no copy.
+  std::int64_t version = 0;                 // The parameter's, which counts a model's own writes.
+  GradientSink* sink = nullptr;             // Set during the host's backward passes.
+  std::size_t number = 0;
+};
+
+}  // namespace trainyard
