@@ -105,7 +105,7 @@ case $command in
     ;;
   gpu-kit)
     enter_environment environment.yml tests/environment.yml
-    (enter_other_libtorch 2.11 && TRAINYARD_PRESET=ci compile all probes)
+    (enter_other_libtorch 2.11 && TRAINYARD_PRESET=ci compile all probes kernel_probes)
     cd "$root"
     exec python -m tests.gpu.kit.pack "$root/build-2.11" "$root/.tools/libtorch-2.11" "$build/gpu-kit.tar.gz"
     ;;

@@ -21,6 +21,7 @@ JOBS = int(os.environ.get("TRAINYARD_JOBS", len(os.sched_getaffinity(0))))
 TIDY = ["clang-tidy", "-p", "build", "--load", "build/tests/lint/own_code.so", "--quiet"]
 # Code that names the version, or uses a part of LibTorch that changes between versions.
 VERSIONED = r"#if.*TORCH_VERSION|at::accelerator|_flash_attention_forward|addmm_out|BackendMeta"
+VERSIONED += r"|_grouped_mm|at::mm_out|graph_task"
 
 
 @functools.cache
@@ -82,11 +83,18 @@ def check(title: str, commands: dict[str, list[str]], settings: list[str]) -> bo
         return all(list(pool.map(lambda file: passes(commands[file], keys[file]), due)))
 
 
+def cuda_headers() -> str:
+    cache = Path("build/CMakeCache.txt").read_text()
+    return cache.partition("\nCUDA_RUNTIME_INCLUDE:PATH=")[2].partition("\n")[0]
+
+
 def against(headers: str, file: str) -> list[str]:
     """Its compiler's command, with these headers first and without the precompiled one."""
     command = re.sub(r" -Xclang -include\S* -Xclang \S+| -o \S+", "", compile_commands()[file])
     compiler, *flags = shlex.split(command)
     folders = [f"-I{headers}", f"-I{headers}/torch/csrc/api/include"]
+    if file.endswith("cuda_graph.cpp"):  # GPU users get its other half.
+        flags += ["-DTRAINYARD_CUDA_LIBTORCH", f"-I{cuda_headers()}"]
     return [compiler, *folders, *flags, "-include", "ATen/ATen.h", "-fsyntax-only", "-w"]
 
 

@@ -7,7 +7,13 @@ trainyard_add_plugin(probes ${sources} "${PROJECT_SOURCE_DIR}/plugins/communicat
 target_include_directories(probes PRIVATE "${PROJECT_SOURCE_DIR}/plugins/communicators/nccl")
 trainyard_use_pch(probes)
 
-add_custom_target(tests DEPENDS probes)
+# Components that test and time the CUDA kernels, here and in the GPU kit.
+file(GLOB sources CONFIGURE_DEPENDS gpu/kernels/*.cpp)
+trainyard_add_plugin(kernel_probes ${sources})
+target_link_libraries(kernel_probes PRIVATE Trainyard::layers)
+trainyard_use_pch(kernel_probes)
+
+add_custom_target(tests DEPENDS probes kernel_probes)
 add_subdirectory(sim)
 
 # One source under several ABI tags.

@@ -160,7 +160,7 @@ void Graph::set_training(bool training) {
 std::vector<Random> Graph::sample_randoms() const {
   if (place.node == nullptr)
     throw Error("sample_randoms is only for a node's forward, outside any block");
-  if (Recorder* recorder = Recorder::current()) recorder->note_host_value();
+  if (GraphRecorder* recorder = GraphRecorder::current()) recorder->note_host_value();
   std::vector<Random> randoms;
   for (const Random& key : place.batch->keys) randoms.push_back(key.fork(place.node->plan.key()));
   return randoms;
@@ -189,7 +189,7 @@ Fields Graph::uploaded(const MicroBatch& batch) const {
     return all;
   };
   const Tensors moved =
-      Recorder::current() != nullptr ? from_host(device_, tensors) : upload_(tensors());
+      GraphRecorder::current() != nullptr ? from_host(device_, tensors) : upload_(tensors());
   Fields fields = batch.fields;
   auto next = moved.begin();
   for (const auto& [name, field] : batch.fields) {

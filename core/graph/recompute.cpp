@@ -14,7 +14,7 @@ namespace {
 
 using torch::autograd::AutogradContext;
 
-thread_local bool is_rewinding = false;
+thread_local SecondRun stage = SecondRun::none;
 
 struct Replay : torch::CustomClassHolder {
   BlockBody body;
@@ -71,6 +71,8 @@ struct Recomputed : torch::autograd::Function<Recomputed> {
     at::Generator generator = generator_of(replay.device);
     const at::Tensor later_state = generator.get_state();
     generator.set_state(replay.generator_state);
+    stage = SecondRun::forward;
+    const auto leave = c10::make_scope_exit([] { stage = SecondRun::none; });
     const Tensors outputs = [&] {
       const at::AutoGradMode recording(true);
       const Autocast autocast(replay.device.type(), replay.autocast);
@@ -89,8 +91,7 @@ struct Recomputed : torch::autograd::Function<Recomputed> {
     Tensors wanted;
     std::ranges::copy_if(inputs, std::back_inserter(wanted), &at::Tensor::requires_grad);
     check_leaves(roots, wanted);
-    is_rewinding = true;
-    const auto leave = c10::make_scope_exit([] { is_rewinding = false; });
+    stage = SecondRun::backward;
     const Tensors found = roots.empty()
                               ? Tensors(wanted.size())
                               : torch::autograd::grad(roots, wanted, seeds, false, false, true);
@@ -106,7 +107,7 @@ struct Recomputed : torch::autograd::Function<Recomputed> {
 
 }  // namespace
 
-bool is_rewinding_block() { return is_rewinding; }
+SecondRun second_run() { return stage; }
 
 Tensors run_recomputed(BlockBody body, const Tensors& inputs,
                        const std::vector<Parameter*>& parameters, const Pieces& buffers,

@@ -12,7 +12,8 @@ Tensors run_recomputed(BlockBody body, const Tensors& inputs,
                        const std::vector<Parameter*>& parameters, const Pieces& buffers,
                        at::Device device);
 
-/// Whether this thread is in the backward pass of such a second run.
-bool is_rewinding_block();
+/// Which part of such a second run this thread is in.
+enum class SecondRun : std::uint8_t { none, forward, backward };
+SecondRun second_run();
 
 }  // namespace trainyard::host

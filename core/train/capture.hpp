@@ -10,7 +10,7 @@
 
 namespace trainyard::host {
 
-class Capture final : public Recorder {
+class Capture final : public GraphRecorder {
  public:
   using Batches = std::vector<MicroBatch>;
   using Body = std::function<void(const Batches&)>;

@@ -2,6 +2,7 @@
 
 #include <torch/csrc/autograd/function.h>
 
+#include "graph/recompute.hpp"
 #include "trainyard/device.hpp"
 
 namespace trainyard::host {
@@ -59,7 +60,8 @@ std::optional<double> flops_of(const at::RecordFunction& call) {
   if (!name.starts_with("aten::")) return std::nullopt;
   name.remove_prefix(std::strlen("aten::"));
   const Inputs in = call.inputs();
-  if (name == "mm" || name == "bmm") return 2 * elements(in[0]) * size(in[1], -1);
+  if (name == "mm" || name == "bmm" || name == "_grouped_mm")
+    return 2 * elements(in[0]) * size(in[1], -1);
   if (name == "addmm" || name == "addmm_" || name == "baddbmm")
     return 2 * elements(in[1]) * size(in[2], -1);
   if (name == "convolution") return convolution_forward(in);
@@ -78,7 +80,8 @@ struct Counted final : at::ObserverContext {
 };
 
 std::unique_ptr<at::ObserverContext> observe(const at::RecordFunction& call) {
-  const bool recomputes = at::GradMode::is_enabled() && torch::autograd::get_current_node();
+  const bool recomputes = second_run() == SecondRun::forward ||
+                          (at::GradMode::is_enabled() && torch::autograd::get_current_node());
   const std::optional<double> flops = inside || recomputes ? std::nullopt : flops_of(call);
   if (!flops) return nullptr;
   counted += *flops;

@@ -194,7 +194,8 @@ void Gradients::run_backward(const at::Tensor& objective) {
 GradientPlace Gradients::place_of(std::size_t parameter) {
   // A plugin's own call of torch::autograd::grad expects to be handed the gradient.
   const auto* asked_for = torch::autograd::get_current_graph_task_exec_info();
-  const bool is_foreign = asked_for != nullptr && !asked_for->empty() && !is_rewinding_block();
+  const bool is_foreign =
+      asked_for != nullptr && !asked_for->empty() && second_run() != SecondRun::backward;
   if (sharding_.parts > 1 || filler_ || is_foreign) return {};
   check_not_launched(entries_[parameter]);
   return {entries_[parameter].place, entries_[parameter].written};

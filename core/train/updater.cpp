@@ -23,7 +23,7 @@ constexpr std::array kVerdict{&Outcome::grad_norm, &Outcome::loss_scale};
 
 // Whether those that are not 0 agree. This waits for the device.
 bool are_alike(const at::Tensor& corrections) {
-  if (Recorder* recorder = Recorder::current()) recorder->note_wait();
+  if (GraphRecorder* recorder = GraphRecorder::current()) recorder->note_wait();
   return ((corrections == 0) | (corrections >= corrections.max() * (1 - 1e-7))).all().item<bool>();
 }
 

@@ -139,12 +139,31 @@ Fields fields_of(PyObject* table) {
   return fields;
 }
 
+PyObject* call_service(PyObject* capsule, PyObject* table) try {
+  const auto& service = *static_cast<Service*>(PyCapsule_GetPointer(capsule, nullptr));
+  return to_python(service(fields_of(table))).release();
+} catch (const std::exception& error) {
+  const auto* own = dynamic_cast<const c10::Error*>(&error);
+  const Owned type(PyObject_GetAttrString(Interpreter::shared().module, "Misuse"));
+  PyErr_SetString(type.get(), own != nullptr ? own->what_without_backtrace() : error.what());
+  return nullptr;
+}
+
 }  // namespace
 
-Object::Object(const char* type, const Value& options) {
+Object::Object(const char* type, const Value& options, std::map<std::string, Service> services)
+    : services_(std::move(services)) {
+  static PyMethodDef definition{"service", call_service, METH_O, nullptr};
   PyObject* module = Interpreter::shared().module;
   const Lock lock;
-  object_ = checked(PyObject_CallMethod(module, "create", "ss", type, to_json(options).c_str()))
+  const Owned functions = checked(PyDict_New());
+  for (auto& [name, service] : services_) {
+    const Owned capsule = checked(PyCapsule_New(&service, nullptr, nullptr));
+    PyDict_SetItemString(functions.get(), name.c_str(),
+                         checked(PyCFunction_New(&definition, capsule.get())).get());
+  }
+  object_ = checked(PyObject_CallMethod(module, "create", "ssO", type, to_json(options).c_str(),
+                                        functions.get()))
                 .release();
 }
 

@@ -1,17 +1,22 @@
 // The embedded interpreter, and the objects of trainyard_stages.py in it.
 #pragma once
 
+#include <map>
 #include <trainyard/trainyard.hpp>
 
 struct _object;  // NOLINT(bugprone-reserved-identifier): PyObject.
 
 namespace trainyard::python {
 
+/// What Python's side may call back. It runs with the interpreter's lock.
+using Service = std::function<Fields(const Fields&)>;
+
 /// Any thread may use it. A Python exception becomes an Error with its traceback.
 class Object {
  public:
   /// An instance of that class. The first starts the interpreter, which then stays.
-  Object(const char* type, const Value& options);
+  /// It finds `services` in its options, as functions from a dictionary to a dictionary.
+  Object(const char* type, const Value& options, std::map<std::string, Service> services = {});
   Object(const Object&) = delete;
   Object& operator=(const Object&) = delete;
   ~Object();
@@ -20,6 +25,7 @@ class Object {
   Fields call(const char* method, const Fields& in = {}) const;
 
  private:
+  std::map<std::string, Service> services_;
   _object* object_ = nullptr;
 };
 

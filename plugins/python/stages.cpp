@@ -52,6 +52,8 @@ class PythonModel final : public Model {
  public:
   struct Options : CallableOptions {
     std::vector<std::string> outputs{"output"};
+    std::vector<std::string> blocks;
+    std::variant<bool, std::map<std::string, Value>> compile = false;
   };
 
   static void describe(Spec<Options>& spec) {
@@ -63,10 +65,22 @@ class PythonModel final : public Model {
     spec.option("outputs", &Options::outputs,
                 "The names of what it returns, unless that is a dictionary.")
         .min_length(1);
+    spec.option("blocks", &Options::blocks,
+                "The class names of its repeated modules, such as \"LlamaDecoderLayer\". These are "
+                "the units that `recompute` and run.shard = \"parameters\" work on.")
+        .incidental();
+    spec.option(
+            "compile", &Options::compile,
+            "True, or a table of keyword arguments for torch.compile, to compile each block, or "
+            "the whole module if it has none.")
+        .incidental();
   }
 
   PythonModel(const Options& options, Context& context)
-      : object_("Model", options.table(context, options.outputs)) {
+      : context_(context),
+        object_("Model", table_of(options, context),
+                {{"declare_block", std::bind_front(&PythonModel::declare_block, this)},
+                 {"run_block", std::bind_front(&PythonModel::run_block, this)}}) {
     track_inputs(object_, context);
   }
 
@@ -76,6 +90,44 @@ class PythonModel final : public Model {
   void set_training(bool training) override { object_.call(training ? "train" : "evaluate"); }
 
  private:
+  static Value table_of(const Options& options, const Context& context) {
+    Value table = options.table(context, options.outputs);
+    table.set("blocks", OptionType<decltype(options.blocks)>::write(options.blocks));
+    table.set("compile", OptionType<decltype(options.compile)>::write(options.compile));
+    return table;
+  }
+
+  // Lists of tensors travel as the field `tensors`.
+  static Tensors list_in(const Fields& fields) {
+    Tensors tensors;
+    for (const Field& field : fields.at("tensors").list()) tensors.push_back(field.tensor());
+    return tensors;
+  }
+  static Fields as_list(const Tensors& tensors) {
+    return {{"tensors", std::vector<Field>(tensors.begin(), tensors.end())}};
+  }
+
+  Fields declare_block(const Fields& in) {
+    blocks_.push_back(context_.declare_block(list_in(in)));
+    return {};
+  }
+
+  // Python keeps the other arguments of the call for as long as the host keeps its body.
+  Fields run_block(const Fields& in) {
+    const std::shared_ptr<const Field> call(new Field(in.at("call")), [this](const Field* name) {
+      object_.call("forget", {{"call", *name}});
+      delete name;
+    });
+    const Block block = blocks_.at(std::stoul(in.at("block").text()));
+    return as_list(context_.block(block, list_in(in), [this, call](const Tensors& inputs) {
+      Fields arguments = as_list(inputs);
+      arguments.set("call", *call);
+      return list_in(object_.call("run_body", arguments));
+    }));
+  }
+
+  Context& context_;
+  std::vector<Block> blocks_;
   Object object_;
 };
 

@@ -7,6 +7,7 @@ import importlib
 import importlib.machinery
 import importlib.util
 import inspect
+import itertools
 import json
 import os
 import random
@@ -22,6 +23,7 @@ sys.stdout = sys.stderr  # The real one is for results.
 try:
     import numpy as np
     import torch
+    from torch.utils import _pytree as pytree
 except ImportError as error:
     raise ImportError(
         f"{sys.executable} cannot import {error.name}: {error}; install pytorch and numpy for it, "
@@ -134,9 +136,9 @@ class Stage:
         return {"json": json.dumps({"modules": modules, "files": files})}
 
 
-def create(kind: str, options: str) -> object:
+def create(kind: str, options: str, services: Fields) -> object:
     with explained():
-        settings = json.loads(options)
+        settings = json.loads(options) | services
         sys.path[:0] = [path for path in settings["paths"] if path not in sys.path]
         stage: object = globals()[kind](settings)
         return stage
@@ -245,6 +247,74 @@ class Node(Stage):
         return {name: buffer for name, buffer in self.module.named_buffers() if name in saved}
 
 
+class BlockCall:
+    """One call of a block. The host sees only its tensors, and may run it a second time."""
+
+    def __init__(self, name: str, forward: Callable[..., Any], arguments: Any) -> None:
+        self.name, self.forward = name, forward
+        self.inputs = Nest(arguments)
+        self.outputs: Nest | None = None
+        # A block may draw from these too, as layer dropping does. The host restores PyTorch's.
+        self.draws = random.getstate(), np.random.get_state()
+
+    def run(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        if not self.outputs:
+            return self.forward_with(tensors)
+        if state := self.inputs.first_object():
+            raise Misuse(
+                f"the block {self.name} cannot be recomputed, because it was given a {state}, "
+                "which its first run may have changed; for a model of transformers, set "
+                "use_cache = false"
+            )
+        with one_at_a_time:
+            random.setstate(self.draws[0])
+            np.random.set_state(self.draws[1])
+            return self.forward_with(tensors)
+
+    def forward_with(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        arguments, keywords = self.inputs.filled(tensors)
+        self.outputs = Nest(self.forward(*arguments, **keywords))
+        return self.outputs.take()
+
+
+class Nest:
+    """Tuples, lists and dictionaries, with the tensors taken out of them."""
+
+    def __init__(self, value: Any) -> None:
+        self.leaves, self.shape = pytree.tree_flatten(value)
+        self.places = [i for i, leaf in enumerate(self.leaves) if torch.is_tensor(leaf)]
+
+    def take(self) -> list[torch.Tensor]:
+        tensors = [self.leaves[i] for i in self.places]
+        self.leaves = [None if torch.is_tensor(leaf) else leaf for leaf in self.leaves]
+        return tensors
+
+    def filled(self, tensors: list[torch.Tensor]) -> Any:
+        by_place = dict(zip(self.places, tensors, strict=True))
+        leaves = [by_place.get(i, leaf) for i, leaf in enumerate(self.leaves)]
+        return pytree.tree_unflatten(leaves, self.shape)
+
+    def first_object(self) -> str | None:
+        constants = (int, float, str, torch.dtype, torch.device, type(None))
+        return next((type(x).__name__ for x in self.leaves if not isinstance(x, constants)), None)
+
+
+def blocks_in(module: torch.nn.Module, classes: list[str]) -> dict[str, torch.nn.Module]:
+    """The outermost submodules of these classes."""
+    found: dict[str, torch.nn.Module] = {}
+    for name, part in module.named_modules():
+        is_inner = any(name.startswith(f"{outer}.") for outer in found)
+        if name and type(part).__name__ in classes and not is_inner:
+            found[name] = part
+    present = {type(part).__name__ for part in module.modules() if part is not module}
+    if missing := [name for name in classes if name not in present]:
+        raise Misuse(
+            f"`blocks` names {missing[0]}, but the model has no such submodule; it has "
+            + ", ".join(sorted(present))
+        )
+    return found
+
+
 class Model(Node):
     def __init__(self, options: Fields) -> None:
         with seeded(torch.initial_seed()):
@@ -253,8 +323,44 @@ class Model(Node):
             raise Misuse(
                 f"{options['target']} gave a {type(module).__name__}, and no torch.nn.Module"
             )
+        self.calls: dict[str, BlockCall] = {}
+        self.numbers = itertools.count()
+        blocks = blocks_in(module, options["blocks"])
+        # Before the module goes to the device, where a rank may then hold only its shares.
+        for block in blocks.values():
+            options["declare_block"]({"tensors": list(block.parameters())})
         super().__init__(module, options)
         self.names = options["names"]
+        for number, (name, block) in enumerate(blocks.items()):
+            body = self.compiled(block.forward)
+            block.forward = functools.partial(self.run_block, number, name, body)
+        if not blocks and options["compile"] is not False:
+            module.compile(**self.compile_arguments())
+
+    def compile_arguments(self) -> Fields:
+        return {} if self.options["compile"] is True else dict(built(self.options["compile"]))
+
+    def compiled(self, function: Callable[..., Any]) -> Any:
+        if self.options["compile"] is False:
+            return function
+        return torch.compile(function, **self.compile_arguments())
+
+    def run_block(
+        self, number: int, name: str, body: Callable[..., Any], /, *arguments: Any, **keywords: Any
+    ) -> Any:
+        key = str(next(self.numbers))
+        call = self.calls[key] = BlockCall(name, body, (arguments, keywords))
+        request = {"block": str(number), "call": key, "tensors": call.inputs.take()}
+        tensors = self.options["run_block"](request)["tensors"]
+        assert call.outputs
+        return call.outputs.filled(tensors)
+
+    def run_body(self, fields: Fields) -> Fields:
+        return {"tensors": self.calls[fields["call"]].run(fields["tensors"])}
+
+    def forget(self, fields: Fields) -> Fields:
+        del self.calls[fields["call"]]
+        return {}
 
     def forward(self, fields: Fields) -> Fields:
         outputs = named(self.run(fields), self.names, "outputs")

@@ -34,14 +34,14 @@ at::Tensor source_of(const at::Tensor& tensor) {
 MixedBlocks::~MixedBlocks() = default;
 TokenCounter::~TokenCounter() = default;
 
-Recorder::~Recorder() = default;
+GraphRecorder::~GraphRecorder() = default;
 
-Recorder*& Recorder::current() {
-  thread_local Recorder* recorder = nullptr;
+GraphRecorder*& GraphRecorder::current() {
+  thread_local GraphRecorder* recorder = nullptr;
   return recorder;
 }
 
-void Recorder::set_host_copy(const at::Tensor& tensor, const at::Tensor& values) {
+void GraphRecorder::set_host_copy(const at::Tensor& tensor, const at::Tensor& values) {
   if (!at::isIntegralType(tensor.scalar_type(), /*includeBool=*/true)) return;
   tensor.unsafeGetTensorImpl()->set_backend_meta(
       c10::make_intrusive<Source>(values, tensor._version()));
@@ -49,29 +49,29 @@ void Recorder::set_host_copy(const at::Tensor& tensor, const at::Tensor& values)
 
 at::Tensor upload(const at::Tensor& tensor, at::Device device) {
   if (device.is_cpu() || !tensor.is_cpu()) return tensor.to(device);
-  if (Recorder* recorder = Recorder::current()) recorder->note_host_value();
+  if (GraphRecorder* recorder = GraphRecorder::current()) recorder->note_host_value();
   // Any other layout would be gathered into pageable memory on its way.
   const at::Tensor dense = tensor.is_non_overlapping_and_dense() ? tensor : tensor.contiguous();
   at::Tensor copy = dense.pin_memory().to(device, /*non_blocking=*/true);
-  Recorder::set_host_copy(copy, tensor);
+  GraphRecorder::set_host_copy(copy, tensor);
   return copy;
 }
 
 Tensors from_host(at::Device device, std::function<Tensors()> work) {
-  if (Recorder* recorder = Recorder::current()) return recorder->record(std::move(work));
+  if (GraphRecorder* recorder = GraphRecorder::current()) return recorder->record(std::move(work));
   Tensors tensors = work();
   for (at::Tensor& tensor : tensors) tensor = upload(tensor, device);
   return tensors;
 }
 
 at::Tensor host_copy(const at::Tensor& tensor) {
-  if (Recorder* recorder = Recorder::current()) recorder->note_host_value();
+  if (GraphRecorder* recorder = GraphRecorder::current()) recorder->note_host_value();
   return source_of(tensor);
 }
 
 at::Tensor on_host(const at::Tensor& tensor) {
   if (at::Tensor known = host_copy(tensor); known.defined()) return known;
-  if (Recorder* recorder = Recorder::current()) recorder->note_wait();
+  if (GraphRecorder* recorder = GraphRecorder::current()) recorder->note_wait();
   return tensor.cpu();
 }
 
@@ -87,7 +87,8 @@ std::optional<std::int64_t> stray_index(const at::Tensor& indices, std::int64_t 
   });
   if (found != last) return *found;
   // An update whose check throws is not replayed, and so reaches the caller's own message.
-  if (Recorder* recorder = Recorder::current(); recorder != nullptr && !indices.is_cpu()) {
+  if (GraphRecorder* recorder = GraphRecorder::current();
+      recorder != nullptr && !indices.is_cpu()) {
     recorder->record([=] {
       if (stray_index(indices, count, ignored)) throw Error("an index is out of range");
       return Tensors();

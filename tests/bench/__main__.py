@@ -23,6 +23,7 @@ CASES = {
     "checkpoint": ("checkpoint", "stall"),
     "ranks": ("convnet", "two_ranks"),
     "sharding": ("sharding", "memory"),
+    "launches": ("launches", "counts"),
     "images": ("images", "loading"),
     "index": ("images", "large_folder"),
     "webdataset": ("readers", "shards"),

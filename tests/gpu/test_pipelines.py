@@ -8,7 +8,7 @@ from tests.gpu.device import IS_SIMULATED, KIND, ON_DEVICE
 from tests.gpu.small import SMALL, command
 
 TOLERANCES = {"fp32": 2e-3, "bf16": 3e-2, "fp16": 1e-2}
-EXPERT_LAYERS = 2
+CAPTURED = ["quickstart", "llama", "vit_moe", "dit", "phileo"]  # The others vary in shape.
 
 
 def losses(run):
@@ -16,13 +16,13 @@ def losses(run):
 
 
 def assert_never_waits(name, run):
-    waits = run.counts["sites"]["syncs"]
     assert run.counts["update"] == 6 and run.counts["ops"] > 100
-    assert run.counts["syncs"] == (EXPERT_LAYERS if name == "vit_moe" else 0), waits
-    assert all("Experts::forward" in site for site in waits)
+    assert run.counts["syncs"] == 0, run.counts["sites"]["syncs"]
     assert run.counts["pageable_uploads"] == 0, run.counts["sites"]["pageable_uploads"]
     assert "math attention" not in run.counts["whole_run"]["kernels"]
-    assert run.counts["whole_run"]["kernels"]["streams besides the default one"] == 1
+    assert ("graph launches" in run.counts["kernels"]) == (name in CAPTURED)
+    streams = run.counts["whole_run"]["kernels"]["streams besides the default one"]
+    assert streams == (2 if name in CAPTURED else 1)
 
 
 @pytest.mark.parametrize("name", SMALL)
@@ -36,6 +36,7 @@ def test_a_pipeline_follows_the_cpu_in_each_precision(yard, name, record_propert
         record_property(precision, {"gap": max(gaps), "skipped": run.result["skipped_updates"]})
         assert run.result["skipped_updates"] == 0, precision
         assert max(gaps) < tolerance, precision
+        assert "is not used" not in run.log and "attempt failed" not in run.log
         assert run.column("grad_norm")[0] == pytest.approx(
             expected.column("grad_norm")[0], rel=3 * tolerance
         )
@@ -56,7 +57,7 @@ def test_a_deterministic_run_with_resizing_or_ragged_rows_resumes_exactly(yard, 
 if KIND != "simulated":
 
     @pytest.mark.skipif(KIND != "cuda", reason="compute-sanitizer needs a GPU")
-    @pytest.mark.parametrize("name", ["lora", "janus"])
+    @pytest.mark.parametrize("name", ["lora", "janus", "dit", "vit_moe"])
     def test_compute_sanitizer_finds_nothing(yard, name):
         sanitizer = shutil.which("compute-sanitizer")
         assert sanitizer, "compute-sanitizer is not on PATH"

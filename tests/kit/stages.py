@@ -24,3 +24,42 @@ def next_token(logits, ids):
 
 def broken(logits, target):
     return logits.sum() / len(target.no_such_thing)
+
+
+class Cache:
+    pass
+
+
+class Step(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = torch.nn.Linear(16, 16)
+
+    def forward(self, x, *, extras):
+        y = torch.dropout(self.linear(x + extras["first"]), 0.2, self.training)
+        return {"x": x + extras["share"] * y.tanh()}, None
+
+
+class Stack(torch.nn.Module):
+    """Its blocks take and give tensors within other values."""
+
+    def __init__(self, cache=False):
+        super().__init__()
+        self.cache = Cache() if cache else None
+        self.stem, self.head = torch.nn.Linear(784, 16), torch.nn.Linear(16, 10)
+        self.steps = torch.nn.ModuleList(Step() for _ in range(3))
+
+    def forward(self, image):
+        print("the first step has", self.steps[0].linear.weight.untyped_storage().nbytes(), "bytes")
+        x = first = self.stem(image.flatten(1))
+        for step in self.steps:
+            x = step(x, extras={"first": first, "share": 0.5, "cache": self.cache})[0]["x"]
+        return self.head(x)
+
+
+def backend():
+    def compile_graph(graph, _inputs):
+        print("a graph is compiled")
+        return graph.forward
+
+    return compile_graph

@@ -32,6 +32,7 @@ def transformers_pipeline(yard):
         "n_head": 2,
         "bos_token_id": 0,
         "eos_token_id": 0,
+        "use_cache": False,
     }
     sizes |= dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], 0.1)
     config = {"target": "transformers:GPT2Config", "arguments": sizes}
@@ -80,12 +81,31 @@ def test_a_timm_model_trains_on_two_ranks_resumes_exactly_and_is_exported(yard):
 
 def test_a_signal_workers_ranks_and_sharding_do_not_change_a_transformers_model(yard):
     words = transformers_pipeline(yard)
-    spread = [*words, "run={workers=2,shard='gradients'}", "--ranks", 2]
+    spread = [*words, "run={workers=2,shard='parameters'}", "--ranks", 2]
+    spread += ["model.lm={blocks='GPT2Block',recompute=true}"]
     unbroken = yard.train(*spread, "run.dir=unbroken")
     yard.fails("run", *spread, env={"PROBE_FAULT": "usr1@3"}, status=138)
     assert_trained_alike(yard.train(*spread), unbroken)
     alone = yard.train(*words, "run={workers=0,dir='alone'}")
     assert_same_weights(unbroken.tensors(), alone.tensors())
+
+
+def test_declared_blocks_are_sharded_recomputed_and_compiled_without_changing_the_result(yard):
+    net = {"use": "python", "target": "stages:Stack", "paths": HERE, "outputs": "logits"}
+    words = [QUICKSTART, overlay(yard, {"model.net": net}), *BRIEF, "run.micro_batch_size=8"]
+    words += ["optimizer.main={use='sgd',lr=0.1}"]
+    plain = yard.train(*words, "run.dir=plain")
+    words += ["model.net={blocks='Step',recompute=true}"]
+    compiling = "model.net.compile={backend={target='stages:backend'}}"
+    run = yard.train(*words, compiling, "run.shard=parameters", "--ranks", 2)
+    assert_same_weights(run.tensors(), plain.tensors())
+    assert "a graph is compiled" in run.log and "no model declares blocks" not in run.log
+    assert "the first step has 0 bytes" in run.log and "has 0 bytes" not in plain.log
+
+    text = yard.fails("run", *words, "model.net.arguments.cache=true", status=1)
+    assert "the block steps.2 cannot be recomputed, because it was given a Cache" in text
+    text = yard.fails("run", *words, "model.net.blocks=Stp", "run.dir=other", status=1)
+    assert "`blocks` names Stp" in text and "ModuleList, Step" in text
 
 
 def test_pytorchs_loss_equals_the_bundled_one(yard):

@@ -43,3 +43,4 @@ def test_the_kit_rehearses_with_only_the_wheels_python(tmp_path):
         for stage, report in reports.items()
     }
     assert passed["check"] > 20 and passed["bench"] == len(reports["peers"]["cases"]) == 6
+    assert passed["kernels"] > 10

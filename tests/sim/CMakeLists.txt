@@ -3,7 +3,7 @@ if(EXISTS "${TRAINYARD_TORCH_ROOT}/lib/libtorch_cuda.so")
   return()
 endif()
 
-trainyard_add_plugin(planted planted/planted.cpp)
+trainyard_add_plugin(planted planted/planted.cpp planted/captured.cpp)
 trainyard_use_pch(planted)
 add_dependencies(tests planted)
 

@@ -38,8 +38,12 @@ struct Allocation {
   }
 };
 
+std::int64_t capacity_of(c10::DeviceIndex device) {
+  static const std::int64_t usual = setting("TRAINYARD_SIM_MEMORY", std::int64_t{80} << 30);
+  return setting(("TRAINYARD_SIM_MEMORY_" + std::to_string(device)).c_str(), usual);
+}
+
 struct Ledger {
-  std::int64_t capacity = setting("TRAINYARD_SIM_MEMORY", std::int64_t{80} << 30);
   std::map<std::uintptr_t, Allocation*, std::greater<>> allocations;
   std::map<c10::DeviceIndex, c10::CachingAllocator::Stat> bytes;
   std::map<const char*, std::size_t, std::greater<>> pinned;
@@ -92,7 +96,7 @@ bool note_captured_use(const Allocation& allocation) {
 
 std::int64_t free_bytes(c10::DeviceIndex device) {
   const auto& pool = ledger().capture_pool;
-  return ledger().capacity - ledger().bytes[device].current - ledger().reserved[device] +
+  return capacity_of(device) - ledger().bytes[device].current - ledger().reserved[device] +
          (pool ? pool->reserved : 0);
 }
 
@@ -127,8 +131,9 @@ void check_room(std::size_t wanted, at::Device device) {
   const auto size = c10::CachingAllocator::format_size;
   TORCH_CHECK_WITH(OutOfMemoryError, std::cmp_less_equal(wanted, left),
                    "CUDA out of memory. Tried to allocate ", size(wanted), ". GPU ",
-                   int{device.index()}, " has a total capacity of ", size(ledger().capacity),
-                   " of which ", size(left), " is free. This GPU is simulated.");
+                   int{device.index()}, " has a total capacity of ",
+                   size(capacity_of(device.index())), " of which ", size(left),
+                   " is free. This GPU is simulated.");
 }
 
 struct DeviceAllocator final : c10::DeviceAllocator {
@@ -158,7 +163,7 @@ struct DeviceAllocator final : c10::DeviceAllocator {
   }
   std::pair<std::size_t, std::size_t> getMemoryInfo(c10::DeviceIndex device) override {
     const auto lock = hold();
-    return {free_bytes(device), ledger().capacity};
+    return {free_bytes(device), capacity_of(device)};
   }
   void resetAccumulatedStats(c10::DeviceIndex device) override {
     ledger().bytes[device].reset_accumulated();

@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 
-from tests.gpu.kit import bench, peers
+from tests.gpu.kit import bench, kernels, peers
 from tests.gpu.kit.cases import CASES, REAL_SIZES, WARM_UP
 from tests.harness import SIMULATED
 
@@ -33,3 +33,15 @@ def test_the_real_sizes_are_the_published_ones_on_both_sides(yard, name, million
         theirs = sum(x.numel() for x in peers.twin_of(REAL_SIZES[name]).parameters())
     assert re.findall(r"([\d,]+) trainable", text) == [f"{theirs:,}"]
     assert round(theirs / 1e6) == millions
+
+
+def test_each_kernel_is_timed_with_the_bytes_that_the_simulator_sees(yard):
+    run = yard.counted(kernels.write_pipeline(yard.folder))
+    rates = kernels.rates_in(run.result, "NVIDIA H100 80GB HBM3")
+    assert len(rates) == 18 and rates["copy"]["share_of_a_copy"] == 1
+    swiglu = rates["swiglu"]
+    assert swiglu["share_of_the_bandwidth"] == pytest.approx(swiglu["gigabytes_per_second"] / 3350)
+    moved = run.counts["whole_run"]["sites"]["bytes_moved"]
+    seen = sum(n for site, n in moved.items() if "Activate" in site and "checking" not in site)
+    names = ["swiglu", "swiglu, backward", "bias and gelu", "bias and gelu, backward"]
+    assert seen == pytest.approx(2 * sum(run.result[f"bytes/{name}"] for name in names), rel=0.05)

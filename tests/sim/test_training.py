@@ -35,7 +35,7 @@ def test_a_large_vocabulary_is_one_chunk_and_keeps_its_small_gradients_in_fp16(y
     start = yard.train(*words, "optimizer.main.lr=0").tensors()["lm.lm_head.weight"]
     exact = yard.train(*words).tensors()["lm.lm_head.weight"] - start
     run = yard.counted(*words, "run.precision=fp16")
-    assert sum(n for site, n in run.counts["sites"]["ops"].items() if "_log_softmax" in site) == 1
+    assert sum(n for site, n in run.counts["sites"]["ops"].items() if "CrossEntropy" in site) == 1
     unseen = slice(1000, None)  # Tokens that are never a label, each with a probability of 1e-5.
     gap = (run.tensors()["lm.lm_head.weight"] - start - exact)[unseen]
     assert np.linalg.norm(gap) < 0.01 * np.linalg.norm(exact[unseen])

@@ -6,10 +6,13 @@ namespace {
 
 // Labels and masks are joined on the host, so that later nodes can still read them there.
 at::Tensor joined(const Tensors& tensors) {
-  Tensors known;
-  std::ranges::transform(tensors, std::back_inserter(known), host_copy);
-  if (!std::ranges::all_of(known, &at::Tensor::defined)) return at::cat(tensors);
-  return upload(at::cat(known), tensors.front().device());
+  if (tensors.front().is_floating_point()) return at::cat(tensors);
+  const Tensors whole = from_host(tensors.front().device(), [tensors] {
+    Tensors known;
+    std::ranges::transform(tensors, std::back_inserter(known), host_copy);
+    return std::ranges::all_of(known, &at::Tensor::defined) ? Tensors{at::cat(known)} : Tensors();
+  });
+  return whole.empty() ? at::cat(tensors) : whole.front();
 }
 
 class Concatenate final : public Model {
@@ -22,7 +25,7 @@ class Concatenate final : public Model {
     spec.doc(
         "Makes one batch of several views: the ports NAME_1, NAME_2, ... become NAME. Any other "
         "port is repeated.");
-    spec.any_input().any_output();
+    spec.any_input().any_output().promise(Promise::capturable);
     spec.option("parts", &Options::parts, "The number of views.").at_least(1).at_most(9);
     spec.example("inputs = { x_1.normal = [2, 3], x_2.normal = [2, 3], label = [1, 0] }");
   }

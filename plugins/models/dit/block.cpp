@@ -23,8 +23,8 @@ std::shared_ptr<layers::Linear> add_glorot(torch::nn::Module& parent, const std:
   return linear;
 }
 
-layers::Normed modulated(const layers::Residual& in, const at::Tensor& shift,
-                         const at::Tensor& scale, bool for_product) {
+layers::SumAndNorm modulated(const layers::PendingSum& in, const at::Tensor& shift,
+                             const at::Tensor& scale, bool for_product) {
   return layers::add_norm(in, scale, shift, {{.eps = 1e-6}, /*offset=*/1, for_product});
 }
 
@@ -63,7 +63,7 @@ Tensors DitBlock::mix(const at::Tensor& x) const {
 
 Tensors DitBlock::forward(const at::Tensor& x, const at::Tensor& condition) const {
   const Tensors by = modulation_->forward(condition).chunk(6, 1);  // Shift, scale and gate, twice.
-  const layers::Normed first = modulated({x}, by[0], by[1], /*for_product=*/!forwards_);
+  const layers::SumAndNorm first = modulated({x}, by[0], by[1], /*for_product=*/!forwards_);
   Tensors result = mix(first.y);
   const auto [mixed, normed] =
       modulated({first.sum, proj_->forward(result[0]), by[2]}, by[3], by[4]);

@@ -9,8 +9,8 @@ std::shared_ptr<layers::Linear> add_glorot(torch::nn::Module& parent, const std:
                                            std::int64_t inputs, std::int64_t outputs);
 
 /// LayerNorm(sum) * (1 + scale) + shift, for a sum of [N, T, width] and the others of [N, width].
-layers::Normed modulated(const layers::Residual& in, const at::Tensor& shift,
-                         const at::Tensor& scale, bool for_product = true);
+layers::SumAndNorm modulated(const layers::PendingSum& in, const at::Tensor& shift,
+                             const at::Tensor& scale, bool for_product = true);
 
 class DitBlock : public torch::nn::Module {
  public:

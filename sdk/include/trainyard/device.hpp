@@ -26,9 +26,10 @@ TRAINYARD_API at::Tensor on_host(const at::Tensor& tensor);
 TRAINYARD_API std::optional<std::int64_t> stray_index(const at::Tensor& indices, std::int64_t count,
                                                       std::optional<std::int64_t> ignored = {});
 
-/// Runs `work` on the host, and uploads the CPU tensors that it returns. If the update is captured
-/// as a CUDA graph, the host runs `work` again before each replay. So it must own what it uses, and
-/// it is the one place where a capturable stage may call `host_copy` or Context::sample_randoms.
+/// Runs `work` on the host, and uploads the CPU tensors that it returns. It is the one place where
+/// a capturable stage may call `host_copy` or Context::sample_randoms. To replay a CUDA graph, the
+/// host calls `work` again for each later micro-batch, maybe twice. So it must own what it uses,
+/// and must change nothing.
 TRAINYARD_API Tensors from_host(at::Device device, std::function<Tensors()> work);
 
 /// Copies each of `from` into `to` if `condition`, a bool scalar on their device, is true. It takes
@@ -64,9 +65,9 @@ class TRAINYARD_API TokenCounter {
 };
 
 /// The host's side of `from_host`. It is told whatever a replay could not repeat.
-class TRAINYARD_API Recorder {
+class TRAINYARD_API GraphRecorder {
  public:
-  virtual ~Recorder();
+  virtual ~GraphRecorder();
 
   virtual Tensors record(std::function<Tensors()> work) = 0;
   /// Something used a value of the host's that may change from update to update.
@@ -74,7 +75,7 @@ class TRAINYARD_API Recorder {
   virtual void note_wait() = 0;
 
   /// This thread's, or null.
-  static Recorder*& current();
+  static GraphRecorder*& current();
   /// Makes `values` the `host_copy` of a tensor of integers or bools.
   static void set_host_copy(const at::Tensor& tensor, const at::Tensor& values);
 };

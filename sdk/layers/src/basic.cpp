@@ -65,7 +65,7 @@ Norm::Norm(std::int64_t width, NormOptions options)
 
 at::Tensor Norm::forward(const at::Tensor& x) const { return norm(x, weight_, bias_, options_); }
 
-Normed Norm::after(const Residual& in, bool for_product) const {
+SumAndNorm Norm::after(const PendingSum& in, bool for_product) const {
   return add_norm(in, weight_, bias_, {.norm = options_, .for_product = for_product});
 }
 

@@ -179,7 +179,7 @@ void check_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor&
 }
 
 // The kernels do not broadcast.
-bool is_plain(const Residual& in) {
+bool is_plain(const PendingSum& in) {
   return (!in.branch.defined() || in.branch.sizes() == in.x.sizes()) &&
          (!in.gate.defined() || (in.branch.defined() && in.x.dim() == 3 &&
                                  in.gate.sizes() == at::IntArrayRef{in.x.size(0), in.x.size(2)}));
@@ -197,12 +197,12 @@ bool suits_gpu(const Activated& in) {
 
 }  // namespace
 
-at::Tensor Residual::sum() const {
+at::Tensor PendingSum::sum() const {
   return !branch.defined() ? x : gate.defined() ? add_gated(x, gate, branch) : x + branch;
 }
 
-Normed add_norm(const Residual& in, const at::Tensor& weight, const at::Tensor& bias,
-                const AddNormOptions& options) {
+SumAndNorm add_norm(const PendingSum& in, const at::Tensor& weight, const at::Tensor& bias,
+                    const AddNormOptions& options) {
   if (gpu::takes({in.x, in.branch, in.gate, weight, bias}) && is_plain(in) && weight.dim() <= 2) {
     check_norm(in.x, weight, bias);
     return on_gpu::add_norm(in, weight, bias, options);
@@ -259,7 +259,7 @@ at::Tensor activate_linear(const Activated& in, const at::Tensor& weight, const 
 }
 
 at::Tensor add_gated(const at::Tensor& x, const at::Tensor& gate, const at::Tensor& branch) {
-  const Residual in{x, branch, gate};
+  const PendingSum in{x, branch, gate};
   if (gpu::takes({x, gate, branch}) && is_plain(in)) return on_gpu::add_norm(in, {}, {}, {}).sum;
   if (has_kernel({x, gate, branch}) && is_plain(in))
     return AddGated::apply(x, gate.contiguous(), branch.contiguous());

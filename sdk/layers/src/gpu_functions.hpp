@@ -53,8 +53,8 @@ at::Tensor low_precision(const at::Tensor& weight);
 at::Tensor embedding(const at::Tensor& table, const at::Tensor& ids, std::int64_t padding);
 
 /// Without a weight it only adds.
-Normed add_norm(const Residual& in, const at::Tensor& weight, const at::Tensor& bias,
-                const AddNormOptions& options);
+SumAndNorm add_norm(const PendingSum& in, const at::Tensor& weight, const at::Tensor& bias,
+                    const AddNormOptions& options);
 
 /// `activate_linear`, or without a weight `activate`. If `is_joined`, the second half of the
 /// columns of x is the factor.

@@ -28,8 +28,8 @@ at::ScalarType normed_type(const at::Tensor& x, const at::Tensor& weight, bool f
 }  // namespace
 
 // The sum is an output even without a branch, so that its gradient comes back to the same kernel.
-Normed add_norm(const Residual& in, const at::Tensor& weight, const at::Tensor& bias,
-                const AddNormOptions& options) {
+SumAndNorm add_norm(const PendingSum& in, const at::Tensor& weight, const at::Tensor& bias,
+                    const AddNormOptions& options) {
   const at::ScalarType y_type =
       weight.defined() ? normed_type(in.x, weight, options.for_product) : at::kFloat;
   const bool has_samples = in.gate.defined() || (weight.defined() && weight.dim() == 2);

@@ -35,7 +35,7 @@ Tensors TransformerLayer::advance(const Tensors& stream, const Sequence& sequenc
   // Another library's mixer may need its input in float32, and so does the experts' router.
   const bool only_multiplies =
       mixer_->as<Attention>() != nullptr || mixer_->as<LatentAttention>() != nullptr;
-  const Normed first = norm1_->after(residual_of(stream), only_multiplies);
+  const SumAndNorm first = norm1_->after(residual_of(stream), only_multiplies);
   const auto [mixed, normed] =
       norm2_->after({first.sum, dropped(mixer_->forward(first.y, sequence))}, !experts_);
   const Experts::Output routed = experts_ ? experts_->forward(normed) : Experts::Output();
@@ -47,7 +47,7 @@ Tensors TransformerLayer::advance(const Tensors& stream, const Sequence& sequenc
   return out;
 }
 
-Residual TransformerLayer::residual_of(const Tensors& stream) {
+PendingSum TransformerLayer::residual_of(const Tensors& stream) {
   return {stream.at(0), stream.size() > 1 ? stream[1] : at::Tensor()};
 }
 

@@ -54,6 +54,12 @@ def measure(report: Report, seconds: float) -> None:
             report.add(f"{name}, unfinished", outcome="failed", message=failure)
 
 
+def time_kernels(report: Report, seconds: float) -> None:
+    command = [sys.executable, "-m", "tests.gpu.kit.kernels", str(report.path)]
+    if failure := finish(command, seconds):
+        report.add("unfinished", outcome="failed", message=failure)
+
+
 def describe_machine() -> dict[str, Any]:
     script = "import torch, json; c = torch.cuda; print(json.dumps([c.get_device_name(i) for i in "
     gpus = subprocess.check_output([sys.executable, "-c", script + "range(c.device_count())]))"])
@@ -65,17 +71,17 @@ def describe_machine() -> dict[str, Any]:
     }
 
 
-STAGES = {"check": check, "bench": measure, "peers": measure}
+STAGES = {"check": check, "kernels": time_kernels, "bench": measure, "peers": measure}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("run", description=__doc__)
     parser.add_argument("--rehearse", action="store_true", help="use the CPU, and tiny sizes")
     parser.add_argument("folder", metavar="FOLDER", type=Path, help="where the JSON files go")
-    parser.add_argument("stages", metavar="STAGE", nargs="*", help="check, bench or peers; or all")
+    parser.add_argument("stages", metavar="STAGE", nargs="*", help=f"of {[*STAGES]}; or all")
     options = parser.parse_args()
     if str(options.folder) in STAGES or not set(options.stages) <= set(STAGES):
-        parser.error("name a folder and then stages, as in: run results check bench peers")
+        parser.error("name a folder and then stages, as in: run results check bench")
     if subprocess.run([KIT / "trainyard", "--version"]).returncode != 0:
         return 2
     machine = describe_machine() | {"rehearsal": options.rehearse}

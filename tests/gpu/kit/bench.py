@@ -116,15 +116,20 @@ def speed_of(run: Path, log: str) -> dict[str, float]:
     }
 
 
-def main(name: str, report: str) -> None:
+def train(case: Case, *settings: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        command = [str(BINARY), "run", str(write_pipeline(CASES[name], Path(folder)))]
-        command += ["--set", f"run.device={DEVICE}"]
-        command += ["--set", "run.precision=fp32"] * IS_REHEARSAL
+        command = [str(BINARY), "run", str(write_pipeline(case, Path(folder)))]
+        for setting in [f"run.device={DEVICE}", *["run.precision=fp32"] * IS_REHEARSAL, *settings]:
+            command += ["--set", setting]
         result = subprocess.run(command, capture_output=True, text=True)
         if result.returncode != 0:
             raise SystemExit(result.stderr)
-        Report(Path(report)).add(name, "passed", **speed_of(Path(folder) / "run", result.stderr))
+        fallbacks = [line for line in result.stderr.splitlines() if ", because " in line]
+        return speed_of(Path(folder) / "run", result.stderr) | {"fallbacks": fallbacks}
+
+
+def main(name: str, report: str) -> None:
+    Report(Path(report)).add(name, "passed", **train(CASES[name]))
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ def add_binaries(kit: Path, build: Path, environment: Path) -> None:
     """With the libraries of the environment that they need, but none of the wheel's."""
     plugins = (build / "lib/trainyard/plugins").glob("*.so")
     own = [build / "bin/trainyard", build / "lib/libtrainyard_sdk.so.1", build / "tests/probes.so"]
-    own += [build / "lib/trainyard/relay"]
+    own += [build / "lib/trainyard/relay", build / "tests/kernel_probes.so"]
     own += [plugin for plugin in plugins if plugin.stem not in LEFT_OUT]
     files = {kit / "build" / file.relative_to(build): file for file in own}
     needed = subprocess.check_output(["ldd", *own], text=True)

@@ -71,21 +71,30 @@ def batches_of(case: Case) -> list[Batch]:
     return batches
 
 
-def trainer(twin: Twin, case: Case, batches: list[Batch]) -> Callable[[], dict[str, float]]:
+def updater(twin: Twin) -> Callable[[Tensor], None]:
     parameters: list[Tensor] = list(twin.parameters())
     optimizer = torch.optim.AdamW(parameters, 1e-4, fused=True)
     averages = [parameter.detach().clone() for parameter in parameters if twin.averages]
+
+    def update(loss: Tensor) -> None:
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(parameters, 1, foreach=True)
+        optimizer.step()
+        optimizer.zero_grad()
+        if averages:
+            torch._foreach_lerp_(averages, [x.detach() for x in parameters], 0.001)
+
+    return update
+
+
+def trainer(twin: Twin, case: Case, batches: list[Batch]) -> Callable[[], dict[str, float]]:
+    update = updater(twin)
 
     def train(some: list[Batch]) -> float:
         for batch in some:
             with torch.autocast(DEVICE, torch.bfloat16, enabled=not IS_REHEARSAL):
                 loss = twin(batch)
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(parameters, 1, foreach=True)
-            optimizer.step()
-            optimizer.zero_grad()
-            if averages:
-                torch._foreach_lerp_(averages, [x.detach() for x in parameters], 0.001)
+            update(loss)
         return float(loss.detach())  # Which waits for the device.
 
     def measure() -> dict[str, float]:
@@ -101,7 +110,7 @@ def trainer(twin: Twin, case: Case, batches: list[Batch]) -> Callable[[], dict[s
             speed["tokens_per_second"] = sum(case.row_lengths()[WARM_UP * case.batch :]) / seconds
         return speed | {
             "peak_bytes": 0 if IS_REHEARSAL else torch.cuda.max_memory_allocated(),
-            "parameters": sum(parameter.numel() for parameter in parameters),
+            "parameters": sum(parameter.numel() for parameter in twin.parameters()),
             "loss": loss,
         }
 

@@ -20,7 +20,7 @@ class Dump final : public Model {
               << '\n';
         continue;
       }
-      const at::Tensor tensor = field.tensor().contiguous();
+      const at::Tensor tensor = field.tensor().cpu().contiguous();
       file_ << to_json(Value::table(
                    {{"port", name},
                     {"dtype", dtype_name(tensor.scalar_type())},

@@ -54,7 +54,7 @@ class Norm : public torch::nn::Module {
 
   at::Tensor forward(const at::Tensor& x) const;
   /// See add_norm.
-  Normed after(const Residual& in, bool for_product) const;
+  SumAndNorm after(const PendingSum& in, bool for_product) const;
 
  private:
   NormOptions options_;

@@ -20,7 +20,7 @@ at::Tensor norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor&
 
 /// x + gate * branch, which has not been added up yet, so that the next norm can do that on its
 /// way.
-struct Residual {
+struct PendingSum {
   at::Tensor x;
   at::Tensor branch;  // Optional, in the shape of x.
   at::Tensor gate;    // Optional, [N, width], for x of [N, T, width].
@@ -36,14 +36,14 @@ struct AddNormOptions {
   bool for_product = false;
 };
 
-struct Normed {
+struct SumAndNorm {
   at::Tensor sum;
   at::Tensor y;
 };
 
 /// The residual's sum, and the `norm` of that.
-Normed add_norm(const Residual& in, const at::Tensor& weight, const at::Tensor& bias,
-                const AddNormOptions& options);
+SumAndNorm add_norm(const PendingSum& in, const at::Tensor& weight, const at::Tensor& bias,
+                    const AddNormOptions& options);
 
 /// What an activation may be called.
 const std::vector<std::string>& activations();

@@ -28,7 +28,7 @@ class TransformerLayer : public torch::nn::Module {
   /// GPU that is two tensors, whose sum is left to the next norm. Balance and load follow them.
   Tensors advance(const Tensors& stream, const Sequence& sequence) const;
   /// For the norm after the last layer.
-  static Residual residual_of(const Tensors& stream);
+  static PendingSum residual_of(const Tensors& stream);
   bool has_experts() const { return experts_ != nullptr; }
 
  private:
