@@ -5,19 +5,14 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tests.bench.measure import BINARY
-from tests.gpu.kit.cases import REAL_SIZES, Case
+from tests.gpu.kit.bench import write_pipeline
+from tests.gpu.kit.cases import REAL_SIZES
 
-DEPTHS = (1, 2)
 SIMULATOR = BINARY.parents[1] / "tests/sim"
-
-
-def shallow(name: str, depth: int) -> Case:
-    return replace(REAL_SIZES[name], sizes=REAL_SIZES[name].sizes | {"depth": depth})
 
 
 def counted(command: list[Any], folder: Path) -> Any:
@@ -26,34 +21,25 @@ def counted(command: list[Any], folder: Path) -> Any:
     env = os.environ | {"LD_LIBRARY_PATH": str(SIMULATOR), "LD_PRELOAD": "libcuda.so.1"}
     env |= {"TRAINYARD_SIM_COUNTS": str(path), "TRAINYARD_SIM_DRY": "1"}
     result = subprocess.run(list(map(str, command)), env=env, capture_output=True, text=True)
-    if result.returncode != 0:
+    if result.returncode != 0 or "is not used" in result.stderr:
         raise SystemExit(result.stderr)
     return json.loads(path.read_text())
 
 
-def trainyard(name: str, depth: int, folder: Path) -> Any:
-    from tests.gpu.kit.bench import write_pipeline
-
-    pipeline = write_pipeline(shallow(name, depth), folder)
-    settings = f"run={{steps=3,log_every=9,cuda_graphs=false,dir='{folder}/{name}-{depth}'}}"
-    return counted([BINARY, "run", pipeline, "--set", settings], folder)
-
-
-def pytorch(name: str, depth: int, folder: Path) -> Any:
-    return counted([sys.executable, "-m", "tests.bench.launches_peer", name, depth], folder)
+def trainyard(name: str, folder: Path) -> Any:
+    settings = f"run={{steps=3,log_every=9,cuda_graphs=false,dir='{folder}/{name}'}}"
+    command = [BINARY, "run", write_pipeline(REAL_SIZES[name], folder), "--set", settings]
+    return counted(command, folder)
 
 
 def counts(folder: Path, _rounds: int) -> None:
-    print(f"\n| Model, {DEPTHS[1]} blocks | | Launches | GB moved | Peak GB | Each block adds |")
-    print("|---|---|---:|---:|---:|---|")
+    print("\nTrainyard / eager PyTorch\n\n| Model | Launches | GB moved | Peak GB | Share |")
+    print("|---|---:|---:|---:|---:|")
     for name in REAL_SIZES:
-        for title, count in {"Trainyard": trainyard, "PyTorch": pytorch}.items():
-            (ops, moved, peak), more = (
-                [found["ops"], found["bytes_moved"] / 1e9, found["peak_bytes"] / 1e9]
-                for found in (count(name, depth, folder) for depth in DEPTHS)
-            )
-            added = f"{more[0] - ops}, {more[1] - moved:.1f} GB, {more[2] - peak:.2f} GB"
-            print(
-                f"| {name} | {title} | {more[0]} | {more[1]:.1f} | {more[2]:.2f} | {added} |",
-                flush=True,
-            )
+        ours = trainyard(name, folder)
+        theirs = counted([sys.executable, "-m", "tests.bench.launches_peer", name], folder)
+        cells = [name, f"{ours['ops']:,} / {theirs['ops']:,}"]
+        cells += [f"{ours['bytes_moved'] / 1e9:.0f} / {theirs['bytes_moved'] / 1e9:.0f}"]
+        cells += [f"{ours['peak_bytes'] / 1e9:.1f} / {theirs['peak_bytes'] / 1e9:.1f}"]
+        cells += [f"{ours['peak_bytes'] / theirs['peak_bytes']:.2f}"]
+        print(f"| {' | '.join(cells)} |", flush=True)

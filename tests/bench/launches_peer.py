@@ -1,16 +1,16 @@
-"""Two updates of the GPU kit's peer on the simulated GPU: launches_peer CASE DEPTH"""
+"""Two updates of the GPU kit's peer on the simulated GPU: launches_peer CASE"""
 
 import sys
 from unittest import mock
 
 import torch
 
-from tests.bench.launches import shallow
 from tests.gpu.kit import peers
+from tests.gpu.kit.cases import REAL_SIZES
 
 
-def main(name: str, depth: str) -> None:
-    case = shallow(name, int(depth))
+def main(name: str) -> None:
+    case = REAL_SIZES[name]
     twin, batches = peers.twin_of(case), peers.batches_of(case)
     # This build of PyTorch has no CUDA, and its Python half would refuse the device.
     with (

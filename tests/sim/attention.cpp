@@ -147,11 +147,14 @@ void attend(Call& call) {
   call.wide("out");  // The backward pass reads it too.
   Tensors results = is_dry() ? Tensors() : ragged ? solve_ragged(problem, call) : solve(problem);
   for (const at::Tensor& like : {problem.q, problem.k, problem.v}) {
-    if (is_dry()) results.push_back(at::zeros(like.sizes(), query.scalar_type()));
+    if (is_dry())
+      results.push_back(blank(like.sizes(), at::infer_dense_strides(like.sizes(), like.strides()),
+                              query.scalar_type()));
   }
   for (at::Tensor& result : results) {
     result = result.to(query.scalar_type());
-    if (!ragged) result = result.transpose(1, 2).contiguous().transpose(1, 2);  // As CUDA's are.
+    if (!ragged && !is_dry())
+      result = result.transpose(1, 2).contiguous().transpose(1, 2);  // As CUDA's are.
   }
   if (backward) {
     if (!call.has("grad_input_mask") || !call["grad_input_mask"].toBoolList()[3]) {

@@ -45,8 +45,10 @@ Books& books() {
 thread_local std::array<const char*, 64> scopes;
 thread_local std::size_t scope_depth = 0;
 
+bool is_checking() { return std::count(scopes.begin(), scopes.begin() + scope_depth, kOnce) > 0; }
+
 std::vector<Period*> open_periods() {
-  if (std::count(scopes.begin(), scopes.begin() + scope_depth, kOnce) > 0) return {&books().run};
+  if (is_checking()) return {&books().run};
   return {&books().now, &books().run};
 }
 
@@ -140,7 +142,7 @@ bool is_counting() { return books().path != nullptr; }
 
 bool is_dry() {
   static const bool dry = setting("TRAINYARD_SIM_DRY", 0) != 0;
-  return dry;
+  return dry && !is_checking();
 }
 
 std::string call_site() {

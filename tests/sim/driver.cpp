@@ -31,9 +31,12 @@ void run_kernel(const std::string& name, const void* arguments, unsigned blocks,
     const auto [begin, end] = extent_at(address);
     return Extent{begin, end};
   };
+  // A dry run tries a sample of a large kernel's blocks, and takes the others to be like them.
+  const unsigned every = is_dry() && blocks > 500 ? 17 : 1;
+  const unsigned tried = (blocks + every - 1) / every;
   const Outcome outcome =
       emulate({name, arguments, blocks - (is_planted(name) && blocks > 1 ? 1 : 0), threads,
-               static_cast<std::uint64_t>(order), is_planted("barriers"), allocation});
+               static_cast<std::uint64_t>(order), is_planted("barriers"), every, allocation});
   if (!outcome.fault.empty()) refuse(outcome.fault + " in the kernel " + name);
   count(Count::ops, name);
   const Moment moment = enqueue(stream);
@@ -44,7 +47,10 @@ void run_kernel(const std::string& name, const void* arguments, unsigned blocks,
       const std::uint64_t extent = use.extent.end - use.extent.begin;
       touch(std::bit_cast<void*>(use.extent.begin), extent, access, moment, name);
       // What is read again comes from a cache.
-      count(Count::bytes_moved, name, static_cast<std::int64_t>(std::min(use.bytes, extent)));
+      const std::uint64_t most =
+          every == 1 ? extent : traffic.allocation.end - traffic.allocation.begin;
+      count(Count::bytes_moved, name,
+            static_cast<std::int64_t>(std::min(use.bytes * blocks / tried, most)));
     }
   }
 }

@@ -47,7 +47,7 @@ void upload(const at::Tensor& to, const at::Tensor& from, bool non_blocking) {
   } else if (non_blocking) {
     begin_upload(launch.moment(), from);
   }
-  target.copy_(from);
+  if (!is_skipped(target)) target.copy_(from);
   if (!non_blocking) synchronize(launch.moment().stream, "a blocking upload");
 }
 

@@ -35,8 +35,7 @@ bool is_skipped(const at::Tensor& tensor) {
 at::Tensor blank(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype) {
   const std::size_t bytes =
       at::detail::computeStorageNbytes(sizes, strides, c10::elementSize(dtype));
-  void* zeros = std::calloc(bytes + 1, 1);
-  return at::from_blob(zeros, sizes, strides, std::free, at::dtype(dtype));
+  return at::empty(0, dtype).set_(untouched_zeros(bytes), 0, sizes, strides);
 }
 
 Launch::Launch(std::string name, std::int64_t launches) : name_(std::move(name)) {

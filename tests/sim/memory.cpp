@@ -3,6 +3,7 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
+#include <sys/mman.h>
 
 #include <csignal>
 #include <unordered_set>
@@ -140,10 +141,9 @@ struct DeviceAllocator final : c10::DeviceAllocator {
   c10::DataPtr allocate(std::size_t bytes) override {
     const at::Device device = resolved(at::kCUDA);
     check_room(bytes, device);
+    if (is_dry()) return adopt(untouched_zeros(bytes), device);
     c10::Storage host({}, static_cast<std::int64_t>(bytes), c10::GetDefaultCPUAllocator());
-    // The system gives a large allocation pages of zeros, and only when they are touched.
-    if (bytes > 0 && !(is_dry() && bytes > (64 << 20)))
-      std::memset(host.mutable_data(), is_dry() ? 0 : 0xFF, bytes);
+    if (bytes > 0) std::memset(host.mutable_data(), 0xFF, bytes);
     return adopt(std::move(host), device);
   }
   void copy_data(void* to, const void* from, std::size_t bytes) const override {
@@ -210,6 +210,15 @@ bool is_pinned(const void* address) {
   const auto* at = static_cast<const char*>(address);
   const auto found = ledger().pinned.lower_bound(at);
   return found != ledger().pinned.end() && at < found->first + found->second;
+}
+
+c10::Storage untouched_zeros(std::size_t bytes) {
+  void* pages = mmap(nullptr, bytes + 1, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (pages == MAP_FAILED) throw std::bad_alloc();
+  madvise(pages, bytes, MADV_NOHUGEPAGE);
+  const auto unmap = [bytes](void* address) { munmap(address, bytes + 1); };
+  return {{}, bytes, c10::InefficientStdFunctionContext::makeDataPtr(pages, unmap, at::kCPU)};
 }
 
 c10::DataPtr adopt(c10::Storage host, at::Device device) {

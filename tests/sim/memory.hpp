@@ -13,6 +13,8 @@ c10::Allocator* device_allocator();
 c10::Allocator* pinned_allocator();
 bool is_pinned(const void* address);
 
+/// Host memory for a dry run. A page takes no room until it is written.
+c10::Storage untouched_zeros(std::size_t bytes);
 /// Turns memory that a CPU kernel has filled into device memory.
 c10::DataPtr adopt(c10::Storage host, at::Device device);
 /// Where the bytes of a device address really are.

@@ -34,6 +34,7 @@ struct Grid {
   /// Of blocks, warps and lanes: 0 is ascending, 1 is descending, and any other seeds a shuffle.
   std::uint64_t order;
   bool ignores_barriers;
+  unsigned every;  // Only one block in so many runs.
   /// The allocation around a device address, or an empty extent.
   std::function<Extent(std::uintptr_t)> allocation_at;
 };

@@ -181,7 +181,7 @@ Outcome emulate(const Grid& grid) {
     for (unsigned i = run * each; i < std::min(grid.blocks, (run + 1) * each); ++i) {
       cuda::running.block = i;
       std::memset(shared.data(), 0xFF, shared.size() * sizeof(float));
-      if (block.fault == nullptr) cuda::run_block(warps, lanes);
+      if (block.fault == nullptr && i % grid.every == 0) cuda::run_block(warps, lanes);
     }
   }
   return {block.fault != nullptr ? block.fault : "", std::move(cuda::running.traffic)};
