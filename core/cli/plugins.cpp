@@ -39,8 +39,11 @@ void print_options(const char* title, const Value& options) {
 }
 
 void print_component(const Component& component) {
-  print(fmt::format("{} {}, from {}\n  {}\n", kind_name(component.kind), component.name,
-                    shown(component.file), description_of(component.schema)));
+  print(fmt::format("{} {}, from {}\n  {}{}\n", kind_name(component.kind), component.name,
+                    shown(component.file), description_of(component.schema),
+                    promises(component.schema, Promise::capturable)
+                        ? " It can be captured in a CUDA graph."
+                        : ""));
   for (const auto& [key, title] :
        {std::pair("inputs", "Inputs"), {"outputs", "Outputs"}, {"methods", "Methods"}}) {
     if (!component.schema[key].is_none()) print(fmt::format("\n{}:\n", title));

@@ -256,14 +256,9 @@ void Weights::share_buffers() {
 
 void Weights::refresh_copies() {
   if (!std::exchange(copies_are_stale_, false) || device_.is_cpu()) return;
-  Tensors copies, values;
-  for (const Parameter* parameter : named_) {
-    const Companion* companion = Companion::of(parameter->tensor);
-    if (companion == nullptr || !companion->copy.defined()) continue;
-    copies.push_back(companion->copy);
-    values.push_back(flat(parameter->tensor));
-  }
-  if (!copies.empty()) at::_foreach_copy_(copies, values);
+  Tensors tensors;
+  for (const Parameter* parameter : named_) tensors.push_back(parameter->tensor);
+  trainyard::refresh_copies(tensors);
 }
 
 std::vector<WeightPair> Weights::add_set(const std::string& name) {

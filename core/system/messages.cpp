@@ -90,7 +90,8 @@ std::string message_of(const std::exception& error) {
   const std::string message = text.substr(0, text.find("\nException raised from"));
   if (dynamic_cast<const c10::OutOfMemoryError*>(&error) == nullptr) return with_shortage(message);
   return message +
-         "\n  To hold fewer activations, lower run.micro_batch_size, set recompute = true on the "
+         "\n  To hold fewer activations, lower run.micro_batch_size or set it to \"fit\", set "
+         "recompute = true on the "
          "model, or set run.precision = \"bf16\".\n  To hold fewer weights and less optimizer "
          "state, set run.shard on several GPUs, set offload = true on the optimizer, or freeze "
          "weights and set run.cast_frozen = true.";

@@ -50,7 +50,8 @@ void Capture::run(const Batches& batches, const std::string& settings, const Bod
   if (has_given_up_ || !std::exchange(is_warm_, true)) return call(Phase::plain, batches, body);
   const std::string shapes = settings + shapes_of(batches);
   batches_ = batches;
-  const bool fits = std::exchange(shapes_, shapes) == shapes && fill_inputs();
+  const bool is_due = calm_ + 1 >= needed_;
+  const bool fits = std::exchange(shapes_, shapes) == shapes && (!is_due || fill_inputs());
   misses_ = fits ? 0 : misses_ + 1;
   if (!fits) release();
   if (misses_ > kMostMisses) {
@@ -130,9 +131,9 @@ bool Capture::fill_inputs() {
 void Capture::before_pass(const MicroBatch* batch) {
   if (phase_ == Phase::idle) release();
   if (batch == nullptr || (is_capturing() && batch == &batches_.front())) return;
-  if (is_capturing()) graphs_.back().end_capture();
+  if (is_capturing()) graphs_.back().graph.end_capture();
   Graph::seed_generators(*batch);
-  if (is_capturing()) graphs_.emplace_back(&graphs_.front());
+  if (is_capturing()) graphs_.emplace_back(&graphs_.front().graph, *batch);
 }
 
 bool Capture::capture(const Body& body) {
@@ -144,13 +145,13 @@ bool Capture::capture(const Body& body) {
   next_input_ = 0;
   try {
     Graph::seed_generators(batches_.front());
-    graphs_.emplace_back(nullptr);
+    graphs_.emplace_back(nullptr, batches_.front());
     call(Phase::capturing, batches_, body);
-    graphs_.back().end_capture();
+    graphs_.back().graph.end_capture();
     return true;
   } catch (const std::exception& error) {
     try {
-      if (!graphs_.empty()) graphs_.back().end_capture();
+      if (!graphs_.empty()) graphs_.back().graph.end_capture();
     } catch (const std::exception&) {
       CudaGraph(nullptr).end_capture();  // LibTorch's generators expect a capture that ends well.
     }
@@ -162,15 +163,22 @@ bool Capture::capture(const Body& body) {
 
 void Capture::replay() {
   RECORD_USER_SCOPE("replaying");
-  for (std::size_t i = 0; i < graphs_.size(); ++i) {
-    Graph::seed_generators(batches_[i]);
-    graphs_[i].replay();
+  for (Part& part : graphs_) {
+    Graph::seed_generators(part.batch);
+    part.graph.replay();
   }
 }
 
 // The graphs keep the memory of all activations, which any other pass may need.
 void Capture::release() {
-  if (!graphs_.empty()) needed_ = calm_ - needed_ >= kWorthwhileReplays ? 1 : 2 * needed_;
+  if (!graphs_.empty()) {
+    needed_ = calm_ - needed_ >= kWorthwhileReplays ? 1 : 2 * needed_;
+    if (needed_ > kWorthwhileReplays / 2 && !std::exchange(has_said_rarely_, true)) {
+      inform(
+          "updates are rarely captured as CUDA graphs, because a validation, a callback or a "
+          "batch of another shape comes between them so often");
+    }
+  }
   graphs_.clear();
   calm_ = 0;
 }

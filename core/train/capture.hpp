@@ -40,6 +40,12 @@ class Capture final : public GraphRecorder {
     Tensors on_device;
   };
 
+  struct Part {
+    Part(const CudaGraph* before, const MicroBatch& batch) : graph(before), batch(batch) {}
+    CudaGraph graph;
+    const MicroBatch& batch;  // Its key seeds the generators.
+  };
+
   void before_pass(const MicroBatch* batch);
   void call(Phase phase, const Batches& batches, const Body& body);
   void rehearse(const Body& body);
@@ -53,6 +59,7 @@ class Capture final : public GraphRecorder {
   at::Device device_;
   Phase phase_ = Phase::idle;
   bool has_given_up_ = false;
+  bool has_said_rarely_ = false;
   bool is_warm_ = false;
   bool is_in_work_ = false;
   std::string obstacle_;
@@ -62,7 +69,7 @@ class Capture final : public GraphRecorder {
   std::vector<Input> inputs_;
   std::size_t next_input_ = 0;
   std::optional<c10::Stream> stream_;
-  std::deque<CudaGraph> graphs_;
+  std::deque<Part> graphs_;
 
   int misses_ = 0;           // Updates in a row whose shapes were new.
   std::int64_t calm_ = 0;    // Updates in a row with the same shapes, and no other pass in between.

@@ -60,7 +60,9 @@ std::int64_t fit_micro_batch_size(Job& job, Updater& updater) {
     guarded(fmt::format("run.micro_batch_size = \"fit\" tried {}", size),
             [&] { updater.try_passes({batch}); });
   };
-  std::int64_t size = std::min<std::int64_t>(2, most);  // Batch norm needs two.
+  // Running statistics suggest batch norm, which needs two samples.
+  std::int64_t size =
+      std::min<std::int64_t>(job.graph().weights().live_buffers().empty() ? 1 : 2, most);
   double budget = 0, peak = 0;
   for (std::int64_t next = size; peak == 0 || next > size;) {
     size = next;

@@ -280,12 +280,13 @@ void Optimizers::step_on_device(const DeviceStep& step, const Gradients& gradien
       for (std::size_t i = 0; i < flags.size(); ++i) {
         const auto& [number, parameter, slots, count, key] = group.members[i];
         if (parameter->share.numel() == 0) continue;
-        update.parameters.push_back(
-            {{parameter->share, gradients.share(number), slots, count},
-             flags[i],
-             sharded_ ? at::Tensor() : Companion::of(parameter->tensor)->copy,
-             step.averages.empty() ? at::Tensor() : step.averages[number],
-             key});
+        // A share does not cover its parameter's copy, which is refreshed once they are gathered.
+        const Companion* companion = sharded_ ? nullptr : Companion::of(parameter->tensor);
+        update.parameters.push_back({{parameter->share, gradients.share(number), slots, count},
+                                     flags[i],
+                                     companion != nullptr ? companion->copy : at::Tensor(),
+                                     step.averages.empty() ? at::Tensor() : step.averages[number],
+                                     key});
       }
       step_through_interface(group, update);
     }

@@ -62,7 +62,7 @@ Value circumstances(Job& job) {
       environment.set(name, Digest().add(text).hex().substr(0, 4));
   }
   const Machine& machine = job.machine();
-  return Value::table({
+  Value all = Value::table({
       {"host", versioned(TRAINYARD_VERSION, executable_path())},
       {"libtorch", versioned(TORCH_VERSION, libtorch_file())},
       {"plugins", plugins},
@@ -75,6 +75,9 @@ Value circumstances(Job& job) {
                                {"shard", job.plan().run.shard},
                                {"micro_batch_size", job.feed().micro_batch_size()}})},
   });
+  if (machine.device.is_cuda())
+    all.find("layout")->set("fused_kernels", job.plan().run.fused_kernels);
+  return all;
 }
 
 Confirmation::Confirmation(const TrackedInputs& inputs, const RunFolder& folder) {

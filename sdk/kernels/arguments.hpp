@@ -48,28 +48,30 @@ struct Norm : Kernel {
   static constexpr const char* kName = "Norm";
   Tiling tiling;
   Array x, gate, branch, weight, bias, sum, y;
-  float* moments;  // [samples * rows, 2]: the mean, and one over the deviation.
+  Array unit;     // norm(sum), for the backward pass.
+  float* scales;  // One over each row's deviation.
   float eps, offset;
   int rms;
 
   template <class Visit>
   void fixed(Visit visit) {
-    visit(whole, x.type, gate.type, branch.type, weight.type, bias.type, sum.type, y.type, rms);
+    visit(whole, x.type, gate.type, branch.type, weight.type, bias.type, sum.type, y.type,
+          unit.type, rms);
   }
 };
 
 struct NormBackward : Kernel {
   static constexpr const char* kName = "NormBackward";
   Tiling tiling;
-  Array sum, gate, branch, weight, dy, dsum, dx, dbranch;
+  Array unit, gate, branch, weight, dy, dsum, dx, dbranch;
   Array dweight, dbias, dgate;  // A float32 row for each part of each sample.
-  const float* moments;
+  const float* scales;
   float offset;
   int rms;
 
   template <class Visit>
   void fixed(Visit visit) {
-    visit(whole, sum.type, gate.type, branch.type, weight.type, dy.type, dsum.type, dx.type,
+    visit(whole, unit.type, gate.type, branch.type, weight.type, dy.type, dsum.type, dx.type,
           dbranch.type, dweight.type, dbias.type, dgate.type, rms);
   }
 };

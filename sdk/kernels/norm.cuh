@@ -13,7 +13,7 @@ KERNEL_INLINE void run(const Norm& given, float* shared) {
       const Pack gate = columns.load(a.gate, tile.sample);
       EACH(i) {
         sum.at[i] = fmaf(a.gate.type == kAbsent ? 1 : gate.at[i], branch.at[i], sum.at[i]);
-        // The backward pass sees only the stored sum.
+        // The norm is that of the sum as it is stored.
         if (a.sum.type != kFloat) sum.at[i] = widened(narrowed(sum.at[i], a.sum.type), a.sum.type);
       }
       return sum;
@@ -34,17 +34,18 @@ KERNEL_INLINE void run(const Norm& given, float* shared) {
       });
       squares = sum_over_block({squares, 0}, shared).first;
       scale = 1 / sqrtf(squares / static_cast<float>(width) + a.eps);
-      if (tile.columns.first == 0) {
-        write(a.moments + 2 * row, mean);
-        write(a.moments + 2 * row + 1, scale);
-      }
+      if (tile.columns.first == 0) write(a.scales + row, scale);
     }
     if (tile.is_idle()) continue;
 
     const Pack sum = sum_at(tile.columns);
     const Pack weight = tile.columns.load(a.weight, tile.sample);
-    Pack y = tile.columns.load(a.bias, tile.sample);
-    EACH(i) y.at[i] += (sum.at[i] - mean) * scale * (weight.at[i] + a.offset);
+    Pack unit, y = tile.columns.load(a.bias, tile.sample);
+    EACH(i) {
+      unit.at[i] = (sum.at[i] - mean) * scale;
+      y.at[i] += unit.at[i] * (weight.at[i] + a.offset);
+    }
+    tile.columns.store(a.unit, row, unit);
     tile.columns.store(a.sum, row, sum);
     tile.columns.store(a.y, row, y);
   }
@@ -59,17 +60,16 @@ KERNEL_INLINE void run(const NormBackward& given, float* shared) {
   for (Index row = tile.begin; row < tile.end; ++row) {
     // Asked for first, so that it arrives while the block adds up.
     Pack d = tile.is_idle() ? Pack{} : own.load(a.dsum, row);
-    const float mean = normalises ? read(a.moments + 2 * row) : 0;
-    const float scale = normalises ? read(a.moments + 2 * row + 1) : 0;
+    const float scale = normalises ? read(a.scales + row) : 0;
     Pair totals{};
     if (normalises) {
       along_row(a.tiling.width, a.whole, [&](const Columns& columns) {
-        const Pack sum = columns.load(a.sum, row), dy = columns.load(a.dy, row);
+        const Pack unit = columns.load(a.unit, row), dy = columns.load(a.dy, row);
         const Pack weight = columns.load(a.weight, tile.sample);
         EACH(i) {
           const float dunit = dy.at[i] * (weight.at[i] + a.offset);
           totals.first += dunit;
-          totals.second += dunit * (sum.at[i] - mean) * scale;
+          totals.second += dunit * unit.at[i];
         }
       });
       totals = sum_over_block(totals, shared);
@@ -77,14 +77,13 @@ KERNEL_INLINE void run(const NormBackward& given, float* shared) {
     if (tile.is_idle()) continue;
 
     if (normalises) {
-      const Pack sum = own.load(a.sum, row), dy = own.load(a.dy, row);
+      const Pack unit = own.load(a.unit, row), dy = own.load(a.dy, row);
       const Pack weight = own.load(a.weight, tile.sample);
       const float share = 1 / static_cast<float>(a.tiling.width);
       EACH(i) {
-        const float unit = (sum.at[i] - mean) * scale;
-        const float common = ((a.rms ? 0 : totals.first) + unit * totals.second) * share;
+        const float common = ((a.rms ? 0 : totals.first) + unit.at[i] * totals.second) * share;
         d.at[i] += (dy.at[i] * (weight.at[i] + a.offset) - common) * scale;
-        dweight.at[i] += dy.at[i] * unit;
+        dweight.at[i] += dy.at[i] * unit.at[i];
         dbias.at[i] += dy.at[i];
       }
     }

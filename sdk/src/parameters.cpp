@@ -9,14 +9,36 @@
 namespace trainyard {
 namespace {
 
+// LibTorch counts writes to a parameter, but not those through its `data()`. It does ask this for a
+// clone whenever it makes such an alias, which is how a copy learns that it may be stale.
 struct Attached final : c10::BackendMeta {
+  struct Alias final : c10::BackendMeta {
+    explicit Alias(std::shared_ptr<bool> mark) : mark(std::move(mark)) {}
+    std::shared_ptr<bool> mark;
+  };
+
   c10::intrusive_ptr<BackendMeta> clone(
       const c10::intrusive_ptr<BackendMeta>& /*self*/) const override {
-    return {};
+    *was_aliased = true;
+    return c10::make_intrusive<Alias>(was_aliased);
+  }
+
+  bool may_be_stale(const at::Tensor& weight) const {
+    return *was_aliased || version != weight._version();
+  }
+  void note_copied(const at::Tensor& weight) {
+    *was_aliased = was_aliased.use_count() > 1;
+    version = weight._version();
   }
 
   Companion companion;
+  std::shared_ptr<bool> was_aliased = std::make_shared<bool>();
+  std::int64_t version = 0;
 };
+
+Attached* attached_to(const at::Tensor& weight) {
+  return dynamic_cast<Attached*>(weight.unsafeGetTensorImpl()->get_backend_meta());
+}
 
 // One view over dense pieces that follow each other in memory, or an undefined tensor.
 at::Tensor joined_view(const Tensors& pieces, const Tensors& weights) {
@@ -34,7 +56,7 @@ at::Tensor joined_view(const Tensors& pieces, const Tensors& weights) {
 }
 
 at::Tensor elements_of(const at::Tensor& weight) {
-  return weight.variable_data().as_strided({weight.numel()}, {1});
+  return weight.as_strided({weight.numel()}, {1});
 }
 
 // Those that are first asked for together get their copies side by side.
@@ -56,9 +78,7 @@ at::Tensor kept_copy(const Tensors& weights, at::ScalarType dtype) {
       companion.copy = room.narrow(0, 0, weights[i].numel()).variable_data();
       room = room.slice(0, weights[i].numel());
     }
-    const std::int64_t version = weights[i]._version();
-    if (std::exchange(companion.version, version) != version || is_new)
-      companion.copy.copy_(elements_of(weights[i]));
+    if (is_new || attached_to(weights[i])->may_be_stale(weights[i])) refresh_copies({weights[i]});
     copies.push_back(companion.copy);
   }
   return joined_view(copies, weights);
@@ -72,7 +92,7 @@ Averages::~Averages() = default;
 GradientSink::~GradientSink() = default;
 
 Companion* Companion::of(const at::Tensor& parameter) {
-  auto* attached = dynamic_cast<Attached*>(parameter.unsafeGetTensorImpl()->get_backend_meta());
+  Attached* attached = attached_to(parameter);
   return attached != nullptr ? &attached->companion : nullptr;
 }
 
@@ -80,6 +100,19 @@ Companion& Companion::attach(const at::Tensor& parameter) {
   if (of(parameter) == nullptr)
     parameter.unsafeGetTensorImpl()->set_backend_meta(c10::make_intrusive<Attached>());
   return *of(parameter);
+}
+
+void refresh_copies(const Tensors& weights) {
+  const at::NoGradGuard no_gradients;
+  Tensors copies, values;
+  for (const at::Tensor& weight : weights) {
+    Attached* attached = attached_to(weight);
+    if (attached == nullptr || !attached->companion.copy.defined()) continue;
+    copies.push_back(attached->companion.copy);
+    values.push_back(elements_of(weight));
+    attached->note_copied(weight);
+  }
+  if (!copies.empty()) at::_foreach_copy_(copies, values);
 }
 
 at::Tensor working_copy(const Tensors& weights, at::ScalarType dtype) {

@@ -4,6 +4,7 @@ if(EXISTS "${TRAINYARD_TORCH_ROOT}/lib/libtorch_cuda.so")
 endif()
 
 trainyard_add_plugin(planted planted/planted.cpp planted/captured.cpp)
+target_link_libraries(planted PRIVATE Trainyard::layers)
 trainyard_use_pch(planted)
 add_dependencies(tests planted)
 

@@ -72,6 +72,15 @@ def test_copies_and_averages_follow_whoever_writes_the_weights(yard, optimizer):
     assert run.result["clipped_norm"] == pytest.approx(0.1, rel=1e-3)
 
 
+def test_a_model_that_writes_or_hooks_its_own_weights_is_heeded(yard):
+    words = [QUICKSTART, *BRIEF, "model.net.use=meddler", "run={precision='bf16',log_every=1}"]
+    run = yard.train(*words, "run.dir=fused", env=SIMULATED)
+    expected = yard.train(*words, "run.fused_kernels=false", env=SIMULATED)
+    assert reasons(run) == ["model.net does not promise that it can be captured"]
+    for key in ("train/loss", "grad_norm"):
+        assert run.column(key) == pytest.approx(expected.column(key), rel=0.01)
+
+
 def test_images_travel_as_bytes_and_give_the_same_bits(yard):
     dumps = []
     for folder, env in (("cpu", {}), ("gpu", SIMULATED)):

@@ -38,18 +38,22 @@ struct Norm {
 struct Normed {
   at::Tensor sum;  // Undefined without a branch.
   at::Tensor y;
-  at::Tensor moments;  // For the backward pass.
+  /// For the backward pass: norm(sum) in the type of y, and one over each row's deviation. In 16
+  /// bits these take half the memory that keeping the sum would.
+  at::Tensor unit;
+  at::Tensor scales;
 };
-TRAINYARD_API Normed norm(const Norm& in, at::ScalarType y_type);
+TRAINYARD_API Normed norm(const Norm& in, at::ScalarType y_type, bool keeps_unit);
 
 /// The last three are partial sums for `add_up`.
 struct NormGradients {
   at::Tensor dx, dbranch, dweight, dbias, dgate;
 };
-/// Here `in.x` is the sum, and `in.branch` is needed only with a gate. The gradients `dsum` and
-/// `dy` are optional. `dx` has the sum's type, and there is a `dbranch` if it is given one.
-TRAINYARD_API NormGradients norm_backward(const Norm& in, const at::Tensor& moments,
+/// Here `in.x` is the unit, and `in.branch` is needed only with a gate. One of the gradients `dsum`
+/// and `dy` is optional. There is a `dbranch` if it is given a type.
+TRAINYARD_API NormGradients norm_backward(const Norm& in, const at::Tensor& scales,
                                           const at::Tensor& dsum, const at::Tensor& dy,
+                                          at::ScalarType dx_type,
                                           std::optional<at::ScalarType> dbranch_type);
 
 /// y = activation(x + bias) * factor, for x and the optional factor of [rows, width].

@@ -13,6 +13,9 @@ namespace trainyard {
 /// each call.
 TRAINYARD_API at::Tensor working_copy(const Tensors& weights, at::ScalarType dtype);
 
+/// For the host: writes the copies that these parameters have anew.
+TRAINYARD_API void refresh_copies(const Tensors& weights);
+
 struct GradientPlace {
   at::Tensor tensor;
   /// Whether it holds a gradient already, to which the caller adds. Otherwise it overwrites.
@@ -27,7 +30,7 @@ TRAINYARD_API std::optional<GradientPlace> claim_gradient(const Tensors& weights
 /// on the device, is above 0. An optimizer leaves a parameter that was not used as it is.
 TRAINYARD_API void count_uses(const Tensors& weights, const at::Tensor& uses);
 
-/// The host's side of the two functions above. Parameters are known by their numbers.
+/// The host's side of the last two functions. Parameters are known by their numbers.
 class TRAINYARD_API GradientSink {
  public:
   virtual ~GradientSink();
@@ -38,7 +41,7 @@ class TRAINYARD_API GradientSink {
   virtual void count_uses(const std::vector<std::int64_t>& parameters, const at::Tensor& uses) = 0;
 };
 
-/// The host's side of all three. It lives as long as the parameter.
+/// What the host keeps beside a parameter. It lives as long as the parameter.
 struct TRAINYARD_API Companion {
   /// Null if the host has not attached one.
   static Companion* of(const at::Tensor& parameter);
@@ -47,7 +50,6 @@ struct TRAINYARD_API Companion {
   /// Flat, in the parameter's memory order. It is undefined until a layer asks for it.
   at::Tensor copy;
   std::optional<at::ScalarType> copy_type;  // None if it may have no copy.
-  std::int64_t version = 0;                 // The parameter's, which counts a model's own writes.
   GradientSink* sink = nullptr;             // Set during the host's backward passes.
   std::size_t number = 0;
 };

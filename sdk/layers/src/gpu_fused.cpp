@@ -39,33 +39,29 @@ SumAndNorm add_norm(const PendingSum& in, const at::Tensor& weight, const at::Te
                      by_sample(t[4]),    options.offset,  options.norm.eps,   options.norm.rms};
   };
   const Tensors inputs{in.x, in.gate, in.branch, weight, bias};
-  const auto forward = [&](Tensors& saved) -> Tensors {
-    const gpu::Normed out = gpu::norm(call(inputs), y_type);
+  const auto forward = [&, records = at::GradMode::is_enabled()](Tensors& saved) -> Tensors {
+    const gpu::Normed out = gpu::norm(call(inputs), y_type, records);
     const at::Tensor sum = out.sum.defined() ? out.sum.view(in.x.sizes()).variable_data() : in.x;
-    saved = {weight.defined() ? sum : at::Tensor(),
-             in.gate,
-             in.gate.defined() ? in.branch : at::Tensor(),
-             weight,
-             bias,
-             out.moments};
+    saved = {out.unit, in.gate, in.gate.defined() ? in.branch : at::Tensor(),
+             weight,   bias,    out.scales};
     return {sum, shaped(out.y, in.x.sizes())};
   };
   const auto branch_type =
       in.branch.defined() ? std::optional(in.branch.scalar_type()) : std::nullopt;
-  const auto backward = [call, rows, branch_type](const Pass& pass) -> Tensors {
+  const auto backward = [call, rows, branch_type, x_type = in.x.scalar_type(),
+                         shape = in.x.sizes().vec()](const Pass& pass) -> Tensors {
     const auto& [dsum, dy] = std::tie(pass.gradients[0], pass.gradients[1]);
-    Tensors t = pass.saved;
-    if (!t[0].defined()) t[0] = dsum;  // For its shape and type.
-    const bool shares = !t[1].defined() && branch_type == t[0].scalar_type();
+    const Tensors& t = pass.saved;
+    const bool shares = !t[1].defined() && branch_type == x_type;
     const gpu::NormGradients d =
-        gpu::norm_backward(call(t), t[5], shaped(dsum, rows), shaped(dy, rows),
+        gpu::norm_backward(call(t), t[5], shaped(dsum, rows), shaped(dy, rows), x_type,
                            shares || !pass.needs[2] ? std::nullopt : branch_type);
     Sums sums;
     const auto sum_for = [&](int input, const at::Tensor& parts) {
       return pass.needs[input] ? sums.add(parts, t[input]) : at::Tensor();
     };
-    const Tensors result{d.dx.view(t[0].sizes()), sum_for(1, d.dgate),
-                         shaped(shares ? d.dx : d.dbranch, t[0].sizes()), sum_for(3, d.dweight),
+    const Tensors result{d.dx.view(shape), sum_for(1, d.dgate),
+                         shaped(shares ? d.dx : d.dbranch, shape), sum_for(3, d.dweight),
                          sum_for(4, d.dbias)};
     sums.finish();
     return result;

@@ -40,14 +40,15 @@ void add_up_alike(const Tensors& pairs, const std::array<bool, 3>& adds) {
 
 }  // namespace
 
-Normed norm(const Norm& in, at::ScalarType y_type) {
+Normed norm(const Norm& in, at::ScalarType y_type, bool keeps_unit) {
   const auto fused = [&](const Tensors& t) {
     const auto& [x, gate, branch, weight, bias] = std::tie(t[0], t[1], t[2], t[3], t[4]);
-    Tensors out(3);
+    Tensors out(4);
     if (branch.defined()) out[0] = x.new_empty(x.sizes(), sum_type(x, gate, branch));
     if (weight.defined()) {
       out[1] = x.new_empty(x.sizes(), y_type);
-      out[2] = x.new_empty({x.size(0), x.size(1), 2}, at::kFloat);
+      if (keeps_unit) out[2] = x.new_empty(x.sizes(), y_type);
+      out[3] = x.new_empty({x.size(0), x.size(1), 1}, at::kFloat);
     }
     Launch l(x.device());
     l.run(cuda::Norm{{},
@@ -59,7 +60,8 @@ Normed norm(const Norm& in, at::ScalarType y_type) {
                      l.array(bias),
                      l.array(out[0]),
                      l.array(out[1]),
-                     pointer<float>(out[2]),
+                     l.array(out[2]),
+                     pointer<float>(out[3]),
                      static_cast<float>(in.eps),
                      static_cast<float>(in.offset),
                      in.rms ? 1 : 0});
@@ -71,36 +73,39 @@ Normed norm(const Norm& in, at::ScalarType y_type) {
                                ? (wide(x) + (gate.defined() ? wide(gate) * branch : branch))
                                      .to(sum_type(x, gate, branch))
                                : at::Tensor();
-    if (!weight.defined()) return {sum, {}, {}};
+    if (!weight.defined()) return {sum, {}, {}, {}};
     const at::Tensor all = wide(sum.defined() ? sum : x);
     const at::Tensor mean = all.mean(2, true) * (in.rms ? 0 : 1);
     const at::Tensor scale = ((all - mean).square().mean(2, true) + in.eps).rsqrt();
-    const at::Tensor y = (all - mean) * scale * (wide(weight) + in.offset);
-    return {sum, (bias.defined() ? y + bias : y).to(y_type), at::cat({mean, scale}, 2)};
+    const at::Tensor unit = (all - mean) * scale, y = unit * (wide(weight) + in.offset);
+    return {sum, (bias.defined() ? y + bias : y).to(y_type),
+            keeps_unit ? unit.to(y_type) : at::Tensor(), scale};
   };
   const Tensors out = run(
-      {"norms", {in.rms, static_cast<int>(y_type)}, fused, plain},
+      {"norms", {in.rms, static_cast<int>(y_type), keeps_unit}, fused, plain},
       {as_rows(in.x), as_rows(in.gate), as_rows(in.branch), as_rows(in.weight), as_rows(in.bias)});
-  return {out[0], out[1], out[2]};
+  return {out[0], out[1], out[2], out[3]};
 }
 
-NormGradients norm_backward(const Norm& in, const at::Tensor& moments, const at::Tensor& dsum,
-                            const at::Tensor& dy, std::optional<at::ScalarType> dbranch_type) {
+NormGradients norm_backward(const Norm& in, const at::Tensor& scales, const at::Tensor& dsum,
+                            const at::Tensor& dy, at::ScalarType dx_type,
+                            std::optional<at::ScalarType> dbranch_type) {
   const bool has_bias = in.bias.defined() && dy.defined();
   const auto fused = [&](const Tensors& t) {
-    const auto& [sum, gate, branch, weight, stats, d, dnormed] =
+    const auto& [unit, gate, branch, weight, scale, d, dnormed] =
         std::tie(t[0], t[1], t[2], t[3], t[4], t[5], t[6]);
-    Launch l(sum.device());
-    const cuda::Tiling tiling = l.tile(sum.sizes(), /*leaves_sums=*/true);
+    const at::Tensor& like = d.defined() ? d : dnormed;
+    Launch l(like.device());
+    const cuda::Tiling tiling = l.tile(like.sizes(), /*leaves_sums=*/true);
     Tensors out(5);
-    out[0] = sum.new_empty(sum.sizes());
-    if (dbranch_type) out[1] = sum.new_empty(sum.sizes(), *dbranch_type);
-    if (dnormed.defined()) out[2] = partial_sum(sum, tiling);
-    if (has_bias) out[3] = partial_sum(sum, tiling);
-    if (gate.defined()) out[4] = partial_sum(sum, tiling);
+    out[0] = like.new_empty(like.sizes(), dx_type);
+    if (dbranch_type) out[1] = like.new_empty(like.sizes(), *dbranch_type);
+    if (dnormed.defined()) out[2] = partial_sum(like, tiling);
+    if (has_bias) out[3] = partial_sum(like, tiling);
+    if (gate.defined()) out[4] = partial_sum(like, tiling);
     l.run(cuda::NormBackward{{},
                              tiling,
-                             l.array(sum),
+                             l.array(unit),
                              l.array(gate),
                              l.array(branch),
                              l.array(weight),
@@ -111,37 +116,36 @@ NormGradients norm_backward(const Norm& in, const at::Tensor& moments, const at:
                              l.array(out[2]),
                              l.array(out[3]),
                              l.array(out[4]),
-                             pointer<float>(stats),
+                             pointer<float>(scale),
                              static_cast<float>(in.offset),
                              in.rms ? 1 : 0});
     return out;
   };
   const auto plain = [&](const Tensors& t) {
-    const auto& [sum, gate, branch, weight, stats, given, dnormed] =
+    const auto& [unit, gate, branch, weight, scale, given, dnormed] =
         std::tie(t[0], t[1], t[2], t[3], t[4], t[5], t[6]);
     Tensors out(5);
-    at::Tensor d = given.defined() ? wide(given) : wide(at::zeros_like(sum));
+    at::Tensor d = wide(given.defined() ? given : at::zeros_like(dnormed));
     if (dnormed.defined()) {
-      const at::Tensor scale = stats.slice(2, 1);
-      const at::Tensor unit = (sum - stats.slice(2, 0, 1)) * scale;
       const at::Tensor dunit = dnormed * (wide(weight) + in.offset);
       const at::Tensor common = unit * (dunit * unit).mean(2, true);
       d = d + (dunit - (in.rms ? common : common + dunit.mean(2, true))) * scale;
-      out[2] = (dnormed * unit).sum(1, true);
+      out[2] = (wide(dnormed) * unit).sum(1, true);
       if (has_bias) out[3] = wide(dnormed).sum(1, true);
     }
-    out[0] = d.to(sum.scalar_type());
+    out[0] = d.to(dx_type);
     if (dbranch_type) out[1] = (gate.defined() ? d * gate : d).to(*dbranch_type);
     if (gate.defined()) out[4] = (d * branch).sum(1, true);
     return out;
   };
   const Tensors out =
       run({"the gradient of norms",
-           {in.rms, has_bias, static_cast<int>(dbranch_type.value_or(at::kBool))},
+           {in.rms, has_bias, static_cast<int>(dx_type),
+            static_cast<int>(dbranch_type.value_or(at::kBool))},
            fused,
            plain},
           {as_rows(in.x), as_rows(in.gate), in.gate.defined() ? as_rows(in.branch) : at::Tensor(),
-           as_rows(in.weight), moments, as_rows(dsum), as_rows(dy)});
+           as_rows(in.weight), scales, as_rows(dsum), as_rows(dy)});
   return {out[0], out[1], out[2], out[3], out[4]};
 }
 

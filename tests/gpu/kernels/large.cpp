@@ -30,16 +30,18 @@ Workloads workloads(I rows, I width, at::Device device) {
   const at::Tensor state = at::rand({5, wide.numel()}, device), picks = order % 8;
   const gpu::Norm rms{x, {}, branch, weight, {}, 0, 1e-6, true},
       adaptive{x, by, branch, by, by, 1, 1e-6};
-  const at::Tensor moments = gpu::norm(rms, at::kBFloat16).moments;
+  const gpu::Normed kept = gpu::norm(rms, at::kBFloat16, true);
 
   const auto norm = [=](const gpu::Norm& in) {
-    const gpu::Normed out = gpu::norm(in, at::kBFloat16);
-    return Tensors{x, branch, out.sum, out.y};
+    const gpu::Normed out = gpu::norm(in, at::kBFloat16, true);
+    return Tensors{x, branch, out.sum, out.y, out.unit};
   };
-  const auto norm_backward = [=, dsum = x.clone(), dnormed = branch.clone()](const gpu::Norm& in) {
-    const gpu::NormGradients d = gpu::norm_backward(in, moments, dsum, dnormed, at::kBFloat16);
+  const auto norm_backward = [=, dsum = x.clone(), dnormed = branch.clone()](gpu::Norm in) {
+    in.x = kept.unit;
+    const gpu::NormGradients d =
+        gpu::norm_backward(in, kept.scales, dsum, dnormed, at::kFloat, at::kBFloat16);
     gpu::add_up({{d.dweight, at::empty_like(in.weight)}});
-    return Tensors{x, dsum, dnormed, d.dx, d.dbranch, in.gate.defined() ? branch : one};
+    return Tensors{in.x, dsum, dnormed, d.dx, d.dbranch, in.gate.defined() ? branch : one};
   };
   const auto adamw = [=](const Tensors& slots) {
     gpu::update({gpu::UpdateRule::Kind::adamw, 0.9, 0.99, 1e-8, 0.1},
@@ -143,8 +145,8 @@ class KernelReach final : public Callback {
         {"norm and its gradient",
          [&](const at::Tensor& x) {
            const gpu::Norm in{x.unsqueeze(0), {}, {}, weight, {}, 0, 1e-6};
-           const gpu::Normed out = gpu::norm(in, at::kBFloat16);
-           return gpu::norm_backward(in, out.moments, {}, out.y, {}).dx[0];
+           const gpu::Normed out = gpu::norm(in, at::kBFloat16, false);
+           return gpu::norm_backward(in, out.scales, {}, out.y, at::kBFloat16, {}).dx[0];
          }},
         {"activation", [](const at::Tensor& x) { return gpu::activate({"relu", x}); }},
         {"sum of rows",

@@ -1,6 +1,7 @@
 // Stages that break their promises to a graph, or write weights behind the host's back.
 #include <trainyard/device.hpp>
 #include <trainyard/device_update.hpp>
+#include <trainyard/layers/basic.hpp>
 #include <trainyard/trainyard.hpp>
 
 namespace trainyard {
@@ -35,6 +36,37 @@ class Jitter final : public Model {
   std::string by_;
   Context& context_;
   int calls_ = 0;
+};
+
+// Each of its three layers does something that bypasses a weight's copy or its gradient's place.
+class Meddler final : public ModuleModel {
+ public:
+  struct Options {};
+  static void describe(Spec<Options>& spec) {
+    spec.doc("A classifier that writes its weights, and hooks one.")
+        .input("image")
+        .output("logits");
+  }
+
+  Meddler() {
+    for (const std::int64_t inputs : {784, 10, 10})
+      layers_.push_back(
+          layers::add<layers::Linear>(*this, c10::str(layers_.size()), inputs, 10, true, 0.3));
+  }
+
+  Fields forward(const Fields& in) override {
+    if (!std::exchange(has_hook_, true))
+      layers_[0]->weight.register_hook([](const at::Tensor& gradient) { return gradient * 0; });
+    layers_[1]->weight.data().neg_();
+    layers_[2]->weight.detach().neg_();
+    at::Tensor x = in.tensor("image").flatten(1);
+    for (const auto& layer : layers_) x = layer->forward(x.tanh());
+    return {{"logits", x}};
+  }
+
+ private:
+  std::vector<std::shared_ptr<layers::Linear>> layers_;
+  bool has_hook_ = false;
 };
 
 class Shrinker final : public Callback {
@@ -85,5 +117,6 @@ struct Descent final : Optimizer, DeviceOptimizer {
 }  // namespace trainyard
 
 TRAINYARD_EXPORT(model, jitter, trainyard::Jitter)
+TRAINYARD_EXPORT(model, meddler, trainyard::Meddler)
 TRAINYARD_EXPORT(callback, shrinker, trainyard::Shrinker)
 TRAINYARD_EXPORT(optimizer, descent, trainyard::Descent)
