@@ -5,6 +5,8 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <c10/util/ScopeExit.h>
 
+#include "trainyard/kernels.hpp"
+
 namespace trainyard::host {
 namespace {
 
@@ -36,6 +38,20 @@ Capture::Capture(Graph& graph, at::Device device) : graph_(graph), device_(devic
 }
 
 Capture::~Capture() { graph_.before_pass = nullptr; }
+
+std::string Capture::known_obstacle() const {
+  if (!CudaGraph::is_supported()) return "this build of LibTorch cannot capture them";
+  if (!gpu::has_kernels(device_)) return "the fused kernels are off";
+  for (const Node& node : graph_.nodes()) {
+    if (!node.plan.runs_in(kTraining)) continue;
+    if (!promises(node.plan.schema, Promise::capturable))
+      return node.plan.key() + " does not promise that it can be captured";
+    if (graph_.node(node.plan.owner).plan.table["recompute"] == true)
+      return node.plan.key() + " recomputes its blocks";
+    if (node.count_field) return node.plan.key() + " takes its `count` from each batch";
+  }
+  return "";
+}
 
 void Capture::give_up(const std::string& reason) {
   inform("updates are not captured as CUDA graphs, because " + reason);

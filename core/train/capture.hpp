@@ -24,6 +24,8 @@ class Capture final : public GraphRecorder {
   /// tensors that it made on its last call get the results. `settings` holds whatever else decides
   /// what it launches.
   void run(const Batches& batches, const std::string& settings, const Body& body);
+  /// Why this build or these nodes cannot be captured, or an empty text.
+  std::string known_obstacle() const;
   /// From now on it only calls `body`. It says so, with the reason.
   void give_up(const std::string& reason);
   bool is_capturing() const { return phase_ == Phase::capturing; }

@@ -7,7 +7,6 @@
 #include <cmath>
 
 #include "train/flops.hpp"
-#include "trainyard/kernels.hpp"
 
 namespace trainyard::host {
 namespace {
@@ -70,24 +69,15 @@ void Updater::scale_loss(double scale, std::int64_t finite_streak) {
       at::full({}, finite_streak % kLossScaleGrowthInterval, at::dtype(at::kInt).device(device_));
 }
 
-std::string Updater::obstacle_to_capture() const {
-  if (!CudaGraph::is_supported()) return "this build of LibTorch cannot capture them";
-  if (!gpu::has_kernels(device_)) return "the fused kernels are off";
-  if (group_.has_communicator()) return "the run communicates between ranks";
-  for (const Node& node : graph_.nodes()) {
-    if (!node.plan.runs_in(kTraining)) continue;
-    if (!promises(node.plan.schema, Promise::capturable))
-      return node.plan.key() + " does not promise that it can be captured";
-    if (node.plan.table["recompute"] == true) return node.plan.key() + " recomputes its blocks";
-    if (node.count_field) return node.plan.key() + " takes its `count` from each batch";
-  }
-  return steps_on_device_ ? "" : optimizers_.first_off_device() + " takes its rate on the host";
-}
-
 void Updater::capture_updates() {
   capture_.emplace(graph_, device_);
-  if (const std::string obstacle = obstacle_to_capture(); !obstacle.empty())
+  if (const std::string obstacle = capture_->known_obstacle(); !obstacle.empty()) {
     capture_->give_up(obstacle);
+  } else if (group_.has_communicator()) {
+    capture_->give_up("the run communicates between ranks");
+  } else if (!steps_on_device_) {
+    capture_->give_up(optimizers_.first_off_device() + " takes its rate on the host");
+  }
 }
 
 void Updater::average(const std::string& set, std::function<at::Tensor()> next_weight) {

@@ -80,7 +80,6 @@ class Updater {
     bool has_averaged = false;
   };
 
-  std::string obstacle_to_capture() const;
   void launch(const std::vector<MicroBatch>& batches, std::int64_t samples);
   void step_optimizers(const Sums& sums, const at::Tensor& scale, const at::Tensor& finite);
 

@@ -95,7 +95,9 @@ def test_each_gradient_with_the_kernels_follows_that_without(yard, name, precisi
     ours = yard.train(*words, "run.dir=fused", env=SIMULATED)
     plain = yard.train(*words, "run.fused_kernels=false", env=SIMULATED)
     tolerance = {"fp32": 1e-4, "bf16": 5e-2, "fp16": 1e-2}[precision]
-    assert ours.column("train/loss") == pytest.approx(plain.column("train/loss"), rel=tolerance / 10)
+    assert ours.column("train/loss") == pytest.approx(
+        plain.column("train/loss"), rel=tolerance / 10
+    )
     found, expected = ours.tensors("optimizer"), plain.tensors("optimizer")
     for key in expected:
         # Such as a key's bias, which changes no attention, and has only rounding for a gradient.
@@ -129,7 +131,7 @@ def test_an_expert_without_tokens_is_left_as_it_is(yard):
     expected = yard.train(*words, "run.dir=cpu")
     steps = {int(x) for key, x in expected.tensors("optimizer").items() if key.endswith(".step")}
     assert {0, 1, 5} <= steps
-    for extra in (["run.dir=alone"], ["optimizer.main.offload=true", "run.dir=offloaded"]):
-        run = yard.train(*words, *extra, env=SIMULATED)
+    for number, extra in enumerate([[], ["optimizer.main.offload=true"], ["--ranks", 3]]):
+        run = yard.train(*words, *extra, f"run.dir=gpu{number}", env=SIMULATED)
         assert_same_weights(run.tensors(), expected.tensors(), 1e-4)
         assert_same_weights(run.tensors("optimizer"), expected.tensors("optimizer"))
