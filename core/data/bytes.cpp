@@ -29,8 +29,8 @@ at::Tensor ByteMapping::table_for(const Fields& sample) const {
     Random unused;
     known->second =
         transform_.apply({{wire_->port, all}}, unused).begin()->second.tensor().flatten(1);
-  } catch (
-      const Error&) {  // NOLINT(bugprone-empty-catch): it fails on the sample too, and says so.
+  } catch (const Error&) {
+    return {};  // It fails on the sample too, and then says where.
   }
   return known->second;
 }

@@ -1,5 +1,6 @@
 #include "train/flops.hpp"
 
+#include <ATen/core/function_schema.h>
 #include <torch/csrc/autograd/function.h>
 
 #include "graph/recompute.hpp"

@@ -1,6 +1,7 @@
 // What the kernels share: moving packs of any type as float32, and sums over a block.
 namespace trainyard::cuda {
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `i`.
 #define EACH(i) _Pragma("unroll") for (int i = 0; i < kPack; ++i)
 
 struct Pack {

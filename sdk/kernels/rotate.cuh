@@ -7,7 +7,8 @@ KERNEL_INLINE void run(const Rotate& given, float* /*shared*/) {
   const int pieces = (a.width + 2 * kPack - 1) / (2 * kPack);  // Of a head.
   const int items = (a.first.count + a.second.count + a.third.count) * pieces;
   for (Index token = block_index(); token < a.tokens; token += block_count()) {
-    for (auto item = static_cast<int>(thread_index()); item < items; item += thread_count()) {
+    for (auto item = static_cast<int>(thread_index()); item < items;
+         item += static_cast<int>(thread_count())) {
       int head = item / pieces;
       const int group = head < a.first.count ? 0 : head < a.first.count + a.second.count ? 1 : 2;
       head -= (group > 0 ? a.first.count : 0) + (group > 1 ? a.second.count : 0);

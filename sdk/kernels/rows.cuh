@@ -23,7 +23,7 @@ KERNEL_INLINE void run(const Route& a, float* shared) {
   int* counts = reinterpret_cast<int*>(shared);
   int* found_by_warp = counts + kMostExperts;
   const auto expert = static_cast<int>(block_index());
-  for (auto i = static_cast<int>(thread_index()); i < a.experts; i += thread_count()) counts[i] = 0;
+  for (Index i = thread_index(); i < a.experts; i += thread_count()) counts[i] = 0;
   barrier();
   for (Index i = thread_index(); i < a.count; i += thread_count()) {
     const Index pick = read(a.picks + i);

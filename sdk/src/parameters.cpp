@@ -1,6 +1,7 @@
 #include "trainyard/parameters.hpp"
 
 #include <ATen/ATen.h>
+#include <ATen/core/grad_mode.h>
 #include <c10/util/strides.h>
 #include <torch/csrc/autograd/variable.h>
 

@@ -1,6 +1,8 @@
 // Chooses between a kernel and its form in ATen.
 #pragma once
 
+#include <ATen/core/grad_mode.h>
+
 #include "driver.hpp"
 #include "trainyard/kernels.hpp"
 

@@ -100,7 +100,7 @@ inline unsigned short to_bfloat(float value) {
 
 /// Here the constants stay what the host has put into the arguments.
 template <class Arguments>
-const Arguments& specialised(const Arguments& arguments) {
+Arguments specialised(Arguments arguments) {
   return arguments;
 }
 
