@@ -198,6 +198,7 @@ GradientPlace Gradients::place_of(std::size_t parameter) {
       asked_for != nullptr && !asked_for->empty() && second_run() != SecondRun::backward;
   if (sharding_.parts > 1 || filler_ || is_foreign) return {};
   check_not_launched(entries_[parameter]);
+  if (!entries_[parameter].is_awaited) store_received();  // A nested pass has given it some.
   return {entries_[parameter].place, entries_[parameter].written};
 }
 

@@ -60,28 +60,29 @@ at::Tensor elements_of(const at::Tensor& weight) {
   return weight.as_strided({weight.numel()}, {1});
 }
 
-// Those that are first asked for together get their copies side by side.
 at::Tensor kept_copy(const Tensors& weights, at::ScalarType dtype) {
-  std::vector<Companion*> companions;
-  std::int64_t missing = 0;
-  for (const at::Tensor& weight : weights) {
-    Companion* companion = companions.emplace_back(Companion::of(weight));
-    if (companion == nullptr || companion->copy_type != dtype) return {};
-    if (!companion->copy.defined()) missing += weight.numel();
-  }
-  at::Tensor room =
-      missing > 0 ? at::empty({missing}, weights.front().options().dtype(dtype)) : at::Tensor();
   Tensors copies;
-  for (std::size_t i = 0; i < weights.size(); ++i) {
-    Companion& companion = *companions[i];
-    const bool is_new = !companion.copy.defined();
-    if (is_new) {
-      companion.copy = room.narrow(0, 0, weights[i].numel()).variable_data();
-      room = room.slice(0, weights[i].numel());
-    }
-    if (is_new || attached_to(weights[i])->may_be_stale(weights[i])) refresh_copies({weights[i]});
-    copies.push_back(companion.copy);
+  std::int64_t elements = 0;
+  for (const at::Tensor& weight : weights) {
+    const Companion* companion = Companion::of(weight);
+    if (companion == nullptr || companion->copy_type != dtype ||
+        (weights.size() > 1 && !weight.is_contiguous()))
+      return {};
+    if (attached_to(weight)->may_be_stale(weight)) refresh_copies({weight});
+    copies.push_back(companion->copy);
+    elements += weight.numel();
   }
+  if (std::ranges::all_of(copies, &at::Tensor::defined)) {
+    if (at::Tensor joined = joined_view(copies, weights); joined.defined()) return joined;
+  }
+  // Those that are asked for together get new copies, side by side.
+  at::Tensor room = weights.front().new_empty({elements}, dtype);
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    copies[i] = Companion::of(weights[i])->copy =
+        room.slice(0, 0, weights[i].numel()).variable_data();
+    room = room.slice(0, weights[i].numel());
+  }
+  refresh_copies(weights);
   return joined_view(copies, weights);
 }
 

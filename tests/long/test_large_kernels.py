@@ -1,4 +1,4 @@
-"""It needs 14 GB of memory, and the simulator takes about ten minutes."""
+"""It needs 14 GB of memory, and the simulator takes a quarter of an hour."""
 
 from tests.gpu.kernels.probes import ONE_STEP, assert_reach
 from tests.harness import SIMULATED
