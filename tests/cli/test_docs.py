@@ -18,5 +18,5 @@ def test_every_link_leads_somewhere():
             assert target.exists(), (page, path)
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
             assert anchor in [
-                re.sub(r"[^\w ]", "", h).lower().replace(" ", "-") for h in headings
+                re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
             ], (page, anchor)
