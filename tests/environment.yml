@@ -26,6 +26,7 @@ dependencies:
   - webdataset
   - jsonschema
   - lightning
+  - scikit-learn
   - pip
   - pip:
       - tensorboard

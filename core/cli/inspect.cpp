@@ -68,8 +68,9 @@ int check_step(const Sources& sources) {
   Value figures = Value::table();
   add_figures(figures, "train", tally.download().get(), job.graph());
   print("\n");
-  for (const auto& [name, figure] : figures.entries())
-    print(fmt::format("{} = {:.5g}\n", name, figure.as_number()));
+  for (const auto& [name, figure] : figures.entries()) {
+    if (figure.is_number()) print(fmt::format("{} = {:.5g}\n", name, figure.as_number()));
+  }
   for (const std::string& line : job.graph().parameter_counts()) print(line + "\n");
   if (!idle.empty()) print("no gradient reached " + some_of(idle) + "\n");
   print(fmt::format(

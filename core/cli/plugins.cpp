@@ -24,13 +24,20 @@ std::string limits_of(const Value& option) {
   return text;
 }
 
-void print_options(const char* title, const Value& options) {
+void print_options(const char* title, const Value& given) {
+  Value options = given;
+  options.erase("host");
+  for (const auto& [name, option] : given["host"]["properties"].entries())
+    options.set("host." + name, option);
   if (!options.entries().empty()) print(fmt::format("\n{}:\n", title));
   for (const auto& [name, option] : options.entries()) {
     std::string fallback = option["needed"] == true ? " (required)" : "";
     if (option.find("default") != nullptr) fallback = " = " + option["default"].str();
-    if (option.find("fact") != nullptr)
-      fallback = fmt::format(" = the training set's `{}`", option["fact"].as_text());
+    if (const Value& fact = option["fact"]; fact.is_text()) {
+      fallback = fmt::format(" = the {}'s `{}`",
+                             is_fact_of_input(fact) && fact != "shape" ? "input" : "training set",
+                             fact.as_text());
+    }
     print(fmt::format(
         "  {}{}\n      {} Takes {}{}.{}{}\n", name, fallback, description_of(option),
         type_text(option), limits_of(option), option["incidental"] == true ? " Incidental." : "",
@@ -86,6 +93,7 @@ int plugins(const Arguments& arguments) {
   }
   if (arguments.name == "run") {
     print_options("The keys of [run]", OptionType<RunKeys>::schema()["properties"]);
+    print_options("The keys of [phase.NAME]", OptionType<PhaseKeys>::schema()["properties"]);
     return 0;
   }
   Names known{"run"};

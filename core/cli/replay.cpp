@@ -50,20 +50,21 @@ std::optional<Checkpoint> checkpoint_before(const fs::path& run, const Value& ma
       shown(run), step));
 }
 
-// The logged losses up to a step.
-std::map<std::int64_t, Value> logged_losses(const fs::path& run, std::int64_t last) {
-  std::map<std::int64_t, Value> losses;
+// The records up to step `last`. Those up to step `first` are left empty.
+std::map<std::int64_t, Value> logged_records(const fs::path& run, std::int64_t first,
+                                             std::int64_t last) {
+  std::map<std::int64_t, Value> records;
   std::ifstream file(run / kMetricsFile);
   for (std::string line; std::getline(file, line);) {
     try {
       const Value record = parse_json(line);
       const std::int64_t step = record[logged::kStep].as_integer();
       if (step > last) break;
-      losses[step] = record[logged::key(kTraining, logged::kLoss)];
+      records[step] = step > first ? record : Value();
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a run may be writing the line.
     }
   }
-  return losses;
+  return records;
 }
 
 // With the run's own layout, unless the command changes it, so that numbers round as they did.
@@ -185,7 +186,7 @@ int replay(const Arguments& arguments) {
   const std::int64_t step = step_to_replay(run, manifest);
   const std::optional<Checkpoint> checkpoint = checkpoint_before(run.folder, manifest, step);
   const std::int64_t first = checkpoint ? checkpoint->step() : 0;
-  const std::map<std::int64_t, Value> logged = logged_losses(run.folder, step);
+  const std::map<std::int64_t, Value> logged = logged_records(run.folder, first, step);
 
   Job job(sources_for(arguments, manifest), Purpose::train, {arguments.placement});
   Feed& feed = job.feed();
@@ -206,6 +207,7 @@ int replay(const Arguments& arguments) {
   Value samples;
   for (std::int64_t done = first; done < step; ++done, activity.advance()) {
     if (logged.contains(done)) learner.progress().meters.clear();
+    if (logged.contains(done) && done > first) learner.optimizers().after_record(logged.at(done));
     std::vector<MicroBatch> batches = loader.next();
     if (done + 1 == step) samples = ranked_samples(batches, job);
     learner.update(std::move(batches));
@@ -221,7 +223,8 @@ int replay(const Arguments& arguments) {
     }
   }
   window.set("loss", number_or_none(total_loss(learner.progress().meters, job.graph())));
-  if (logged.contains(step)) window.set("logged", logged.at(step));
+  if (logged.contains(step))
+    window.set("logged", logged.at(step)[logged::key(kTraining, logged::kLoss)]);
   result.set("window", window);
   result.set("samples", samples);
   job.close();

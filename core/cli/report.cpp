@@ -77,7 +77,7 @@ struct Curve {
   }
 };
 
-// An image or a text.
+// An image, a text or a confusion matrix.
 struct Exhibit {
   Value entry;
   void absorb(const Exhibit& /*next*/) {}
@@ -118,10 +118,10 @@ struct History {
         record[logged::kEpoch].is_number() ? record[logged::kEpoch].as_number() : 0;
     for (const auto& [key, value] : record.entries()) {
       if (value.is_number()) curves[key].add({step, epoch, value.as_number()});
-      if (!value.is_text() && !value["image"].is_text()) continue;
+      if (!value.is_text() && !value["image"].is_text() && !value["matrix"].is_list()) continue;
       Gallery& gallery = media[key];
-      gallery.last = value.is_text() ? Value::table({{"step", step}, {"text", value}})
-                                     : Value::table({{"step", step}, {"image", value["image"]}});
+      gallery.last = value.is_text() ? Value::table({{"text", value}}) : value;
+      gallery.last.set("step", step);
       gallery.some.add({gallery.last});
     }
     using namespace logged;

@@ -109,6 +109,7 @@ std::int64_t load_run(Job& job, const Arguments& arguments, const std::string& w
   const Checkpoint checkpoint = Checkpoints(run.folder).find(run.which);
   const Value digests =
       load_trained_weights(job.plan(), checkpoint, weight_set, job.graph(), job.files());
+  load_teachers(job.plan(), checkpoint, job.graph().weights(), job.files());
   if (!digests.is_none()) track_initial_weights(job.plan(), job.files(), job.inputs());
 
   // A dataset that the command points at other files is meant to differ.

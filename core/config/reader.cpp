@@ -180,6 +180,12 @@ Names names_in(const Value& container) {
       const Value& name = item.is_text() ? item : item[item["name"].is_text() ? "name" : "use"];
       names.push_back(name.is_text() ? name.as_text() : std::to_string(names.size()));
     }
+    // Layers of one kind go by their positions, since their name would not say which is meant.
+    const Names given = names;
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      if (std::ranges::count(given, given[i]) > 1 && container.items()[i].find("name") == nullptr)
+        names[i] = std::to_string(i);
+    }
   }
   return names;
 }
@@ -190,6 +196,16 @@ std::optional<std::size_t> find_element(const Value& list, const std::string& na
     if (names[i] == name || std::to_string(i) == name) return i;
   }
   return std::nullopt;
+}
+
+const Value& nearest_to(const std::string& key, const Value& table) {
+  const Value* at = &table;
+  for (const std::string_view part : c10::split(key, '.')) {
+    const Value* child = at->find(part);
+    if (child == nullptr) break;
+    at = child;
+  }
+  return *at;
 }
 
 const Value* find_child(const Value& container, const std::string& name) {

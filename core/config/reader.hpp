@@ -25,5 +25,7 @@ std::optional<std::size_t> find_element(const Value& list, const std::string& na
 Names names_in(const Value& container);
 /// An entry of a table, or an element of a list. Null if there is none.
 const Value* find_child(const Value& container, const std::string& name);
+/// The value at a dotted key, or else the last one on the way to it.
+const Value& nearest_to(const std::string& key, const Value& table);
 
 }  // namespace trainyard::host

@@ -44,7 +44,8 @@ bool DatasetView::add_transforms(const Value& table, Stages& stages) {
     const std::string& name = item["name"].as_text();
     steps_.push_back(
         {name, stages.create<Transform>(item, key() + ".transforms." + name),
-         plan_transform(item, stages.registry().get(Kind::transform, item["use"]).schema)});
+         plan_transform(item,
+                        stages.registry().get(Kind::transform, item["use"]).schema_for(item))});
   }
   collator_ = stages.create<Collator>(table["collator"], key() + ".collator");
   const auto has_promised = [&](Kind kind, const Value& stage, Promise promise) {

@@ -84,10 +84,13 @@ void Loader::fill() {
     if (planned_.empty()) {
       const std::vector<Slice> slices = stream_.plan.slices(planned_step_++);
       planned_.assign(slices.begin(), slices.end());
+      rounds_ = std::ssize(slices);
     }
     const Slice slice = planned_.front();
     planned_.pop_front();
     MicroBatch wanted;
+    wanted.room = stream_.plan.micro_batch_size;
+    wanted.rounds = rounds_;
     wanted.key = stream_.key.fork("micro-batch").fork(planned_step_ - 1).fork(slice.number);
     for (std::int64_t position = slice.first; position < slice.first + slice.count; ++position) {
       wanted.indices.push_back(stream_.order.index_at(position));
@@ -101,7 +104,7 @@ MicroBatch Loader::load(const MicroBatch& wanted) const {
   RECORD_USER_SCOPE("loading " + dataset_.key());
   // Data needs no autograd, and a sample is mostly small operations that would pay for its checks.
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
-  MicroBatch batch{.key = wanted.key};
+  MicroBatch batch{.key = wanted.key, .room = wanted.room, .rounds = wanted.rounds};
   const bool keeps_bytes = stream_.feeds_graph && !device_.is_cpu();
   std::vector<Fields> samples;
   samples.reserve(wanted.indices.size());

@@ -22,6 +22,9 @@ struct MicroBatch {
   Names bad;  // Why each hole is one.
   /// If it has a table, that field is still bytes, and the device finishes it.
   ByteField bytes;
+  /// The most samples that any rank has in this micro-batch, if that is more than this rank's.
+  std::int64_t room = 0;
+  std::int64_t rounds = 1;  // The micro-batches of its update, on each rank.
 
   std::int64_t samples() const { return filler ? 0 : static_cast<std::int64_t>(indices.size()); }
 };
@@ -73,6 +76,7 @@ class Loader {
   std::int64_t taken_step_;
   std::int64_t planned_step_;
   std::deque<Slice> planned_;  // What is left of the update before `planned_step_`.
+  std::int64_t rounds_ = 0;    // Of that update.
   std::deque<std::future<MicroBatch>> queue_;
   std::atomic<bool> closing_ = false;
 };

@@ -57,26 +57,37 @@ void Blocks::gather(int block, int next) {
   if (next != kNone) gather_ahead_ = weights_.start_gather(weights_.blocks()[next]);
 }
 
-void Blocks::end_forward() {
+void Blocks::drop_gather_ahead() {
   weights_.abandon_gather(std::exchange(gather_ahead_, {}));
   block_ahead_ = kNone;
+}
+
+void Blocks::end_forward() {
+  drop_gather_ahead();
   if (!pass_.empty()) last_pass_ = std::exchange(pass_, {});
 }
 
 void Blocks::begin_backward(std::function<void(int)> done) {
   done_ = std::move(done);
   cursor_ = std::ssize(calls_);
+  is_going_back_ = true;
 }
 
 void Blocks::end_backward() {
   rewind_to(-1);
   calls_.clear();
+  is_going_back_ = false;
 }
 
 // Autograd runs later operations first, so reaching a call means that all after it are over. The
 // calls that this rank's gradient bypassed are walked through too: another rank may need them,
 // and so the order of collectives never depends on data.
 void Blocks::rewind_to(std::ptrdiff_t call) {
+  if (!is_going_back_) {
+    throw Error(
+        "a gradient cannot be taken through sharded parameters during the forward pass; set "
+        "run.shard = \"gradients\"");
+  }
   while (cursor_ > call) {
     if (cursor_ < std::ssize(calls_)) {
       const int block = calls_[cursor_];

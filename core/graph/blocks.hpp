@@ -12,8 +12,10 @@ class Blocks {
   /// Says how to run the blocks that were declared since the last call.
   void configure(bool recompute, const Pieces& buffers);
   Tensors run(Block block, const Tensors& inputs, BlockBody body);
-  /// Follows each forward pass, and precedes any change to the weights within one.
+  /// Follows each forward pass.
   void end_forward();
+  /// Precedes any change to the weights within one.
+  void drop_gather_ahead();
 
   /// Bracket each backward pass. `done(block)` is told when a sharded block's gradients are whole.
   void begin_backward(std::function<void(int)> done);
@@ -42,6 +44,7 @@ class Blocks {
   std::ptrdiff_t cursor_ = 0;
   std::function<void(int)> done_;
   bool inside_ = false;
+  bool is_going_back_ = false;
 };
 
 }  // namespace trainyard::host

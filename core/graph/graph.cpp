@@ -56,11 +56,13 @@ Graph::Graph(const Plan& plan, Stages& stages, Group& group, std::optional<at::S
       blocks_(weights_, stages.services().device),
       upload_(stages.services().device),
       device_(stages.services().device),
-      autocast_(autocast) {
+      autocast_(autocast),
+      takes_gradients_(plan.takes_gradients()) {
   Services& services = stages.services();
   services.interfaces[Nodes::kInterface] = static_cast<Nodes*>(this);
   services.interfaces[Collectives::kInterface] = static_cast<Collectives*>(this);
   services.interfaces[TokenCounter::kInterface] = static_cast<TokenCounter*>(this);
+  services.interfaces[BatchLayout::kInterface] = static_cast<BatchLayout*>(this);
   services.interfaces[MixedBlocks::kInterface] = static_cast<MixedBlocks*>(&weights_);
   weights_.set_precision(autocast, plan.run.cast_frozen);
   services.sample_randoms = [this] { return sample_randoms(); };
@@ -84,15 +86,32 @@ Graph::Graph(const Plan& plan, Stages& stages, Group& group, std::optional<at::S
     if (each.plan.kind == Kind::metric) continue;
     each.model = node(each.plan.owner).model;
     each.frozen = node(each.plan.owner).frozen;
-    each.needs_gradient =
-        std::ranges::any_of(weights_.trainable(), [&](const Parameter* parameter) {
-          return parameter->name.starts_with(each.plan.owner + ".");
-        });
-    for (const Wire& wire : each.plan.in)
-      each.needs_gradient |= wire.node != kBatch && node(wire.node).needs_gradient;
+    if (each.model) Teachers::check(each.plan, *each.model);
   }
+  recording_ = reached_by(weights_.trainable());
   if (weights_.sharding().mode == Shard::parameters && weights_.blocks().empty())
     warn("no model declares blocks, so shard = \"parameters\" saves no more than \"gradients\"");
+}
+
+std::set<std::string> Graph::reached_by(const std::vector<Parameter*>& parameters) const {
+  std::set<std::string> owners, reached;
+  for (const Parameter* parameter : parameters)
+    owners.insert(parameter->name.substr(0, parameter->name.find('.')));
+  for (const Node& node : nodes_) {
+    const auto is_reached = [&](const Wire& wire) { return reached.contains(wire.node); };
+    if (!node.metric && node.plan.weight_set.empty() &&
+        (owners.contains(node.plan.owner) || std::ranges::any_of(node.plan.in, is_reached)))
+      reached.insert(node.plan.name);
+  }
+  return reached;
+}
+
+Subgraph Graph::nodes_of(const std::string& occasion) const {
+  Subgraph part{.recording = recording_};
+  for (const Node& node : nodes_) {
+    if (node.plan.runs_in(occasion)) part.nodes.insert(node.plan.name);
+  }
+  return part;
 }
 
 void Graph::build_model(Node& node, Stages& stages) {
@@ -153,7 +172,7 @@ Pieces Graph::state() const {
 void Graph::set_training(bool training) {
   if (std::exchange(training_, training) == training) return;
   for (const Node& node : nodes_) {
-    if (node.model) node.model->call(&Model::set_training, training && !node.frozen);
+    if (node.model) set_mode(*node.model, training && !node.frozen, weights_);
   }
 }
 
@@ -200,8 +219,20 @@ Fields Graph::uploaded(const MicroBatch& batch) const {
   return fields;
 }
 
-std::vector<Score> Graph::run(const std::function<bool(const Node&)>& picks,
-                              const MicroBatch& batch, Outputs& outputs, const Observer& observer) {
+Fields Graph::run_model(const Node& node, const Fields& in) {
+  const auto forward = [&] {
+    Model& model = node.model->unguarded();
+    return node.plan.method.empty() ? model.forward(in) : model.call(node.plan.method, in);
+  };
+  if (node.plan.weight_set.empty()) return forward();
+  const std::int64_t tokens = pass_.tokens;  // Nothing trains on a teacher's.
+  Fields out = teachers_.run(node.plan, *node.model, training_ == true && !node.frozen, forward);
+  pass_.tokens = tokens;
+  return out;
+}
+
+std::vector<Score> Graph::run(const Subgraph& part, const MicroBatch& batch, Outputs& outputs,
+                              const Observer& observer) {
   const Autocast autocast(device_.type(), autocast_);
   const bool recording = training_ == true && at::GradMode::is_enabled();
   begin_pass(&batch);
@@ -211,17 +242,18 @@ std::vector<Score> Graph::run(const std::function<bool(const Node&)>& picks,
   outputs[kBatch] = guarded("the batch", [&] { return uploaded(batch); });
   std::vector<Score> scores;
   for (const Node& node : nodes_) {
-    if (!picks(node)) continue;
+    if (!part.nodes.contains(node.plan.name)) continue;
     RECORD_USER_SCOPE(node.plan.key());
     const Blame blame(node.culprit());
-    const at::AutoGradMode mode(recording && node.needs_gradient);
+    const at::AutoGradMode mode(takes_gradients_ ||
+                                (recording && part.recording.contains(node.plan.name)));
     Fields in;
     place.node = &node;
     const std::uint64_t first_operation = at::sequence_number::peek();
     try {
       in = inputs_of(node.plan.in, outputs);
       if (node.model) {
-        outputs[node.plan.name] = node.model->unguarded().forward(in);
+        outputs[node.plan.name] = run_model(node, in);
       } else {
         scores.push_back({&node, score(node, in, batch)});
       }
@@ -237,16 +269,16 @@ std::vector<Score> Graph::run(const std::function<bool(const Node&)>& picks,
     if (observer) observer(node, in, out);
   }
   blocks_.end_forward();
-  if (recording && pass_.communicated) pass_.anchor = anchor_of(outputs);
+  if (recording && pass_.communicated) pass_.anchor = anchor_of(part, outputs);
   return scores;
 }
 
-at::Tensor Graph::anchor_of(const Outputs& outputs) const {
+at::Tensor Graph::anchor_of(const Subgraph& part, const Outputs& outputs) const {
   at::Tensor anchor;
   std::set<std::string> needed;
   for (auto each = nodes_.rbegin(); each != nodes_.rend(); ++each) {
     const bool counts = each->weight != 0 || needed.contains(each->plan.name);
-    if (!counts || !each->plan.runs_in(kTraining)) continue;
+    if (!counts || !part.nodes.contains(each->plan.name)) continue;
     for (const Wire& wire : each->plan.in) needed.insert(wire.node);
     for (const auto& [port, field] : inputs_of(each->plan.in, outputs)) {
       if (!field.is_tensor() || !field.tensor().requires_grad()) continue;
@@ -276,17 +308,23 @@ void Graph::all_reduce(const at::Tensor& tensor) {
   group_.all_reduce(tensor);
 }
 
-std::vector<Score> Graph::forward(const std::string& phase, const MicroBatch& batch,
+std::vector<Score> Graph::forward(const std::string& occasion, const MicroBatch& batch,
                                   const Observer& observer) {
-  set_training(phase == kTraining);
+  set_training(occasion == kTraining);
   Outputs outputs;
-  return run([&](const Node& node) { return node.plan.runs_in(phase); }, batch, outputs, observer);
+  return run(nodes_of(occasion), batch, outputs, observer);
+}
+
+std::vector<Score> Graph::forward(const Subgraph& part, const MicroBatch& batch) {
+  set_training(true);
+  Outputs outputs;
+  return run(part, batch, outputs, {});
 }
 
 std::vector<Score> Graph::rehearse(const MicroBatch& batch) {
   set_training(false);
   Outputs outputs;
-  return run([](const Node& node) { return node.plan.runs_in(kTraining); }, batch, outputs, {});
+  return run(nodes_of(kTraining), batch, outputs, {});
 }
 
 Fields Graph::outputs(const std::vector<Wire>& ports, const MicroBatch& batch) {
@@ -301,8 +339,12 @@ Fields Graph::outputs(const std::vector<Wire>& ports, const MicroBatch& batch) {
   }
   set_training(false);
   Outputs outputs;
-  run([&](const Node& node) { return needed.contains(node.plan.name); }, batch, outputs, {});
-  return inputs_of(ports, outputs);
+  run({needed}, batch, outputs, {});
+  Fields fields = inputs_of(ports, outputs);
+  for (const auto& [port, field] : fields) {
+    if (takes_gradients_ && field.is_tensor()) fields.set(port, field.tensor().detach());
+  }
+  return fields;
 }
 
 Fields Graph::call(const std::string& name, const std::string& method, const Fields& in,
@@ -319,9 +361,10 @@ Fields Graph::call(const std::string& name, const std::string& method, const Fie
   Fields out;
   const auto body = [&] {
     begin_pass(nullptr);
+    const Blame blame(called.culprit());
     const at::NoGradGuard no_gradients;
     const Autocast autocast(device_.type(), autocast_);
-    out = method == "forward" ? called.model->call(&Model::forward, in)
+    out = method == "forward" ? guarded(called.plan.key(), [&] { return run_model(called, in); })
                               : called.model->call(&Model::call, method, in);
     blocks_.end_forward();
   };

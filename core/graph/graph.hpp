@@ -2,8 +2,9 @@
 #pragma once
 
 #include "data/loader.hpp"
-#include "graph/blocks.hpp"
+#include "graph/teachers.hpp"
 #include "plan/plan.hpp"
+#include "trainyard/ranks.hpp"
 #include "trainyard/services.hpp"
 
 namespace trainyard::host {
@@ -18,8 +19,6 @@ struct Node {
   double weight = 0;  // Of a loss in the total.
   std::optional<std::string> count_field;
   bool frozen = false;
-  /// Whether it, or anything before it, trains.
-  bool needs_gradient = false;
 
   const std::string& culprit() const {
     return model ? model->culprit() : loss ? loss.culprit() : metric.culprit();
@@ -31,7 +30,14 @@ struct Score {
   Terms terms;
 };
 
-class Graph final : public Nodes, public Collectives, public TokenCounter {
+/// Nodes by name.
+struct Subgraph {
+  std::set<std::string> nodes;
+  /// Those that record gradients.
+  std::set<std::string> recording;
+};
+
+class Graph final : public Nodes, public Collectives, public TokenCounter, public BatchLayout {
  public:
   /// Is shown each model's outputs, and each loss's and metric's sum.
   using Observer = std::function<void(const Node&, const Fields& in, const Fields& out)>;
@@ -39,9 +45,13 @@ class Graph final : public Nodes, public Collectives, public TokenCounter {
   /// Collective. Constructs the models, with weights from the seed.
   Graph(const Plan& plan, Stages& stages, Group& group, std::optional<at::ScalarType> autocast);
 
-  /// Runs the nodes of a phase. Gradients are recorded only in training, where autograd is on.
-  std::vector<Score> forward(const std::string& phase, const MicroBatch& batch,
+  /// Runs the nodes of an occasion. Gradients are recorded only in training, where autograd is on.
+  std::vector<Score> forward(const std::string& occasion, const MicroBatch& batch,
                              const Observer& observer = {});
+  /// Runs a part of the graph in training.
+  std::vector<Score> forward(const Subgraph& part, const MicroBatch& batch);
+  /// The nodes whose results depend on these parameters.
+  std::set<std::string> reached_by(const std::vector<Parameter*>& parameters) const;
   /// Runs the nodes of training, but in evaluation mode.
   std::vector<Score> rehearse(const MicroBatch& batch);
   /// Runs only what the given ports need, in evaluation mode.
@@ -91,26 +101,36 @@ class Graph final : public Nodes, public Collectives, public TokenCounter {
 
   void add_tokens(std::int64_t count) override { pass_.tokens += count; }
 
+  std::int64_t most_samples() const override {
+    return std::max<std::int64_t>(place.batch->room, std::ssize(place.batch->indices));
+  }
+  std::int64_t micro_batches() const override { return place.batch->rounds; }
+
  private:
   using Outputs = std::map<std::string, Fields>;
 
   void build_model(Node& node, Stages& stages);
-  at::Tensor anchor_of(const Outputs& outputs) const;
+  at::Tensor anchor_of(const Subgraph& part, const Outputs& outputs) const;
+  Subgraph nodes_of(const std::string& occasion) const;
+  Fields run_model(const Node& node, const Fields& in);
   void follow_backward(const Node& node, const Fields& out, std::uint64_t first_operation);
   void set_training(bool training);
   void begin_pass(const MicroBatch* batch);
   Fields uploaded(const MicroBatch& batch) const;
-  std::vector<Score> run(const std::function<bool(const Node&)>& picks, const MicroBatch& batch,
-                         Outputs& outputs, const Observer& observer);
+  std::vector<Score> run(const Subgraph& part, const MicroBatch& batch, Outputs& outputs,
+                         const Observer& observer);
   std::vector<Random> sample_randoms() const;
 
   Weights weights_;
   Group& group_;
   Blocks blocks_;
+  Teachers teachers_{weights_, blocks_};
   BatchUploader upload_;
   at::Device device_;
   std::optional<at::ScalarType> autocast_;
   std::vector<Node> nodes_;
+  std::set<std::string> recording_;  // When every parameter trains.
+  bool takes_gradients_;
   std::optional<bool> training_;
   bool filler_ = false;
   Pass pass_;

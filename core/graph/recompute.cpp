@@ -8,6 +8,7 @@
 #include <set>
 
 #include "graph/autocast.hpp"
+#include "trainyard/kernels.hpp"
 
 namespace trainyard::host {
 namespace {
@@ -62,6 +63,7 @@ struct Recomputed : torch::autograd::Function<Recomputed> {
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    refuse_second_derivative("a recomputed block", "remove `recompute` from its model");
     const auto capsule = context->saved_data["replay"].toCapsule();
     const auto& replay = static_cast<const Replay&>(*capsule);
     Tensors inputs = context->get_saved_variables();

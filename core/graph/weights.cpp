@@ -130,10 +130,19 @@ void Weights::adopt(const std::string& node, const Staged<Model>& model, const V
   }
 }
 
-std::vector<Parameter*> Weights::trainable() const {
+std::vector<Parameter*> Weights::trainable(const std::string& model) const {
+  const std::string prefix = model.empty() ? "" : model + ".";
   std::vector<Parameter*> found;
-  std::ranges::copy_if(named_, std::back_inserter(found), &Parameter::trains);
+  std::ranges::copy_if(named_, std::back_inserter(found), [&](const Parameter* parameter) {
+    return parameter->trains && parameter->name.starts_with(prefix);
+  });
   return found;
+}
+
+std::vector<Parameter*> Weights::hold_still(std::vector<Parameter*> parameters) {
+  for (const Parameter* parameter : held_) parameter->tensor.set_requires_grad(true);
+  for (const Parameter* parameter : parameters) parameter->tensor.set_requires_grad(false);
+  return std::exchange(held_, std::move(parameters));
 }
 
 Pieces Weights::pieces() const {
@@ -219,14 +228,14 @@ void Weights::release(const std::vector<Parameter*>& parameters) {
 }
 
 // A few at a time, since each gather needs a buffer of its size.
-void Weights::gather_resident(bool frozen_too) {
+void Weights::gather_resident(const std::vector<Parameter*>& parameters) {
   note_change();
   std::int64_t total = 0;
   for (const Parameter* parameter : named_) total += parameter->tensor.numel();
   std::vector<Parameter*> some;
   std::int64_t elements = 0;
-  for (Parameter* parameter : named_) {
-    if (parameter->transient || !(parameter->trains || frozen_too)) continue;
+  for (Parameter* parameter : parameters) {
+    if (parameter->transient) continue;
     some.push_back(parameter);
     elements += parameter->tensor.numel();
     if (elements < collective_size(total, 32)) continue;
@@ -237,13 +246,13 @@ void Weights::gather_resident(bool frozen_too) {
 }
 
 void Weights::spread_updates() {
-  if (sharding_.parts > 1) gather_resident(false);
+  if (sharding_.parts > 1) gather_resident(trainable());
 }
 
 void Weights::synchronize() {
   note_change();
   if (sharding_.parts > 1) {
-    gather_resident(true);
+    gather_resident(named_);
   } else {
     for (const Parameter* parameter : named_) group_.broadcast(parameter->share);
   }
@@ -259,41 +268,6 @@ void Weights::refresh_copies() {
   Tensors tensors;
   for (const Parameter* parameter : named_) tensors.push_back(parameter->tensor);
   trainyard::refresh_copies(tensors);
-}
-
-std::vector<WeightPair> Weights::add_set(const std::string& name) {
-  if (toml_key(name) != name || name == kLiveWeights || sets_.contains(name)) {
-    throw Error("a weight set cannot be named '", name,
-                "': use letters, digits, _ and -, each name once, and not ", kLiveWeights);
-  }
-  std::vector<WeightPair> pairs;
-  Pieces& copies = sets_[name] = changing();
-  for (Piece& piece : copies) {
-    pairs.push_back({piece.name, piece.local, piece.local.clone(), piece.layout != nullptr});
-    piece.local = pairs.back().copy;
-  }
-  return pairs;
-}
-
-void Weights::exchange(const Pieces& copies) {
-  note_change();
-  const Pieces live = changing();
-  for (std::size_t i = 0; i < live.size(); ++i) {
-    const at::Tensor kept = live[i].local.clone();
-    live[i].local.copy_(copies[i].local);
-    copies[i].local.copy_(kept);
-  }
-  spread_updates();
-}
-
-void Weights::with_set(const std::string& name, const std::function<void()>& body) {
-  const auto set = sets_.find(name);
-  if (!name.empty() && set == sets_.end())
-    throw Error("no callback keeps a weight set '", name, "'");
-  if (!name.empty()) exchange(set->second);
-  share_buffers();
-  body();
-  if (!name.empty()) exchange(set->second);
 }
 
 Snapshot::Snapshot(const Pieces& pieces) {

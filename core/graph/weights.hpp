@@ -63,7 +63,10 @@ class Weights final : public MixedBlocks {
   const Sharding& sharding() const { return sharding_; }
   /// In the models' own order.
   const std::vector<Parameter*>& parameters() const { return named_; }
-  std::vector<Parameter*> trainable() const;
+  /// Those of one model, or by default of all.
+  std::vector<Parameter*> trainable(const std::string& model = "") const;
+  /// These get no gradients until the next call. Returns those of the call before.
+  std::vector<Parameter*> hold_still(std::vector<Parameter*> parameters);
   const std::vector<std::vector<Parameter*>>& blocks() const { return blocks_; }
   /// The buffers that training may change: those of models that are not wholly frozen.
   const Pieces& live_buffers() const { return live_buffers_; }
@@ -102,12 +105,16 @@ class Weights final : public MixedBlocks {
 
   /// Collective. Runs `body` with a named set in place of the live weights; "" means those.
   void with_set(const std::string& name, const std::function<void()>& body);
+  /// Collective. The same for one model, within a forward pass whose backward pass is yet to come.
+  /// A set that nothing has made yet stands for the live weights, from which it would start.
+  void lend_set(const std::string& name, const std::string& model,
+                const std::function<void()>& body);
 
  private:
   Parameter& add(const at::Tensor& tensor, bool transient);
   void place(Parameter& parameter, bool frozen) const;
   Pieces changing() const;
-  void gather_resident(bool frozen_too);
+  void gather_resident(const std::vector<Parameter*>& parameters);
   void exchange(const Pieces& copies);
 
   Group& group_;
@@ -124,6 +131,8 @@ class Weights final : public MixedBlocks {
   Pieces buffers_;
   Pieces live_buffers_;
   std::map<std::string, Pieces> sets_;
+  std::string set_in_use_;
+  std::vector<Parameter*> held_;
 };
 
 /// Remembers tensors' contents, to undo what a pass did to them.

@@ -34,6 +34,17 @@ Value as_path(const Value& value) {
   return with_origin(absolute_path(value.as_text()).string(), origin);
 }
 
+// The stage comes out as if it had been written in full, so its identity is the same too.
+void take_defaults(Value& stage) {
+  const Value defaults = stage["host"]["defaults"];
+  if (!defaults.is_table()) return;
+  stage.find("host")->erase("defaults");
+  if (stage["host"].entries().empty()) stage.erase("host");
+  for (const auto& [name, value] : defaults.entries()) {
+    if (stage.find(name) == nullptr) stage.set(name, value);
+  }
+}
+
 Names texts_of(const Value& list) {
   Names texts;
   for (const Value& item : list.items()) texts.push_back(item.as_text());
@@ -80,6 +91,7 @@ Value Checker::mismatch(const Value& value, const Value& schema, const std::stri
 Value Checker::check(const Value& value, const Value& schema, const std::string& key) {
   if (value.is_none()) return value;
   if (const Value* kind = schema.find("stage")) {
+    if (*kind == kind_name(Kind::model)) return check_layer(value, key);
     return check_stage(kind_named(kind->as_text()).value_or(Kind::dataset), value, key);
   }
   if (const Value* choices = schema.find("anyOf")) {
@@ -118,7 +130,8 @@ Value Checker::check_list(const Value& value, const Value& schema, const std::st
   const bool of_stages = schema["items"].find("stage") != nullptr;
   for (std::size_t i = 0; i < names.size(); ++i) {
     Value& item = list.edit_items()[i];
-    const std::string suffix = of_stages ? names[i] : std::to_string(i);
+    const bool by_name = of_stages && schema["items"]["stage"] != kind_name(Kind::model);
+    const std::string suffix = by_name ? names[i] : std::to_string(i);
     item = check(item, schema["items"], item.is_table() || of_stages ? key + "." + suffix : key);
   }
   if (of_stages) std::erase(list.edit_items(), Value(false));
@@ -158,6 +171,7 @@ Value Checker::check_table(const Value& value, const Value& options, const std::
                                 option["description"].as_text()));
       }
     } else if (fill && option.find("fact") != nullptr) {
+      if (layer_depth_ > 0 && is_fact_of_input(option["fact"])) continue;
       item = deeply_placed(facts_(option["fact"].as_text(), value), value);
     } else if (fill && option.find("default") != nullptr) {
       item = deeply_placed(option["default"], value);
@@ -251,12 +265,28 @@ Value Checker::stage_table(Kind kind, const Value& value) {
 }
 
 Value Checker::check_stage(Kind kind, const Value& value, const std::string& key) {
-  Value table = stage_table(kind, value);
+  return check_component(kind, stage_table(kind, value), host_schema(kind)["properties"], key);
+}
+
+// A model within another is no node, so it has no wires or weights of its own.
+Value Checker::check_layer(const Value& value, const std::string& key) {
+  Value options = host_schema(Kind::model)["properties"];
+  std::erase_if(options.edit_entries(),
+                [](const auto& entry) { return entry.first != "use" && entry.first != "enabled"; });
+  ++layer_depth_;
+  Value layer = check_component(
+      Kind::model, value.is_text() ? placed_at(Value::table({{"use", value}}), value) : value,
+      options, key);
+  --layer_depth_;
+  return layer;
+}
+
+Value Checker::check_component(Kind kind, Value table, Value options, const std::string& key) {
   if (table.is_none()) return table;
   if (!table.is_table()) return mismatch(table, Value::table({{"type", "object"}}), key);
+  take_defaults(table);
   if (table["enabled"] == false) return false;
-  Value options = host_schema(kind)["properties"];
-  if (kind == Kind::model && table.find("same_as") != nullptr) {
+  if (options.find("same_as") != nullptr && table.find("same_as") != nullptr) {
     for (const char* own : {"use", "freeze", "recompute", "weights"}) options.erase(own);
     return check_table(table, options, key, "a same_as node", true);
   }
@@ -315,13 +345,12 @@ void Checker::check_groups(Value& optimizer, const Component& component, const s
 void Checker::check_rules(const Value& stage, const Component& component, const std::string& key) {
   for (const auto& entry : component.schema["properties"].entries()) {
     const Value* given = stage.find(entry.first);
-    if (given != nullptr && has_gaps(*given)) return;
+    if (given != nullptr ? has_gaps(*given) : entry.second.find("fact") != nullptr) return;
   }
   try {
     component.entry->check(stage);
   } catch (const OptionError& error) {
-    const Value* at = stage.find(error.option());
-    faults_.add(at != nullptr ? *at : stage, key + "." + error.option(), error.what());
+    faults_.add(nearest_to(error.option(), stage), key + "." + error.option(), error.what());
   } catch (const std::exception& error) {
     faults_.add(stage, key, message_of(error));
   }

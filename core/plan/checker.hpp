@@ -35,6 +35,9 @@ class Checker {
   const std::set<std::string>& inlined() const { return inlined_; }
 
  private:
+  Value check_layer(const Value& value, const std::string& key);
+  /// `options` are the host's.
+  Value check_component(Kind kind, Value table, Value options, const std::string& key);
   Value check_list(const Value& value, const Value& schema, const std::string& key);
   Value check_table(const Value& value, const Value& options, const std::string& key,
                     const std::string& owner, bool fill);
@@ -53,6 +56,7 @@ class Checker {
   Faults& faults_;
   std::vector<Reference> references_;
   std::set<std::string> inlined_;
+  int layer_depth_ = 0;
 };
 
 /// "a list of integers", for messages and `trainyard plugins`.

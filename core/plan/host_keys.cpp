@@ -26,9 +26,11 @@ constexpr double kMostThreads = 1024;
 struct StageKeys {
   std::optional<std::string> use;
   std::optional<bool> enabled;
+  HostKeys host;
   static void describe(Spec<StageKeys>& spec) {
     spec.option("use", &StageKeys::use, "The component, or plugin:component.");
     spec.option("enabled", &StageKeys::enabled, "False leaves the stage out.");
+    spec.option("host", &StageKeys::host, "Further keys.");
   }
 };
 
@@ -88,6 +90,10 @@ void RunKeys::describe(Spec<RunKeys>& spec) {
       .at_least(1)
       .alternative()
       .one_of({"auto", "fit"});
+  spec.option("phases", &K::phases,
+              "The [phase.NAME] tables, in the order in which each step runs them. Without any, "
+              "a step makes one update from all losses.")
+      .since("0.2");
   spec.option("train", &K::train, "The dataset to train on.");
   spec.option("validate", &K::validate, "The datasets to validate on. By default val, if any.")
       .names(Kind::dataset);
@@ -111,7 +117,8 @@ void RunKeys::describe(Spec<RunKeys>& spec) {
       .one_of({"auto", "fp32", "tf32", "bf16", "fp16"});
   spec.option("cast_frozen", &K::cast_frozen, "Store frozen matrices in the low precision.");
   spec.option("fused_kernels", &K::fused_kernels,
-              "Whether a GPU runs Trainyard's own kernels. With false, it runs only LibTorch's.")
+              "Whether layers run Trainyard's own kernels. With false they run only LibTorch's, "
+              "which have second derivatives.")
       .incidental();
   spec.option("cuda_graphs", &K::cuda_graphs,
               "Whether to capture updates as CUDA graphs and replay them, where that is possible.")
@@ -149,6 +156,20 @@ void RunKeys::describe(Spec<RunKeys>& spec) {
   spec.option("dir", &K::dir, "The run folder. By default runs/NAME-HASH.").incidental();
 }
 
+void PhaseKeys::describe(Spec<PhaseKeys>& spec) {
+  spec.option("losses", &PhaseKeys::losses, "The losses whose weighted sum the phase lowers.")
+      .required()
+      .min_length(1)
+      .names(Kind::loss);
+  spec.option("optimizers", &PhaseKeys::optimizers,
+              "The optimizers that step. Only their parameters get gradients.")
+      .required()
+      .min_length(1)
+      .names(Kind::optimizer);
+  spec.option("every", &PhaseKeys::every, "With 5, the phase runs in steps 5, 10, 15 and so on.")
+      .at_least(1);
+}
+
 void PluginKeys::describe(Spec<PluginKeys>& spec) {
   spec.option("paths", &PluginKeys::paths, "Plugins, or folders of them, to search first.");
 }
@@ -164,6 +185,7 @@ void NeedKeys::describe(Spec<NeedKeys>& spec) {
 }
 
 void DatasetHostKeys::describe(Spec<DatasetHostKeys>& spec) {
+  HostKeys::describe(spec);
   spec.option("exclude", &DatasetHostKeys::exclude,
               "The samples to leave out, each by its index or by its place, such as "
               "\"rows.csv:42\". All other samples keep their positions.")
@@ -186,9 +208,7 @@ void DatasetKeys::describe(Spec<DatasetKeys>& spec) {
   spec.option("max_bad_samples", &K::max_bad_samples, "Unreadable samples allowed per pass.")
       .incidental()
       .at_least(0);
-  spec.option("host", &K::host,
-              "Further keys. `exclude` lists the samples to leave out, each by its index or by its "
-              "place, such as \"rows.csv:42\".");
+  spec.option("host", &K::host, "Further keys.");
 }
 
 void TransformKeys::describe(Spec<TransformKeys>& spec) {
@@ -211,6 +231,16 @@ void WeightSource::describe(Spec<WeightSource>& spec) {
   spec.option("config", &K::config, "Take options that the model leaves out from its config.json.");
 }
 
+void ModelHostKeys::describe(Spec<ModelHostKeys>& spec) {
+  HostKeys::describe(spec);
+  spec.option("weight_set", &ModelHostKeys::weight_set,
+              "Makes a `same_as` node a teacher, which runs in evaluation mode and without "
+              "gradients. It names a callback's weight set, such as \"ema\", or it is \"base\" for "
+              "the model without its adapters.");
+  spec.option("method", &ModelHostKeys::method,
+              "A method that the model declares, to call in place of its forward pass.");
+}
+
 void ModelKeys::describe(Spec<ModelKeys>& spec) {
   NodeKeys::describe(spec);
   spec.option("same_as", &ModelKeys::same_as, "Run that model's weights on other inputs.")
@@ -219,6 +249,7 @@ void ModelKeys::describe(Spec<ModelKeys>& spec) {
   spec.option("recompute", &ModelKeys::recompute, "Rerun blocks in the backward pass, for memory.")
       .incidental();
   spec.option("weights", &ModelKeys::weights, "Initial weights; later sources win.");
+  spec.option("host", &ModelKeys::host, "Further keys.");
 }
 
 void LossKeys::describe(Spec<LossKeys>& spec) {
@@ -241,6 +272,19 @@ void GroupKeys::describe(Spec<GroupKeys>& spec) {
   spec.option("lr", &GroupKeys::lr, "The group's own rate.").at_least(0);
 }
 
+void OptimizerHostKeys::describe(Spec<OptimizerHostKeys>& spec) {
+  HostKeys::describe(spec);
+  spec.option("layer_decay", &OptimizerHostKeys::layer_decay,
+              "Each layer's rate is this share of the rate of the layer above it. The layers are a "
+              "model's blocks, what comes before them, and what comes after them.")
+      .above(0)
+      .at_most(1);
+  spec.option("layers", &OptimizerHostKeys::layers,
+              "Other layers for `layer_decay`: a glob for each, from the lowest up. What no glob "
+              "matches is the top layer, which has the full rate.")
+      .min_length(1);
+}
+
 void OptimizerKeys::describe(Spec<OptimizerKeys>& spec) {
   using K = OptimizerKeys;
   spec.option("lr", &K::lr, "The learning rate.").at_least(0);
@@ -250,6 +294,7 @@ void OptimizerKeys::describe(Spec<OptimizerKeys>& spec) {
       .min_length(1);
   spec.option("groups", &K::groups, "Tables of `params` and other options; the first match wins.");
   spec.option("offload", &K::offload, "Keep the state, and step, on the CPU.").incidental();
+  spec.option("host", &K::host, "Further keys.");
 }
 
 void ScheduleKeys::describe(Spec<ScheduleKeys>& spec) {

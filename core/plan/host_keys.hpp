@@ -31,6 +31,7 @@ struct RunKeys {
   std::optional<std::int64_t> steps;
   std::int64_t batch_size = 1;
   std::variant<std::int64_t, std::string> micro_batch_size = "auto";
+  Names phases;
   std::string train = "train";
   std::optional<Names> validate;
   std::vector<Span> eval_every{{1, Span::Unit::epochs}};
@@ -56,6 +57,14 @@ struct RunKeys {
   static void describe(Spec<RunKeys>& spec);
 };
 
+struct PhaseKeys {
+  Names losses;
+  Names optimizers;
+  std::int64_t every = 1;
+  static void describe(Spec<PhaseKeys>& spec);
+};
+using PhasesKeys = std::map<std::string, PhaseKeys>;
+
 struct PluginKeys {
   std::vector<fs::path> paths;
   static void describe(Spec<PluginKeys>& spec);
@@ -70,9 +79,19 @@ struct NeedKeys {
 };
 using NeedsKeys = std::map<std::string, std::variant<fs::path, NeedKeys>>;
 
-/// The host's newer keys of a dataset. They stand under `host`, since a plugin may already use any
+/// The host's newer keys of a stage. They stand under `host`, since a plugin may already use any
 /// other name.
-struct DatasetHostKeys {
+struct HostKeys {
+  std::optional<std::map<std::string, Value>> defaults;
+  template <class Keys>
+  static void describe(Spec<Keys>& spec) {
+    spec.option("defaults", &HostKeys::defaults,
+                "Options that the stage takes unless it sets them itself, such as a table of "
+                "[vars] that several stages share.");
+  }
+};
+
+struct DatasetHostKeys : HostKeys {
   std::vector<std::variant<std::int64_t, std::string>> exclude;
   static void describe(Spec<DatasetHostKeys>& spec);
 };
@@ -119,11 +138,18 @@ struct WeightSource {
   static void describe(Spec<WeightSource>& spec);
 };
 
+struct ModelHostKeys : HostKeys {
+  std::optional<std::string> weight_set;
+  std::optional<std::string> method;
+  static void describe(Spec<ModelHostKeys>& spec);
+};
+
 struct ModelKeys : NodeKeys {
   std::optional<std::string> same_as;
   std::variant<bool, Names> freeze = false;
   bool recompute = false;
   std::vector<std::variant<fs::path, WeightSource>> weights;
+  ModelHostKeys host;
   static void describe(Spec<ModelKeys>& spec);
 };
 
@@ -146,6 +172,12 @@ struct GroupKeys {
   static void describe(Spec<GroupKeys>& spec);
 };
 
+struct OptimizerHostKeys : HostKeys {
+  std::optional<double> layer_decay;
+  std::optional<Names> layers;
+  static void describe(Spec<OptimizerHostKeys>& spec);
+};
+
 struct OptimizerKeys {
   double lr = 1e-3;
   std::optional<RateScale> lr_scale;
@@ -153,6 +185,7 @@ struct OptimizerKeys {
   std::optional<Names> params;
   std::vector<Value> groups;
   bool offload = false;
+  OptimizerHostKeys host;
   static void describe(Spec<OptimizerKeys>& spec);
 };
 

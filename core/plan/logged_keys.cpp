@@ -9,16 +9,16 @@ namespace trainyard::host {
 
 LoggedKeys::LoggedKeys(const Plan& plan) : callbacks_(names_in(plan.tree["callback"])) {
   using namespace logged;
-  Names phases{kTraining};
-  phases.insert(phases.end(), plan.validate.begin(), plan.validate.end());
-  for (const std::string& phase : phases) {
-    known_.push_back(key(phase, kLoss));
+  Names occasions{kTraining};
+  occasions.insert(occasions.end(), plan.validate.begin(), plan.validate.end());
+  for (const std::string& occasion : occasions) {
+    known_.push_back(key(occasion, kLoss));
     for (const NodePlan& node : plan.nodes) {
-      if (node.kind == Kind::model || !node.runs_in(phase)) continue;
-      known_.push_back(key(phase, node.name));
+      if (node.kind == Kind::model || !node.runs_in(occasion)) continue;
+      known_.push_back(key(occasion, node.name));
       if (node.kind == Kind::metric) metrics_.push_back(known_.back());
     }
-    known_.push_back(phase == kTraining ? kBadSamples : key(phase, kBadSamples));
+    known_.push_back(occasion == kTraining ? kBadSamples : key(occasion, kBadSamples));
   }
   known_.insert(known_.end(), {kStep, kEpoch, kRate, kGradNorm, kLossScale, kSkippedUpdates});
   if (plan.stages(Kind::optimizer).size() > 1) {

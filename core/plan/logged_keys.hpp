@@ -16,7 +16,8 @@ inline const std::string kGradNorm = "grad_norm";
 inline const std::string kLossScale = "loss_scale";
 inline const std::string kSkippedUpdates = "skipped_updates";
 
-/// These follow a phase's name, as in `val/loss`. Bad samples of training stand alone.
+/// These follow `train` or a validation set's name, as in `val/loss`. Bad samples of training stand
+/// alone.
 inline const std::string kLoss = "loss";
 inline const std::string kBadSamples = "bad_samples";
 

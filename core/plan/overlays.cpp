@@ -25,7 +25,8 @@ void drop_component_options(Value& stage, const Names& path) {
   const std::optional<Kind> kind = stage_kind(path);
   std::erase_if(stage.edit_entries(), [&](const auto& entry) {
     const std::string& key = entry.first;
-    if (key == "weights" || key == "freeze" || key == "same_as" || key == "host") return true;
+    if (key == "host") return kind != Kind::optimizer || entry.second.find("defaults") != nullptr;
+    if (key == "weights" || key == "freeze" || key == "same_as") return true;
     return kind ? host_schema(*kind)["properties"].find(key) == nullptr : key != "enabled";
   });
 }

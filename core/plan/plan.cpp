@@ -4,6 +4,12 @@
 
 namespace trainyard::host {
 
+bool Plan::takes_gradients() const {
+  return std::ranges::any_of(nodes, [](const NodePlan& node) {
+    return !node.on.empty() && promises(node.schema, Promise::takes_gradients);
+  });
+}
+
 std::set<std::string> Plan::training_sets() const {
   std::set<std::string> sets{run.train};
   for (std::size_t before = 0; before < sets.size();) {

@@ -8,6 +8,7 @@
 #include "plan/host_keys.hpp"
 #include "plan/logged_keys.hpp"
 #include "plan/needs.hpp"
+#include "plan/phases.hpp"
 #include "plan/wiring.hpp"
 
 namespace trainyard::host {
@@ -24,6 +25,7 @@ struct Plan {
   Names validate;
   /// In an order in which they can run.
   std::vector<NodePlan> nodes;
+  std::vector<PhasePlan> phases;
   LoggedKeys logged;
   std::vector<Reference> references;
   /// The datasets whose facts it still needs; until then those values are none.
@@ -34,6 +36,8 @@ struct Plan {
   std::map<std::string, std::string> environment;
 
   const Value::Table& stages(Kind kind) const { return tree[kind_name(kind)].entries(); }
+  /// Whether a node takes a gradient in its forward pass.
+  bool takes_gradients() const;
   /// The training set, and the datasets that it draws on.
   std::set<std::string> training_sets() const;
 };

@@ -79,7 +79,7 @@ class Resolver {
 
  private:
   void check_sections(const Value& expanded, Checker& checker) {
-    Names sections{"extends", "unset", "vars", "plugins", "needs", "run"};
+    Names sections{"extends", "unset", "vars", "plugins", "needs", "run", "phase"};
     for (const Kind kind : all_kinds()) sections.emplace_back(kind_name(kind));
     for (const auto& [name, value] : expanded.entries()) {
       if (std::ranges::count(sections, name) == 0 || name == "extends" || name == "unset") {
@@ -88,8 +88,9 @@ class Resolver {
                         ? fmt::format("did you mean 'vars.{}'?", name)
                         : suggest(name, sections));
       } else if (!value.is_table() && !value.is_none()) {
-        faults_.add(value, name, "expected a table, got " + value.str().substr(0, 200),
-                    fmt::format("write [{}{}]", name, kind_named(name) ? ".NAME" : ""));
+        faults_.add(
+            value, name, "expected a table, got " + value.str().substr(0, 200),
+            fmt::format("write [{}{}]", name, kind_named(name) || name == "phase" ? ".NAME" : ""));
       }
     }
     Value& tree = plan_.tree = with_origin(Value::table(), origin_of(expanded));
@@ -110,6 +111,9 @@ class Resolver {
     }
     plan_.run = read_keys<RunKeys>(
         tree.set("run", checker.check(run, OptionType<RunKeys>::schema(), "run")));
+    if (expanded["phase"].is_table())
+      tree.set("phase",
+               checker.check(expanded["phase"], OptionType<PhasesKeys>::schema(), "phase"));
   }
 
   void check_stages(Kind kind, const Value& section, Checker& checker) {
@@ -183,6 +187,8 @@ class Resolver {
     if (path.size() == 2 && path[0] == "run") {
       option = OptionType<RunKeys>::schema()["properties"][path[1]];
     } else if (path.size() == 3 && kind && document_[path[0]].find(path[1]) != nullptr) {
+      const Value shared = interpolator_.expand(document_[path[0]][path[1]]["host"]["defaults"]);
+      if (const Value* given = shared.find(path[2])) return *given;
       option = host_schema(*kind)["properties"][path[2]];
       const Value use = interpolator_.expand(document_[path[0]][path[1]]["use"]);
       Faults reported_later;
@@ -210,7 +216,15 @@ class Resolver {
   Plan plan_;
 };
 
-Value identity_of(Value tree) {
+Value identity_of(const Plan& plan) {
+  Value tree = plan.tree;
+  for (const NodePlan& node : plan.nodes) {
+    const Value& port = node.schema["methods"][node.method]["port"];
+    if (!port.is_text() || node.table["in"].find(port.as_text()) == nullptr) continue;
+    Value& table = *tree.find("model")->find(node.name);  // Its ports imply the method.
+    table.find("host")->erase("method");
+    if (table["host"].entries().empty()) table.erase("host");
+  }
   for (const char* section : {"vars", "plugins", "needs", "logger", "checkpointer", "communicator"})
     tree.erase(section);
   Value identity = essential(std::move(tree));
@@ -240,12 +254,18 @@ Plan Planner::resolve(const DatasetFacts& facts) {
   check_run(plan, purpose_, faults);
   check_splits(plan, faults);
   plan.nodes = plan_nodes(plan, registry_, faults);
+  plan.phases = plan_phases(plan, faults);
+  if (plan.takes_gradients() && plan.run.shard == "parameters") {
+    faults.add(plan.tree["run"]["shard"], "run.shard",
+               "a node takes a gradient in its forward pass, which needs whole parameters",
+               "set run.shard = \"gradients\"");
+  }
   plan.logged = LoggedKeys(plan);
   check_references(plan, faults);
   faults.raise();
   for (const auto& entry : plan.stages(Kind::checkpointer))
     plan.saving = read_keys<CheckpointerKeys>(entry.second);
-  plan.identity = identity_of(plan.tree);
+  plan.identity = identity_of(plan);
   Value ids = Value::table();
   for (const auto& [name, run] : met_) ids.set(name, run.id);
   if (!met_.empty()) plan.identity.set("needs", ids);

@@ -10,8 +10,21 @@ namespace {
 
 using FieldSet = std::optional<Names>;  // Empty if only a run can tell.
 
+// A model can be captured only if all of its layers can.
 Value schema_of(Kind kind, const Value& table, Registry& registry) {
-  return table["use"].is_text() ? registry.get(kind, table["use"]).schema : Value();
+  if (!table["use"].is_text()) return {};
+  Value schema = registry.get(kind, table["use"]).schema_for(table);
+  Value promised = schema["promises"];
+  for (const auto& [name, option] : schema["properties"].entries()) {
+    if (option["items"]["stage"] != kind_name(Kind::model)) continue;
+    for (const Value& layer : table[name].items()) {
+      const Value inner = schema_of(Kind::model, layer, registry);
+      if (!promises(inner, Promise::capturable)) promised.set("capturable", false);
+      if (promises(inner, Promise::takes_gradients)) promised.set("takes_gradients", true);
+    }
+  }
+  schema.set("promises", promised);
+  return schema;
 }
 
 bool knows(const Value& schema, const char* any) {
@@ -94,11 +107,11 @@ class Wiring {
 
   std::vector<NodePlan> sorted() {
     for (NodePlan& node : nodes_) read_wires(node);
-    Names phases = plan_.validate;
-    phases.push_back(kTraining);
+    Names occasions = plan_.validate;
+    occasions.push_back(kTraining);
     for (const NodePlan& node : nodes_) {
-      for (const std::string& phase : phases) {
-        if (node.runs_in(phase)) check_phase(node, phase);
+      for (const std::string& occasion : occasions) {
+        if (node.runs_in(occasion)) check_occasion(node, occasion);
       }
       visit(node);
     }
@@ -126,15 +139,45 @@ class Wiring {
     }
     node.schema = schema_of(kind, owner, registry);
     node.on = read_keys<NodeKeys>(table).on;
-    Names phases = plan_.validate;
-    if (std::ranges::count(phases, "val") == 0) phases.emplace_back("val");
-    phases.push_back(kTraining);
-    for (const std::string& phase : node.on) {
-      if (std::ranges::count(phases, phase) > 0) continue;
-      faults_.add(table["on"], node.key() + ".on", fmt::format("unknown phase '{}'", phase),
-                  suggest(phase, phases));
+    if (kind == Kind::model) read_host_keys(node);
+    if (promises(node.schema, Promise::keeps_rows) && std::erase(node.on, kTraining) > 0 &&
+        node.on.empty()) {
+      faults_.add(table["on"], node.key() + ".on",
+                  "this metric keeps a row for each sample, so it runs only in validation",
+                  "remove `on`, and validate on a copy of the training set if you need that");
+    }
+    Names occasions = plan_.validate;
+    if (std::ranges::count(occasions, "val") == 0) occasions.emplace_back("val");
+    occasions.push_back(kTraining);
+    for (const std::string& occasion : node.on) {
+      if (std::ranges::count(occasions, occasion) > 0) continue;
+      faults_.add(table["on"], node.key() + ".on",
+                  fmt::format("'{}' is neither training nor a validation set", occasion),
+                  suggest(occasion, occasions));
     }
     nodes_.push_back(std::move(node));
+  }
+
+  void read_host_keys(NodePlan& node) {
+    const Value& host = node.table["host"];
+    const auto keys = read_keys<ModelHostKeys>(host);
+    node.weight_set = keys.weight_set.value_or("");
+    if (keys.weight_set && node.owner == node.name) {
+      faults_.add(host["weight_set"], node.key() + ".host.weight_set",
+                  "only a `same_as` node can run other weights",
+                  fmt::format("move it to a second node with same_as = \"{}\"", node.name));
+    }
+    if (keys.method.value_or("forward") == "forward" || node.schema.is_none()) return;
+    node.method = keys.method.value_or("");
+    const Names methods = names_in(node.schema["methods"]);
+    if (std::ranges::count(methods, node.method) == 0) {
+      faults_.add(host["method"], node.key() + ".host.method",
+                  fmt::format("model.{} declares no method '{}'", node.owner, node.method),
+                  methods.empty() ? "it has none; remove the key" : suggest(node.method, methods));
+    }
+    // The declared ports and promises are those of `forward`.
+    for (const char* key : {"inputs", "outputs", "promises"}) node.schema.erase(key);
+    for (const char* key : {"anyInput", "anyOutput"}) node.schema.set(key, true);
   }
 
   void read_wires(NodePlan& node) {
@@ -173,8 +216,8 @@ class Wiring {
     }
   }
 
-  void check_phase(const NodePlan& node, const std::string& phase) {
-    const std::string& dataset = phase == kTraining ? plan_.run.train : phase;
+  void check_occasion(const NodePlan& node, const std::string& occasion) {
+    const std::string& dataset = occasion == kTraining ? plan_.run.train : occasion;
     const FieldSet& fields = fields_[dataset];
     const auto need_field = [&](const std::string& field, const Value& place, const char* key) {
       // One report is enough when every dataset lacks it.
@@ -192,9 +235,9 @@ class Wiring {
           return entry.second && std::ranges::count(*entry.second, wire.field) > 0;
         });
         if (!wire.optional || !anywhere) need_field(wire.field, wire.place, ".in");
-      } else if (!wire.optional && !find(wire.node)->runs_in(phase)) {
+      } else if (!wire.optional && !find(wire.node)->runs_in(occasion)) {
         faults_.add(wire.place, node.key() + ".in",
-                    fmt::format("it runs on {}, but model.{} does not", phase, wire.node),
+                    fmt::format("it runs on {}, but model.{} does not", occasion, wire.node),
                     "change `on` for one of them");
       }
     }
@@ -233,9 +276,9 @@ class Wiring {
 
 }  // namespace
 
-bool NodePlan::runs_in(const std::string& phase) const {
-  return std::ranges::count(on, phase) > 0 ||
-         (phase != kTraining && std::ranges::count(on, "val") > 0);
+bool NodePlan::runs_in(const std::string& occasion) const {
+  return std::ranges::count(on, occasion) > 0 ||
+         (occasion != kTraining && std::ranges::count(on, "val") > 0);
 }
 
 Wire wire_to(const std::string& output) {

@@ -10,9 +10,11 @@ namespace trainyard::host {
 
 struct Plan;
 
-/// A phase is this, or the name of the dataset being validated.
+/// The occasion of a forward pass is this, or the name of the dataset being validated.
 inline const std::string kTraining = "train";
 inline const std::string kBatch = "batch";
+/// The weight set of a model whose adapters are switched off.
+inline const std::string kBaseWeights = "base";
 
 struct Wire {
   std::string port;
@@ -32,9 +34,13 @@ struct NodePlan {
   Value schema;
   std::vector<Wire> in;
   Names on;
+  /// Empty for the live weights. With any other, the node is a teacher.
+  std::string weight_set;
+  /// Empty for `forward`.
+  std::string method;
 
   std::string key() const { return kind_name(kind) + ("." + name); }
-  bool runs_in(const std::string& phase) const;
+  bool runs_in(const std::string& occasion) const;
 };
 
 /// From NODE.PORT or batch.FIELD, to a port of that whole name.

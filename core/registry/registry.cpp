@@ -14,8 +14,33 @@ namespace trainyard::host {
 
 fs::path executable_path() { return fs::read_symlink("/proc/self/exe"); }
 
-bool Component::is_bundled() const {
+namespace {
+
+bool is_bundled_file(const fs::path& file) {
   return file.parent_path() == installation_path() / "lib/trainyard/plugins";
+}
+
+}  // namespace
+
+bool Component::is_bundled() const { return is_bundled_file(file); }
+
+Value Component::schema_for(const Value& options) const {
+  if (schema["portsFromOptions"] != true) return schema;
+  Value ports;
+  try {
+    ports = entry->ports_for(options);
+  } catch (const std::exception&) {
+    return schema;  // The options have faults, which the checker reports.
+  }
+  Value result = schema;
+  for (const auto& [any, list] : {std::pair("anyInput", "inputs"), {"anyOutput", "outputs"}}) {
+    result.set(any, ports[any] == true);
+    result.set(list, ports[list]);
+  }
+  Value promised = schema["promises"];
+  for (const auto& [promise, made] : ports["promises"].entries()) promised.set(promise, made);
+  result.set("promises", promised);
+  return result;
 }
 
 Registry::Registry(const std::vector<fs::path>& paths) {
@@ -117,6 +142,13 @@ const Component* Registry::find(Kind kind, const Value& use, const std::string& 
       matches.emplace_back(&file, &item);
       spellings.push_back("\"" + qualified + "\"");
     }
+  }
+  // A new release may bring a name that a user's plugin already has, and must not displace it.
+  const auto is_bundled = [](const auto& match) { return is_bundled_file(match.first->path); };
+  if (matches.size() == 2 && std::erase_if(matches, is_bundled) == 1 &&
+      !loaded_.contains(matches[0].second->symbol + " " + matches[0].first->path.string())) {
+    inform(fmt::format("the {} '{}' is taken from {}; for the bundled one, write use = {}",
+                       kind_name(kind), text, shown(matches[0].first->path), spellings.back()));
   }
   if (matches.size() > 1) {
     faults.add(use, key, fmt::format("several plugins offer the {} '{}'", kind_name(kind), text),

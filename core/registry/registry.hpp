@@ -20,7 +20,14 @@ struct Component {
 
   /// Whether its plugin came with the installation.
   bool is_bundled() const;
+  /// The schema, with the ports and promises that these checked options give the component.
+  Value schema_for(const Value& options) const;
 };
+
+/// Whether a layer takes this fact from its input, and not from the training set.
+inline bool is_fact_of_input(const Value& fact) {
+  return fact == "shape" || fact == "channels" || fact == "features";
+}
 
 class Registry {
  public:

@@ -1,59 +1,9 @@
 #include "registry/stages.hpp"
 
+#include "config/reader.hpp"
+#include "registry/contexts.hpp"
+
 namespace trainyard::host {
-namespace {
-
-class StageContext final : public Context {
- public:
-  StageContext(Stages& stages, std::string key)
-      : stages_(stages), services_(stages.services()), key_(std::move(key)) {}
-
-  const std::string& name() const override { return key_; }
-  at::Device device() const override { return services_.device; }
-  std::int64_t seed() const override { return services_.seed; }
-
-  void log(Severity severity, const std::string& message) const override {
-    (severity == Severity::warning ? warn : inform)(key_ + ": " + message);
-  }
-
-  std::unique_ptr<Stage> create(Kind kind, const Value& table) override {
-    inner_.push_back(stages_.make_context(key_ + "." + table["use"].as_text()));
-    return stages_.construct(kind, table, *inner_.back());
-  }
-
-  const Dataset& dataset(const std::string& name) override {
-    return offered(services_.dataset, "dataset")(name);
-  }
-  std::vector<Random> sample_randoms() const override {
-    return offered(services_.sample_randoms, "sample_randoms")();
-  }
-  Block declare_block(const Tensors& parameters) override {
-    return offered(services_.declare_block, "declare_block")(parameters);
-  }
-  Tensors block(Block block, const Tensors& inputs,
-                std::function<Tensors(const Tensors&)> body) override {
-    return offered(services_.block, "block")(block, inputs, std::move(body));
-  }
-
-  void* query(std::string_view name) override {
-    const auto found = services_.interfaces.find(name);
-    return found == services_.interfaces.end() ? nullptr : found->second;
-  }
-
- private:
-  template <class Function>
-  static const Function& offered(const Function& function, const char* name) {
-    if (!function) throw Error("Context::", name, " cannot be called here; see context.hpp");
-    return function;  // NOLINT(bugprone-return-const-ref-from-parameter): always a member.
-  }
-
-  Stages& stages_;
-  const Services& services_;
-  std::string key_;
-  std::vector<std::unique_ptr<Context>> inner_;
-};
-
-}  // namespace
 
 std::unique_ptr<Context> Stages::make_context(const std::string& key) {
   return std::make_unique<StageContext>(*this, key);
@@ -73,8 +23,8 @@ std::unique_ptr<Stage> Stages::construct(Kind kind, const Value& table, Context&
     try {
       return std::unique_ptr<Stage>(component.entry->create(table, context));
     } catch (const OptionError& error) {
-      const Value* at = table.find(error.option());
-      raise_fault(at != nullptr ? *at : table, context.name() + "." + error.option(), error.what());
+      raise_fault(nearest_to(error.option(), table), context.name() + "." + error.option(),
+                  error.what());
     }
   });
   if (kind == Kind::logger || kind == Kind::checkpointer || kind == Kind::communicator)

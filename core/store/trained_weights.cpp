@@ -46,4 +46,19 @@ Value load_trained_weights(const Plan& plan, const Checkpoint& checkpoint, const
   return fingerprints;
 }
 
+void load_teachers(const Plan& plan, const Checkpoint& checkpoint, Weights& weights,
+                   TensorFiles& files) {
+  for (const NodePlan& node : plan.nodes) {
+    const std::string& set = node.weight_set;
+    if (set.empty() || set == kBaseWeights || weights.sets().contains(set)) continue;
+    if (!checkpoint.has(weights_part(set))) {
+      raise_fault(node.table["host"]["weight_set"], node.key() + ".host.weight_set",
+                  fmt::format("{} has no weight set '{}'", shown(checkpoint.folder), set),
+                  "name one that a callback of that run kept");
+    }
+    weights.add_set(set);
+    files.open(checkpoint.file(weights_part(set))).load(weights.sets().at(set), weights, true);
+  }
+}
+
 }  // namespace trainyard::host

@@ -15,4 +15,8 @@ Pieces saved_weights(const Plan& plan, const Weights& weights);
 Value load_trained_weights(const Plan& plan, const Checkpoint& checkpoint, const std::string& set,
                            Graph& graph, TensorFiles& files);
 
+/// Loads the weight sets that teachers run, for a command that has no callbacks to keep them.
+void load_teachers(const Plan& plan, const Checkpoint& checkpoint, Weights& weights,
+                   TensorFiles& files);
+
 }  // namespace trainyard::host

@@ -110,6 +110,7 @@ int schema(const Arguments& /*arguments*/) {
        {"vars", Value::table({{"type", "object"}, {"description", "Values for ${vars.NAME}."}})},
        {"plugins", table_of(OptionType<PluginKeys>::schema()["properties"])},
        {"needs", spellings_of(OptionType<NeedsKeys>::schema())},
+       {"phase", spellings_of(OptionType<PhasesKeys>::schema())},
        {"run", table_of(OptionType<RunKeys>::schema()["properties"])}});
   for (const Kind kind : all_kinds()) {
     definitions.set(kind_name(kind), stage_of(kind, registry));

@@ -113,10 +113,15 @@ Callbacks::Callbacks(const Plan& plan, Stages& stages, const Services& services)
     callbacks_.back().call(&Callback::start, *view_);
   }
   view_->has_started = true;
-  if (const auto& set = plan.run.eval_weights; set && !services.weights.sets().contains(*set)) {
-    raise_fault(plan.tree["run"]["eval_weights"], "run.eval_weights",
-                fmt::format("no callback keeps a weight set '{}'", *set),
+  const auto need_set = [&](const Value& name, const std::string& key) {
+    if (!name.is_text() || services.weights.sets().contains(name.as_text())) return;
+    raise_fault(name, key, fmt::format("no callback keeps a weight set '{}'", name.as_text()),
                 "add a callback that averages weights, or unset this");
+  };
+  need_set(plan.tree["run"]["eval_weights"], "run.eval_weights");
+  for (const NodePlan& node : plan.nodes) {
+    if (node.weight_set != kBaseWeights)
+      need_set(node.table["host"]["weight_set"], node.key() + ".host.weight_set");
   }
 }
 

@@ -146,7 +146,7 @@ bool Capture::fill_inputs() {
 
 void Capture::before_pass(const MicroBatch* batch) {
   if (phase_ == Phase::idle) release();
-  if (batch == nullptr || (is_capturing() && batch == &batches_.front())) return;
+  if (batch == nullptr || (is_capturing() && !std::exchange(has_passed_, true))) return;
   if (is_capturing()) graphs_.back().graph.end_capture();
   Graph::seed_generators(*batch);
   if (is_capturing()) graphs_.emplace_back(&graphs_.front().graph, *batch);
@@ -159,6 +159,7 @@ bool Capture::capture(const Body& body) {
     stream_ = c10::impl::VirtualGuardImpl(device_.type()).getStreamFromGlobalPool(device_);
   const c10::StreamGuard on_stream(*stream_);
   next_input_ = 0;
+  has_passed_ = false;
   try {
     Graph::seed_generators(batches_.front());
     graphs_.emplace_back(nullptr, batches_.front());

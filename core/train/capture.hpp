@@ -2,7 +2,8 @@
 //
 // An update first runs as usual, while this notes each value that goes from the host to the device.
 // If the next update has the same shapes, those values are worked out again into the same tensors,
-// and its launches are captured. Each micro-batch has a graph, since each seeds the generator anew.
+// and its launches are captured. Each forward pass has a graph, since each seeds the generator
+// anew.
 #pragma once
 
 #include "graph/graph.hpp"
@@ -64,6 +65,7 @@ class Capture final : public GraphRecorder {
   bool has_said_rarely_ = false;
   bool is_warm_ = false;
   bool is_in_work_ = false;
+  bool has_passed_ = false;  // The capture under way has begun its first forward pass.
   std::string obstacle_;
 
   std::string shapes_;  // Of the update that `inputs_` were noted in.

@@ -4,19 +4,65 @@
 #include "train/tally.hpp"
 
 namespace trainyard::host {
+namespace {
+
+// The rows of the metrics that keep one for each sample.
+class KeptRows {
+ public:
+  /// Takes their scores out of the list.
+  void take_from(std::vector<Score>& scores, bool filler) {
+    std::erase_if(scores, [&](const Score& score) {
+      if (!promises(score.node->plan.schema, Promise::keeps_rows)) return false;
+      const at::Tensor rows = score.terms.sum.detach();
+      Tensors& kept = rows_[score.node->plan.name];
+      if (rows.dim() != 2 || (!kept.empty() && rows.size(1) != kept.front().size(1)))
+        throw Error(score.node->plan.key(), ": it gave ", rows.sizes(), ", not rows of one width");
+      kept.push_back(filler ? rows.slice(0, 0, 0) : rows);
+      return true;
+    });
+  }
+
+  /// Collective.
+  void add_to(Totals& totals, Group& group, at::Device device) const {
+    for (const auto& [name, kept] : rows_) {
+      const at::Tensor own = at::cat(kept).to(device, at::kDouble);
+      std::vector<double> sizes(group.size());
+      sizes[group.rank()] = static_cast<double>(own.size(0));
+      sizes = group.sum(sizes);
+      const std::int64_t first =
+          std::llround(std::reduce(sizes.begin(), sizes.begin() + group.rank()));
+      const double count = std::reduce(sizes.begin(), sizes.end());
+      const at::Tensor all =
+          at::constant_pad_nd(own, {0, 0, first, std::llround(count) - first - own.size(0)});
+      group.all_reduce(all);
+      totals[name] = {Readback(all.flatten()).get(), count};
+    }
+  }
+
+ private:
+  std::map<std::string, Tensors> rows_;
+};
+
+}  // namespace
 
 bool Evaluator::add_metrics(const std::string& name, Value& metrics) {
   const DatasetView& dataset = feed_.datasets().open(name);
   Tally tally(device_);
+  KeptRows rows;
   const std::optional<std::int64_t> own_bad = visit_batches(
       dataset,
       [&](const MicroBatch& batch) {
-        if (!batch.indices.empty()) tally.add(graph_.forward(name, batch), batch.filler);
+        if (batch.indices.empty()) return;
+        std::vector<Score> scores = graph_.forward(name, batch);
+        rows.take_from(scores, batch.filler);
+        tally.add(scores, batch.filler);
       },
       /*only_for_graph=*/true);
   if (!own_bad) return false;
   tally.reduce(group_);
-  add_figures(metrics, name, tally.download().get(), graph_);
+  Totals totals = tally.download().get();
+  rows.add_to(totals, group_, device_);
+  add_figures(metrics, name, totals, graph_);
   const auto bad = static_cast<std::int64_t>(group_.sum({static_cast<double>(*own_bad)}).front());
   check_bad_samples(dataset, bad, {});
   if (bad > 0) metrics.set(logged::key(name, logged::kBadSamples), bad);

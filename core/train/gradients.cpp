@@ -29,11 +29,13 @@ struct Afterwards final : torch::autograd::FunctionPostHook {
 
 }  // namespace
 
-Gradients::Gradients(Weights& weights, Graph& graph, Group& group)
+Gradients::Gradients(Weights& weights, Graph& graph, Group& group,
+                     std::vector<std::vector<bool>> phases)
     : sharding_(weights.sharding()),
       graph_(graph),
       group_(group),
-      transient_(sharding_.mode >= Shard::gradients) {
+      transient_(sharding_.mode >= Shard::gradients),
+      phases_(std::move(phases)) {
   for (Parameter* parameter : weights.trainable()) {
     torch::autograd::impl::set_post_acc_grad_hooks(
         parameter->tensor,
@@ -81,7 +83,11 @@ void Gradients::plan_buckets() {
   for (const std::size_t i : order) {
     const Parameter& parameter = *entries_[i].parameter;
     const int block = parameter.transient ? parameter.block : -1;
+    const auto differs = [&](const std::vector<bool>& trains) {
+      return trains[i] != trains[buckets_.back().entries.back()];
+    };
     if (buckets_.empty() || buckets_.back().block != block ||
+        std::ranges::any_of(phases_, differs) ||
         buckets_.back().width * sharding_.parts >= capacity_ ||
         entries_[buckets_.back().entries.back()].parameter->share.dtype() !=
             parameter.share.dtype()) {
@@ -129,7 +135,8 @@ void Gradients::allocate_rows(Bucket& bucket, const at::Tensor& memory) {
   }
 }
 
-void Gradients::begin_update() {
+void Gradients::begin_update(std::size_t phase) {
+  phase_ = phase;
   for (Entry& entry : entries_) {
     entry.written = entry.used = entry.is_counted = false;
     entry.parameter->tensor.mutable_grad().reset();  // A capture that failed may have left some.
@@ -144,8 +151,8 @@ void Gradients::backward(const at::Tensor& objective, bool last, bool filler) {
   reducing_ = last || transient_;
   next_bucket_ = 0;
   for (Bucket& bucket : buckets_) {
-    bucket.waiting = bucket.entries.size();
-    bucket.launched = false;
+    bucket.waiting = is_active(bucket) ? bucket.entries.size() : 0;
+    bucket.launched = !is_active(bucket);
   }
   graph_.blocks().begin_backward([this](int block) {
     for (Bucket& bucket : buckets_) {
@@ -168,9 +175,9 @@ void Gradients::run_backward(const at::Tensor& objective) {
     for (const auto& undo : to_undo) undo();
   });
   for (Entry& entry : entries_) {
-    entry.is_awaited = true;
+    entry.is_awaited = is_active(buckets_[entry.bucket]);
     Companion* companion = Companion::of(entry.parameter->tensor);
-    if (companion == nullptr) continue;
+    if (companion == nullptr || !entry.is_awaited) continue;
     companion->sink = this;
     to_undo.emplace_back([companion] { companion->sink = nullptr; });
     if (group_.size() == 1) continue;  // Nothing waits for its bucket.
@@ -307,15 +314,19 @@ at::Tensor Gradients::squared_norm_term() const {
   if (sharding_.parts == 1 && !group_.is_first())
     return at::zeros({}, first.options().dtype(at::kDouble));
   Tensors terms;
-  for (const Entry& entry : entries_)
-    terms.push_back(first.is_cpu() ? at::dot(entry.share, entry.share) : entry.share);
+  for (const Entry& entry : entries_) {
+    if (is_active(buckets_[entry.bucket]))
+      terms.push_back(first.is_cpu() ? at::dot(entry.share, entry.share) : entry.share);
+  }
   if (first.is_cpu()) return at::stack(terms).sum(at::kDouble);
   return at::stack(at::_foreach_norm(terms, 2)).to(at::kDouble).square().sum();
 }
 
 void Gradients::scale(const at::Tensor& factor) {
   if (factor.is_cpu() && factor.item<double>() == 1) return;
-  for (const Bucket& bucket : buckets_) bucket.share.mul_(factor);
+  for (const Bucket& bucket : buckets_) {
+    if (is_active(bucket)) bucket.share.mul_(factor);
+  }
 }
 
 }  // namespace trainyard::host

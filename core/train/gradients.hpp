@@ -9,12 +9,16 @@ namespace trainyard::host {
 /// Parameters are numbered as in Weights::trainable. Every function is collective.
 class Gradients final : public GradientSink {
  public:
-  Gradients(Weights& weights, Graph& graph, Group& group);
+  /// `phases` says for each phase which parameters it trains.
+  Gradients(Weights& weights, Graph& graph, Group& group, std::vector<std::vector<bool>> phases);
   Gradients(const Gradients&) = delete;
   Gradients& operator=(const Gradients&) = delete;
   ~Gradients() override;
 
-  void begin_update();
+  std::size_t size() const { return entries_.size(); }
+  bool trains(std::size_t phase, std::size_t parameter) const { return phases_[phase][parameter]; }
+  /// All that follows concerns this phase's parameters. The others keep their last gradients.
+  void begin_update(std::size_t phase);
   /// Adds a micro-batch's gradient; `objective` may be undefined. Filler keeps step and adds
   /// nothing.
   void backward(const at::Tensor& objective, bool last, bool filler);
@@ -66,6 +70,8 @@ class Gradients final : public GradientSink {
     Tensors gradients;
   };
 
+  bool is_active(std::size_t parameter) const { return trains(phase_, parameter); }
+  bool is_active(const Bucket& bucket) const { return is_active(bucket.entries.front()); }
   void plan_buckets();
   void allocate_together();
   void allocate_rows(Bucket& bucket, const at::Tensor& memory = {});
@@ -81,6 +87,8 @@ class Gradients final : public GradientSink {
   Graph& graph_;
   Group& group_;
   bool transient_;
+  std::vector<std::vector<bool>> phases_;
+  std::size_t phase_ = 0;
   std::vector<Entry> entries_;
   std::vector<Bucket> buckets_;
   std::int64_t capacity_ = 0;  // Of a bucket, in elements.

@@ -82,7 +82,7 @@ Job::Job(const Sources& sources, Purpose purpose, const JobOptions& options)
   stages_.services().device = choose_device(draft.tree["run"], placement_);
   join_ranks(draft);
   meet_needs(draft, options);
-  machine_ = set_up_machine(draft.run, placement_, stages_.services().device, group_);
+  machine_ = set_up_machine(draft, placement_, stages_.services().device, group_);
 
   files_.emplace(draft, stages_);
   if (!sources.is_stored || options.is_fork) {

@@ -8,9 +8,8 @@ namespace trainyard::host {
 Learner::Learner(Job& job, const Timetable& timetable)
     : job_(job),
       timetable_(timetable),
-      optimizers_(job.plan(), timetable, job.stages(), job.graph().weights()),
-      updater_(job.graph(), optimizers_, job.group(), job.machine().device,
-               job.plan().run.clip_grad_norm),
+      optimizers_(job.plan(), timetable, job.stages(), job.graph().weights(), job.group()),
+      updater_(job.plan(), job.graph(), optimizers_, job.group(), job.machine().device),
       saved_weights_(saved_weights(job.plan(), job.graph().weights())),
       evaluator_(job.feed(), job.graph(), job.group(), job.machine().device),
       callbacks_(job.plan(), job.stages(),
@@ -65,6 +64,7 @@ Parts Learner::parts() const {
     parts[weights_part(name)] = pieces;
   Pieces state = job_.graph().state();
   callbacks_.add_state_to(state);
+  optimizers_.add_schedules_to(state);
   if (!state.empty()) parts[kStatePart] = std::move(state);
   return parts;
 }

@@ -30,6 +30,7 @@ class Learner {
 
   Progress& progress() { return progress_; }
   const Optimizers& optimizers() const { return optimizers_; }
+  Optimizers& optimizers() { return optimizers_; }
   Updater& updater() { return updater_; }
   Evaluator& evaluator() { return evaluator_; }
   Callbacks& callbacks() { return callbacks_; }

@@ -71,10 +71,23 @@ void set_up_gpu(const RunKeys& run, bool deterministic, Machine& machine) {
   settings.setDeterministicCuDNN(deterministic);
   settings.setBenchmarkCuDNN(!deterministic);  // Its choice depends on timings.
   at::empty({1}, machine.device);              // The driver answers only once it has been started.
-  gpu::use_kernels(run.fused_kernels, [](const std::string& message) { warn(message); });
   machine.gpu_name = gpu_name(machine.device);
   machine.peak_tflops =
       run.peak_tflops ? run.peak_tflops : peak_tflops(machine.gpu_name, machine.precision);
+}
+
+// Neither the fused layers nor LibTorch's fused attention have a second derivative.
+void choose_kernels(const Plan& plan) {
+  const bool is_plain = plan.takes_gradients();
+  if (is_plain && plan.run.fused_kernels)
+    inform("the pipeline takes a second derivative, so the fused kernels are off");
+  gpu::use_kernels(plan.run.fused_kernels && !is_plain,
+                   [](const std::string& message) { warn(message); });
+  at::Context& settings = at::globalContext();
+  static const bool has_cudnn = settings.userEnabledCuDNNSDP();
+  settings.setSDPUseFlash(!is_plain);
+  settings.setSDPUseMemEfficient(!is_plain);
+  settings.setSDPUseCuDNN(has_cudnn && !is_plain);
 }
 
 void warn_of_unused_gpu() {
@@ -111,8 +124,9 @@ at::Device choose_device(const Value& run, const Placement& placement) {
   return {at::kCUDA, static_cast<c10::DeviceIndex>(index)};
 }
 
-Machine set_up_machine(const RunKeys& run, const Placement& placement, at::Device device,
+Machine set_up_machine(const Plan& plan, const Placement& placement, at::Device device,
                        Group& group) {
+  const RunKeys& run = plan.run;
   Machine machine{device, run.precision};
   if (run.precision == "auto") {
     const bool everywhere = group.sum({has_native_bf16(device) ? 0.0 : 1.0}).front() == 0;
@@ -131,6 +145,7 @@ Machine set_up_machine(const RunKeys& run, const Placement& placement, at::Devic
   const bool deterministic =
       run.deterministic.index() == 0 ? std::get<bool>(run.deterministic) : device.is_cpu();
   if (device.is_cuda()) set_up_gpu(run, deterministic, machine);
+  choose_kernels(plan);
   at::globalContext().setDeterministicAlgorithms(deterministic, /*warn_only=*/false);
   at::globalContext().setDeterministicFillUninitializedMemory(false);
   // Gradient hooks issue collectives, which only the training thread may.

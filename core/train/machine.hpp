@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dist/group.hpp"
-#include "plan/host_keys.hpp"
+#include "plan/plan.hpp"
 
 namespace trainyard::host {
 
@@ -23,7 +23,7 @@ struct Machine {
 };
 
 /// Collective. Settles every "auto", and sets up LibTorch and the allocator to match.
-Machine set_up_machine(const RunKeys& run, const Placement& placement, at::Device device,
+Machine set_up_machine(const Plan& plan, const Placement& placement, at::Device device,
                        Group& group);
 
 /// The libtorch_cpu.so that this process has loaded.

@@ -2,82 +2,36 @@
 
 #include <cmath>
 
-#include "config/globs.hpp"
+#include "train/ownership.hpp"
+#include "train/whole_steps.hpp"
 #include "trainyard/kernels.hpp"
 
 namespace trainyard::host {
-namespace {
-
-bool picks(Globs& globs, const Parameter& parameter) {
-  bool any = globs.matches(parameter.name, parameter.tensor.dim());
-  for (const std::string& alias : parameter.aliases)
-    any |= globs.matches(alias, parameter.tensor.dim());
-  return any;
-}
-
-// For each trainable parameter, the number of its optimizer.
-std::vector<std::size_t> find_owners(const Value::Table& optimizers, const Weights& weights,
-                                     Faults& faults) {
-  const std::vector<Parameter*> trainable = weights.trainable();
-  const std::size_t nobody = optimizers.size();
-  std::vector<std::size_t> owners(trainable.size(), nobody);
-  std::size_t takes_rest = nobody;
-  for (std::size_t o = 0; o < optimizers.size(); ++o) {
-    const auto& [name, table] = optimizers[o];
-    Globs globs(table["params"], "optimizer." + name + ".params");
-    if (globs.empty() && takes_rest != nobody) {
-      faults.add(
-          table, "optimizer." + name,
-          fmt::format("it and optimizer.{} both lack `params`", optimizers[takes_rest].first),
-          "only one can take the remaining parameters");
-    }
-    if (globs.empty()) takes_rest = o;
-    Names contested;
-    for (std::size_t p = 0; p < trainable.size(); ++p) {
-      if (picks(globs, *trainable[p]) && std::exchange(owners[p], o) != nobody)
-        contested.push_back(trainable[p]->name);
-    }
-    if (!contested.empty()) {
-      faults.add(table["params"], "optimizer." + name,
-                 "another optimizer has " + some_of(contested), "narrow the globs");
-    }
-    globs.report_unused(faults);
-  }
-  std::ranges::replace(owners, nobody, takes_rest);
-  Names orphans;
-  for (std::size_t p = 0; p < trainable.size(); ++p) {
-    if (owners[p] == nobody) orphans.push_back(trainable[p]->name);
-  }
-  if (!orphans.empty()) {
-    faults.add(optimizers.front().second["params"], "optimizer",
-               "no optimizer has " + some_of(orphans), "add them to `params`, or freeze them");
-  }
-  return owners;
-}
-
-}  // namespace
 
 Optimizers::Optimizers(const Plan& plan, const Timetable& timetable, Stages& stages,
-                       const Weights& weights)
+                       const Weights& weights, Group& group)
     : timetable_(timetable),
       batch_size_(plan.run.batch_size),
-      sharded_(weights.sharding().parts > 1),
+      sharding_(weights.sharding()),
+      ranks_(group),
       key_(Random(plan.run.seed).fork("rounding").fork(weights.sharding().part)) {
   const Value::Table& optimizers = plan.stages(Kind::optimizer);
   const std::vector<Parameter*> trainable = weights.trainable();
   Faults faults;
-  const std::vector<std::size_t> owners = find_owners(optimizers, weights, faults);
+  owners_ = find_owners(optimizers, weights, faults);
   for (std::size_t o = 0; o < optimizers.size(); ++o) {
+    const auto& [name, table] = optimizers[o];
+    const std::vector<double> factors = layer_factors(table, "optimizer." + name, weights, faults);
     std::vector<Member> members;
     for (std::size_t p = 0; p < trainable.size(); ++p) {
-      if (owners[p] == o) members.push_back({p, trainable[p]});
+      if (owners_[p] == o) members.push_back({p, trainable[p], factors[p]});
     }
-    add_entry(optimizers[o].first, optimizers[o].second, std::move(members), stages, faults);
+    add_entry(name, table, std::move(members), stages, faults);
   }
   faults.raise();
   for (Entry& entry : entries_) {
-    for (ParameterGroup& group : entry.groups)
-      guarded("optimizer." + entry.name, [&] { allocate(group, entry.keys.offload); });
+    for (ParameterGroup& each : entry.groups)
+      guarded("optimizer." + entry.name, [&] { allocate(each, entry.keys.offload); });
   }
 }
 
@@ -104,14 +58,20 @@ void Optimizers::add_entry(const std::string& name, const Value& table, std::vec
   const auto add_group = [&](const Value& changes, std::vector<Member> chosen) {
     Value options = table;
     for (const auto& [option, value] : changes.entries()) options.set(option, value);
-    ParameterGroup group{stages.create<Optimizer>(options, key), options["lr"].as_number()};
-    group.elementwise = group.optimizer.call(&Optimizer::elementwise);
-    group.members = std::move(chosen);
-    if (sharded_ && !group.elementwise) {
-      faults.add(table["use"], key, "this optimizer needs whole tensors, and cannot be sharded",
-                 "set run.shard = \"none\"");
+    std::map<double, std::vector<Member>> layers{{1, {}}};
+    for (Member& member : chosen) layers[member.factor].push_back(std::move(member));
+    for (auto& [factor, layer] : layers) {
+      ParameterGroup group{stages.create<Optimizer>(options, key), options["lr"].as_number(),
+                           factor};
+      group.elementwise = group.optimizer.call(&Optimizer::elementwise);
+      group.members = std::move(layer);
+      if (sharding_.parts > 1 && !group.elementwise &&
+          group.optimizer.unguarded().as<PerParameter>() == nullptr) {
+        faults.add(table["use"], key, "this optimizer needs whole tensors, and cannot be sharded",
+                   "set run.shard = \"none\"");
+      }
+      entry.groups.push_back(std::move(group));
     }
-    entry.groups.push_back(std::move(group));
   };
   for (const Value& changes : table["groups"].items()) {
     Globs globs(changes["params"], key + ".groups");
@@ -141,7 +101,10 @@ void Optimizers::allocate(ParameterGroup& group, bool offload) {
   for (std::int64_t i = 0; i < std::ssize(group.members); ++i) {
     Member& member = group.members[i];
     const Parameter& parameter = *member.parameter;
-    for (const std::string& slot : slots) {
+    const PerParameter* by_shape = group.optimizer.unguarded().as<PerParameter>();
+    const std::size_t needed =
+        by_shape != nullptr ? by_shape->slots_for(parameter.tensor.sizes()) : slots.size();
+    for (const std::string& slot : std::span(slots).first(std::min(needed, slots.size()))) {
       member.slots.push_back(
           at::zeros(parameter.share.sizes(),
                     at::dtype(slot_type.value_or(parameter.share.scalar_type())).device(device)));
@@ -187,15 +150,41 @@ double Optimizers::rate(const Entry& entry, double lr, std::int64_t step) const 
   return scheduled * entry.scale;
 }
 
-void Optimizers::step(std::int64_t step, const Gradients& gradients, const std::vector<bool>& used,
-                      const at::Tensor& apply) {
+std::vector<bool> Optimizers::parameters_of(const Names& optimizers) const {
+  std::vector<bool> theirs;
+  for (const std::size_t owner : owners_) theirs.push_back(entries_[owner].is_among(optimizers));
+  return theirs;
+}
+
+void Optimizers::step(const Names& optimizers, std::int64_t step, const Gradients& gradients,
+                      const std::vector<bool>& used, const at::Tensor& apply) {
   const at::NoGradGuard no_gradients;
   for (const Entry& entry : entries_) {
     for (const ParameterGroup& group : entry.groups) {
-      if (!group.members.empty())
-        step_group(group, rate(entry, group.lr, step), gradients, used, apply);
+      if (group.members.empty() || !entry.is_among(optimizers)) continue;
+      const double lr = rate(entry, group.lr, step) * group.factor;
+      sharding_.parts > 1 && !group.elementwise
+          ? step_shared_group(group, lr, gradients, used, apply)
+          : step_group(group, lr, gradients, used, apply);
     }
   }
+}
+
+void Optimizers::step_shared_group(const ParameterGroup& group, double lr,
+                                   const Gradients& gradients, const std::vector<bool>& used,
+                                   const at::Tensor& apply) {
+  count_steps(group, used, apply);
+  std::vector<SharedUpdate> updates;
+  for (const Member& member : group.members) {
+    if (!used[member.number]) continue;
+    updates.push_back(
+        {{member.parameter->share, gradients.share(member.number), member.slots, member.step},
+         member.parameter});
+  }
+  const at::Tensor skip = apply.logical_not().to(at::kFloat);
+  step_whole(std::move(updates), sharding_, ranks_, [&](const ParameterUpdate& whole) {
+    group.optimizer.call(&Optimizer::step_unless, skip, std::vector{whole}, lr);
+  });
 }
 
 void Optimizers::step_group(const ParameterGroup& group, double lr, const Gradients& gradients,
@@ -260,12 +249,14 @@ std::string Optimizers::first_off_device() const {
   return "";
 }
 
-void Optimizers::step_on_device(const DeviceStep& step, const Gradients& gradients) {
+void Optimizers::step_on_device(const Names& optimizers, const DeviceStep& step,
+                                const Gradients& gradients) {
   const at::NoGradGuard no_gradients;
   const at::Tensor rates = from_host(step.scale.device(), [this, &number = step.step] {
     std::vector<double> all;
     for (const Entry& entry : entries_) {
-      for (const ParameterGroup& group : entry.groups) all.push_back(rate(entry, group.lr, number));
+      for (const ParameterGroup& group : entry.groups)
+        all.push_back(rate(entry, group.lr, number) * group.factor);
     }
     return Tensors{at::tensor(all, at::kFloat)};
   })[0];
@@ -273,15 +264,16 @@ void Optimizers::step_on_device(const DeviceStep& step, const Gradients& gradien
   for (const Entry& entry : entries_) {
     for (const ParameterGroup& group : entry.groups) {
       DeviceUpdate update{{}, rates[next_rate++], step.scale, step.average_weight};
-      if (group.members.empty()) continue;
+      if (group.members.empty() || !entry.is_among(optimizers)) continue;
       const at::Tensor stepping = step.applies.index_select(0, group.numbers);
       group.float_steps.copy_(group.steps.add_(stepping));
       const Tensors flags = stepping.to(at::kFloat).unbind();
       for (std::size_t i = 0; i < flags.size(); ++i) {
-        const auto& [number, parameter, slots, count, key] = group.members[i];
+        const auto& [number, parameter, factor, slots, count, key] = group.members[i];
         if (parameter->share.numel() == 0) continue;
         // A share does not cover its parameter's copy, which is refreshed once they are gathered.
-        const Companion* companion = sharded_ ? nullptr : Companion::of(parameter->tensor);
+        const Companion* companion =
+            sharding_.parts > 1 ? nullptr : Companion::of(parameter->tensor);
         update.parameters.push_back({{parameter->share, gradients.share(number), slots, count},
                                      flags[i],
                                      companion != nullptr ? companion->copy : at::Tensor(),
@@ -290,6 +282,22 @@ void Optimizers::step_on_device(const DeviceStep& step, const Gradients& gradien
       }
       step_through_interface(group, update);
     }
+  }
+}
+
+void Optimizers::after_record(const Value& record) {
+  for (const Entry& entry : entries_) {
+    FollowsMetrics* follower = entry.follower();
+    if (follower == nullptr) continue;
+    // The first rank's record decides, since what callbacks add may differ between ranks.
+    const Value shared = parse_json(ranks_.gather(to_json(record)).front());
+    guarded(entry.schedule.key(), [&] { follower->after_record(shared); });
+  }
+}
+
+void Optimizers::add_schedules_to(Pieces& state) const {
+  for (const Entry& entry : entries_) {
+    if (entry.follower() != nullptr) add_state(state, entry.schedule);
   }
 }
 

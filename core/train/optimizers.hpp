@@ -9,12 +9,16 @@ namespace trainyard::host {
 
 class Optimizers {
  public:
-  Optimizers(const Plan& plan, const Timetable& timetable, Stages& stages, const Weights& weights);
+  Optimizers(const Plan& plan, const Timetable& timetable, Stages& stages, const Weights& weights,
+             Group& group);
 
-  /// Makes update `step`, counted from 0, to the parameters that are `used`, if the bool scalar
-  /// `apply` on the device is true.
-  void step(std::int64_t step, const Gradients& gradients, const std::vector<bool>& used,
-            const at::Tensor& apply);
+  /// For each trainable parameter, whether one of these has it.
+  std::vector<bool> parameters_of(const Names& optimizers) const;
+
+  /// Has these optimizers make update `step`, counted from 0, to the parameters that are `used`, if
+  /// the bool scalar `apply` on the device is true.
+  void step(const Names& optimizers, std::int64_t step, const Gradients& gradients,
+            const std::vector<bool>& used, const at::Tensor& apply);
 
   /// The first optimizer that cannot take `step_on_device`, or else an empty text.
   std::string first_off_device() const;
@@ -28,8 +32,12 @@ class Optimizers {
     at::Tensor average_weight;
   };
   /// The same as `step`, without a wait. It also brings the weights' copies up to date.
-  void step_on_device(const DeviceStep& step, const Gradients& gradients);
+  void step_on_device(const Names& optimizers, const DeviceStep& step, const Gradients& gradients);
 
+  /// Collective. Shows a record to the schedules that follow a metric.
+  void after_record(const Value& record);
+  /// Adds what those remember.
+  void add_schedules_to(Pieces& state) const;
   /// Adds `lr`, and `lr/NAME` if there are several optimizers, as update `step` has them.
   void add_rates(Value& record, std::int64_t step) const;
   /// For a run of `steps`, in the folder `run`, that outlasts a schedule which ends at rate 0.
@@ -41,6 +49,7 @@ class Optimizers {
   struct Member {
     std::size_t number;  // Among the trainable parameters.
     const Parameter* parameter;
+    double factor;  // On its rate, from layer decay.
     Tensors slots;
     at::Tensor step;  // Its element of `float_steps`.
     std::uint64_t key = 0;
@@ -48,6 +57,7 @@ class Optimizers {
   struct ParameterGroup {
     Staged<Optimizer> optimizer;
     double lr = 0;
+    double factor = 1;  // That of all its members.
     bool elementwise = true;
     std::vector<Member> members;
     at::Tensor steps;        // [members], int64: how often each has been updated.
@@ -63,12 +73,19 @@ class Optimizers {
     std::int64_t length = 0;
     std::int64_t stair = 1;
     std::vector<ParameterGroup> groups;
+
+    bool is_among(const Names& names) const { return std::ranges::count(names, name) > 0; }
+    FollowsMetrics* follower() const {
+      return schedule ? schedule.unguarded().as<FollowsMetrics>() : nullptr;
+    }
   };
 
   void add_entry(const std::string& name, const Value& table, std::vector<Member> members,
                  Stages& stages, Faults& faults);
   void allocate(ParameterGroup& group, bool offload);
   static void step_group(const ParameterGroup& group, double lr, const Gradients& gradients,
+                         const std::vector<bool>& used, const at::Tensor& apply);
+  void step_shared_group(const ParameterGroup& group, double lr, const Gradients& gradients,
                          const std::vector<bool>& used, const at::Tensor& apply);
   static void step_through_interface(const ParameterGroup& group, const DeviceUpdate& update);
   static void count_steps(const ParameterGroup& group, const std::vector<bool>& used,
@@ -77,9 +94,11 @@ class Optimizers {
 
   const Timetable& timetable_;
   std::int64_t batch_size_;
-  bool sharded_;
+  Sharding sharding_;
+  Group& ranks_;
   Random key_;
   std::vector<Entry> entries_;
+  std::vector<std::size_t> owners_;  // Of each parameter, among those.
   Pieces state_;
 };
 

@@ -59,8 +59,9 @@ class Session {
     site_.folder->check_ours();
     if (start_.on_finished) start_.on_finished(site_.path);
     Value result = progress_.last_record;
-    std::erase_if(result.edit_entries(),
-                  [](const auto& entry) { return entry.second.find("counts") != nullptr; });
+    std::erase_if(result.edit_entries(), [](const auto& entry) {
+      return entry.second.find("counts") || entry.second.find("matrix");
+    });
     result.set("run", shown(site_.path));
     return {0, result, site_.path};
   }

@@ -79,6 +79,11 @@ at::Tensor Tally::reduce(Group& group, const Tensors& others) {
   return all.slice(0, packed_.numel());
 }
 
+void Tally::append(const Tally& other) {
+  sizes_.insert(sizes_.end(), other.sizes_.begin(), other.sizes_.end());
+  packed_ = at::cat({packed_, other.packed_});
+}
+
 Terms Tally::terms_of(const std::string& loss) const {
   std::int64_t at = 0;
   for (const auto& [name, size] : sizes_) {
@@ -93,7 +98,7 @@ Totals QueuedTotals::get() const {
   const double* at = all.data();
   Totals totals;
   for (const auto& [name, size] : sizes) {
-    totals[name] = {{at, at + size}, at[size]};
+    add_totals(totals, {{name, {{at, at + size}, at[size]}}});
     at += size + 1;
   }
   return totals;

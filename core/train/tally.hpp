@@ -39,6 +39,8 @@ class Tally {
   at::Tensor reduce(Group& group, const Tensors& others = {});
   /// After `reduce`: a loss's float64 sum and count, still on the device.
   Terms terms_of(const std::string& loss) const;
+  /// After `reduce` of both. A node may be in either or in both.
+  void append(const Tally& other);
   /// After `reduce`. Queues the copy to the host.
   QueuedTotals download() const { return {sizes_, Readback(packed_)}; }
 

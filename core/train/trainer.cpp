@@ -94,6 +94,7 @@ class Trainer {
     if (!plan_.stages(Kind::callback).empty()) agree(0);  // One of them may end the run.
     if (!validates && is_ending() && !validate(record)) return false;
 
+    learner_.optimizers().after_record(record);
     agenda.save |= is_best(record);
     reporter_.publish(record);
     vote_.logged();

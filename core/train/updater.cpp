@@ -1,32 +1,30 @@
-// Each loss is a sum divided by its count over the whole update, and a count is often not known
-// until the last micro-batch has run. So the backward passes divide by estimates. If all were off
-// by one factor, which is always so for a single loss, the gradient is corrected by it. Otherwise
-// the update runs again with the true counts.
 #include "train/updater.hpp"
-
-#include <cmath>
-
-#include "train/flops.hpp"
 
 namespace trainyard::host {
 namespace {
 
 constexpr std::int64_t kLossScaleGrowthInterval = 2000;
-// The first update has to fit under a loss scale so many times that of the updates after it.
-constexpr double kLossScaleMargin = 8;
 
 // The numbers of an Outcome that ranks add up, and then those that the update's verdict gives.
 constexpr std::array kAmounts{&Outcome::bad_samples, &Outcome::samples, &Outcome::tokens,
                               &Outcome::flops};
 constexpr std::array kVerdict{&Outcome::grad_norm, &Outcome::loss_scale};
 
-// Whether those that are not 0 agree. This waits for the device.
-bool are_alike(const at::Tensor& corrections) {
-  if (GraphRecorder* recorder = GraphRecorder::current()) recorder->note_wait();
-  return ((corrections == 0) | (corrections >= corrections.max() * (1 - 1e-7))).all().item<bool>();
+std::vector<std::vector<bool>> parameters_by_phase(const Plan& plan, const Optimizers& optimizers) {
+  std::vector<std::vector<bool>> all;
+  for (const PhasePlan& phase : plan.phases)
+    all.push_back(optimizers.parameters_of(phase.optimizers));
+  return all;
 }
 
-bool is_finite(const at::Tensor& number) { return number.isfinite().item<bool>(); }
+// Phases see the same samples, so of their amounts only the last, the arithmetic, adds up.
+void add_phase(Phase::Result& all, const Phase::Result& more) {
+  all.tally.append(more.tally);
+  all.amounts = at::cat({at::maximum(all.amounts, more.amounts).slice(0, 0, -1),
+                         (all.amounts + more.amounts).slice(0, -1)});
+  all.norm = at::hypot(all.norm, more.norm);
+  all.finite = all.finite & more.finite;
+}
 
 }  // namespace
 
@@ -40,32 +38,25 @@ Outcome QueuedUpdate::outcome() const {
   return outcome;
 }
 
-Updater::Updater(Graph& graph, Optimizers& optimizers, Group& group, at::Device device,
-                 std::optional<double> clip)
+Updater::Updater(const Plan& plan, Graph& graph, Optimizers& optimizers, Group& group,
+                 at::Device device)
     : graph_(graph),
       weights_(graph.weights()),
       optimizers_(optimizers),
       group_(group),
       device_(device),
-      clip_(clip),
-      gradients_(weights_, graph, group),
-      used_(weights_.trainable().size()),
-      loss_scale_(at::ones({}, device)),
+      clip_(plan.run.clip_grad_norm),
+      gradients_(weights_, graph, group, parameters_by_phase(plan, optimizers)),
+      loss_scale_{at::ones({}, device)},
       steps_on_device_(optimizers.first_off_device().empty()),
       last_{at::ones({}, at::dtype(at::kBool).device(device))} {
-  for (const Node& node : graph.nodes()) {
-    if (node.weight != 0 && node.needs_gradient && node.plan.runs_in(kTraining))
-      losses_.push_back(&node);
-  }
-  if (losses_.empty()) {
-    throw UsageError(
-        "no loss depends on a parameter that trains; look at `in`, `on`, `weight` and `freeze`");
-  }
+  for (const PhasePlan& phase : plan.phases)
+    phases_.push_back({phase, phases_.size(), {graph, gradients_, group, loss_scale_, device}});
 }
 
 void Updater::scale_loss(double scale, std::int64_t finite_streak) {
-  loss_scale_.fill_(scale);
-  growth_count_ =
+  loss_scale_.value.fill_(scale);
+  loss_scale_.growth_count =
       at::full({}, finite_streak % kLossScaleGrowthInterval, at::dtype(at::kInt).device(device_));
 }
 
@@ -75,6 +66,9 @@ void Updater::capture_updates() {
     capture_->give_up(obstacle);
   } else if (group_.has_communicator()) {
     capture_->give_up("the run communicates between ranks");
+  } else if (std::ranges::any_of(phases_,
+                                 [](const Phase& each) { return each.plan().every > 1; })) {
+    capture_->give_up("a phase does not run in every step");
   } else if (!steps_on_device_) {
     capture_->give_up(optimizers_.first_off_device() + " takes its rate on the host");
   }
@@ -88,141 +82,13 @@ void Updater::average(const std::string& set, std::function<at::Tensor()> next_w
 
 void Updater::try_passes(const std::vector<MicroBatch>& batches) {
   const Snapshot buffers(weights_.live_buffers()), state(graph_.state());
-  Divisors divisors = known_counts(batches);
-  accumulate(batches, divisors, batches.front().samples());
+  for (Phase& phase : phases_) phase.find_gradient({batches, batches.front().samples()});
   buffers.restore();
   state.restore();
 }
 
 void Updater::clip_gradients() {
   if (!std::exchange(are_gradients_clipped_, true)) gradients_.scale(last_.gradient_scale);
-}
-
-Updater::Divisors Updater::known_counts(const std::vector<MicroBatch>& batches) {
-  Divisors divisors;
-  for (const Node* loss : losses_) {
-    if (!loss->count_field) continue;
-    const at::Tensor& count = divisors[loss] =
-        at::zeros({}, at::dtype(at::kDouble).device(device_));
-    for (const MicroBatch& batch : batches) {
-      if (batch.samples() == 0) continue;
-      guarded(loss->plan.key() + ".count",
-              [&] { count.add_(count_in(batch, *loss->count_field)); });
-    }
-    group_.all_reduce(count);
-  }
-  return divisors;
-}
-
-// From the first micro-batch of every rank, as if the rest were like them.
-void Updater::estimate(Divisors& divisors, const std::vector<Score>& scores,
-                       const std::vector<MicroBatch>& batches, std::int64_t samples) {
-  if (divisors.size() == losses_.size()) return;
-  const auto planned = static_cast<double>(samples);
-  // Any estimate will do for one loss, unless a gradient that is too large overflows float16.
-  if (losses_.size() == 1 && !growth_count_.defined()) {
-    divisors[losses_.front()] = at::full({}, planned, at::dtype(at::kDouble).device(device_));
-    return;
-  }
-  Tally seen(device_);
-  seen.add(scores, batches.front().filler);
-  const at::Tensor seen_samples = seen.reduce(
-      group_, {upload_numbers({static_cast<double>(batches.front().samples())}, device_)})[0];
-  for (const Node* loss : losses_) {
-    const at::Tensor count = seen.terms_of(loss->plan.name).count;
-    divisors.try_emplace(loss, batches.size() == 1
-                                   ? count
-                                   : planned * at::where(count > 0, count / seen_samples, 1));
-  }
-}
-
-at::Tensor Updater::objective_of(const std::vector<Score>& scores, const Divisors& divisors) const {
-  at::Tensor objective = scores.empty() ? at::Tensor() : graph_.last_pass().anchor;
-  for (const auto& [node, terms] : scores) {
-    const auto divisor = divisors.find(node);
-    if (divisor == divisors.end()) continue;
-    const bool is_known = terms.count.is_cpu();
-    const bool is_empty = is_known && terms.count.item<double>() == 0;
-    if (is_empty && !graph_.last_pass().communicated) continue;
-    const at::Tensor sum = is_known && !is_empty
-                               ? terms.sum
-                               : at::where(upload(terms.count, device_) != 0, terms.sum, 0);
-    const at::ScalarType dtype = at::promote_types(sum.scalar_type(), at::kFloat);
-    const at::Tensor factor = loss_scale_.to(at::kDouble) * node->weight / divisor->second;
-    const at::Tensor term = sum.to(dtype) * at::where(divisor->second != 0, factor, 0).to(dtype);
-    objective = objective.defined() ? objective + term : term;
-  }
-  return objective;
-}
-
-Updater::Sums Updater::accumulate(const std::vector<MicroBatch>& batches, Divisors& divisors,
-                                  std::int64_t samples) {
-  Tally tally(device_);
-  Outcome own;
-  std::optional<FlopCounter> counter;
-  if (counts_flops_ || (capture_ && capture_->is_capturing())) counter.emplace();
-  gradients_.begin_update();
-  for (const MicroBatch& batch : batches) {
-    const std::vector<Score> scores =
-        batch.indices.empty() ? std::vector<Score>() : graph_.forward(kTraining, batch);
-    estimate(divisors, scores, batches, samples);
-    gradients_.backward(objective_of(scores, divisors), &batch == &batches.back(), batch.filler);
-    tally.add(scores, batch.filler);
-    own.bad_samples += static_cast<double>(batch.bad.size());
-    own.samples += static_cast<double>(batch.samples());
-    if (batch.samples() > 0) own.tokens += static_cast<double>(graph_.last_pass().tokens);
-  }
-  gradients_.finish_update();
-  if (counter) own.flops = counter->flops();
-
-  std::vector<double> numbers;  // The amounts, and then who used each parameter.
-  for (const auto member : kAmounts) numbers.push_back(own.*member);
-  for (std::size_t i = 0; i < used_.size(); ++i)
-    numbers.push_back((used_[i] = gradients_.used(i)) ? 1 : 0);
-  at::Tensor figures = upload_numbers(numbers, device_);
-  if (const at::Tensor uses = gradients_.counted_uses(); uses.defined())
-    figures = figures + at::constant_pad_nd(uses, {std::ssize(kAmounts), 0});
-  const at::Tensor all = tally.reduce(group_, {figures, gradients_.squared_norm_term()});
-  const Tensors parts = all.split_with_sizes({std::ssize(kAmounts), std::ssize(used_), 1});
-  const auto& [amounts, users, squared_norm] = std::tie(parts[0], parts[1], parts[2]);
-  // Only a rank that may have left a parameter out has to wait, to hear whether all did.
-  if (!steps_on_device_ && (group_.size() > 1 || gradients_.counted_uses().defined()) &&
-      std::ranges::count(used_, false) > 0) {
-    numbers = Readback(users).get();
-    used_.assign(numbers.begin(), numbers.end());
-  }
-  return {std::move(tally), amounts, users, squared_norm.squeeze(0)};
-}
-
-// For each loss, the factor that makes up for its estimate; 0 if it counted nothing.
-at::Tensor Updater::corrections(const Divisors& divisors, const Tally& tally) const {
-  Tensors factors;
-  for (const Node* loss : losses_) {
-    const at::Tensor count = tally.terms_of(loss->plan.name).count;
-    factors.push_back(at::where(count != 0, divisors.at(loss) / count, 0));
-  }
-  return at::stack(factors);
-}
-
-at::Tensor Updater::sum_of_losses(const Tally& tally) const {
-  at::Tensor total;
-  for (const Node& node : graph_.nodes()) {
-    if (node.weight == 0) continue;
-    const at::Tensor sum = tally.terms_of(node.plan.name).sum;
-    total = total.defined() ? total + sum : sum;
-  }
-  return total;
-}
-
-// The first scale is only a guess, so an update that overflows under it is done again, not skipped.
-void Updater::fit_loss_scale(Sums& sums, const std::function<Sums()>& again) {
-  if (!is_finite(sum_of_losses(sums.tally))) return;
-  const auto first = loss_scale_.item<double>();
-  for (double scale = first; !is_finite(sums.squared_norm) && scale >= kLossScaleMargin;) {
-    loss_scale_.fill_(scale /= kLossScaleMargin);
-    sums = again();
-  }
-  if (!is_finite(sums.squared_norm)) loss_scale_.fill_(first);  // The scale was not the cause.
 }
 
 QueuedUpdate Updater::update(std::int64_t step, const std::vector<MicroBatch>& batches,
@@ -240,68 +106,61 @@ QueuedUpdate Updater::update(std::int64_t step, const std::vector<MicroBatch>& b
   return {last_.tally->download(), Readback(last_.verdict)};
 }
 
-void Updater::step_optimizers(const Sums& sums, const at::Tensor& scale, const at::Tensor& finite) {
-  const at::Tensor applies = finite & (scale != 0);
-  const at::Tensor factor = at::where(finite, scale, 1);
+void Updater::step_optimizers(const Names& optimizers, const Phase::Result& result) {
+  RECORD_USER_SCOPE("optimizer");
+  const at::Tensor scale =
+      clip_ ? result.scale * (*clip_ / (result.norm + 1e-6)).clamp_max(1) : result.scale;
+  const at::Tensor applies = result.finite & (scale != 0);
+  const at::Tensor factor = at::where(result.finite, scale, 1);
   if (!steps_on_device_) {
     gradients_.scale(factor);
-    optimizers_.step(step_, gradients_, used_, applies);
+    optimizers_.step(optimizers, step_, gradients_, result.used, applies);
     return weights_.note_change();
   }
-  last_.gradient_scale = factor.to(at::kFloat);
-  Optimizers::DeviceStep step{step_, (sums.users > 0) & applies, last_.gradient_scale};
+  Optimizers::DeviceStep step{step_, (result.users > 0) & applies, factor.to(at::kFloat)};
+  const bool is_alone = phases_.size() == 1;
+  if (is_alone) {
+    last_.gradient_scale = step.scale;
+  } else {
+    gradients_.scale(std::exchange(step.scale, at::ones_like(step.scale)));
+  }
   // A callback that may write the weights does so before the average is taken.
-  last_.has_averaged = next_average_weight_ && !weights_.are_lent();
+  last_.has_averaged = is_alone && next_average_weight_ && !weights_.are_lent();
   if (last_.has_averaged) {
     for (const Piece& piece : weights_.sets().at(averaged_set_))
       step.averages.push_back(piece.local);
-    step.average_weight = next_average_weight_() * finite;
+    step.average_weight = next_average_weight_() * result.finite;
   }
-  optimizers_.step_on_device(step, gradients_);
+  optimizers_.step_on_device(optimizers, step, gradients_);
 }
 
 void Updater::launch(const std::vector<MicroBatch>& batches, std::int64_t samples) {
-  Snapshot buffers(weights_.live_buffers());
-  Divisors divisors = known_counts(batches);
-  const bool guesses = losses_.size() > 1 && divisors.size() < losses_.size() && batches.size() > 1;
-  const bool fits_scale = step_ == 0 && growth_count_.defined();
-  if (fits_scale) loss_scale_.mul_(kLossScaleMargin);
-  Sums sums = accumulate(batches, divisors, samples);
-  if (guesses && !are_alike(corrections(divisors, sums.tally))) {
-    if (!std::exchange(warned_of_counts_, true)) {
-      warn(
-          "the losses' counts differ between micro-batches, so such updates run twice; to avoid "
-          "that, give each loss a `count` field");
-    }
-    for (const Node* loss : losses_) divisors[loss] = sums.tally.terms_of(loss->plan.name).count;
-    buffers.restore();
-    sums = accumulate(batches, divisors, samples);
+  const Phase::Work work{.batches = batches,
+                         .samples = samples,
+                         .counts_flops = counts_flops_ || (capture_ && capture_->is_capturing()),
+                         .fits_scale = step_ == 0 && loss_scale_.is_dynamic(),
+                         .needs_used = !steps_on_device_};
+  if (work.fits_scale) loss_scale_.value.mul_(LossScale::kMargin);
+  std::optional<Phase::Result> all;
+  for (Phase& phase : phases_) {
+    if (!phase.plan().is_due(step_)) continue;
+    Phase::Result result = phase.find_gradient(work);
+    step_optimizers(phase.plan().optimizers, result);
+    weights_.spread_updates();
+    all ? add_phase(*all, result) : void(all = std::move(result));
   }
-
-  if (fits_scale) {
-    fit_loss_scale(sums, [&] {
-      buffers.restore();
-      return accumulate(batches, divisors, samples);
-    });
-  }
-
-  RECORD_USER_SCOPE("optimizer");
-  at::Tensor scale = corrections(divisors, sums.tally).max() / loss_scale_;
-  const at::Tensor norm = sums.squared_norm.sqrt() * scale;
-  const at::Tensor finite = (norm + sum_of_losses(sums.tally)).isfinite();
-  buffers.restore_unless(finite);
-  if (clip_) scale = scale * (*clip_ / (norm + 1e-6)).clamp_max(1);
-  step_optimizers(sums, scale, finite);
-  weights_.spread_updates();
-  if (growth_count_.defined()) {
-    at::_amp_update_scale_(loss_scale_, growth_count_, finite.logical_not().to(at::kFloat), 2, 0.5,
+  if (!all) throw Error("no phase is due at step ", step_ + 1);
+  if (loss_scale_.is_dynamic()) {
+    at::_amp_update_scale_(loss_scale_.value, loss_scale_.growth_count,
+                           all->finite.logical_not().to(at::kFloat), 2, 0.5,
                            kLossScaleGrowthInterval);
   }
-  if (fits_scale) loss_scale_.div_(kLossScaleMargin);
-  last_.applied = finite;
-  last_.verdict = at::cat({sums.amounts, norm.view(1), loss_scale_.to(at::kDouble).view(1),
-                           finite.to(at::kDouble).view(1)});
-  last_.tally = std::move(sums.tally);
+  if (work.fits_scale) loss_scale_.value.div_(LossScale::kMargin);
+  last_.applied = all->finite;
+  last_.verdict =
+      at::cat({all->amounts, all->norm.view(1), loss_scale_.value.to(at::kDouble).view(1),
+               all->finite.to(at::kDouble).view(1)});
+  last_.tally = std::move(all->tally);
 }
 
 }  // namespace trainyard::host

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "train/capture.hpp"
-#include "train/optimizers.hpp"
-#include "train/tally.hpp"
+#include "train/phase.hpp"
 
 namespace trainyard::host {
 
@@ -12,7 +11,7 @@ struct Outcome {
   Totals totals;
   double grad_norm = 0;  // Before clipping.
   double bad_samples = 0;
-  /// If not, nothing was changed: no weight, no buffer and no optimizer state.
+  /// If not, a phase was skipped, and changed no weight, no buffer and no optimizer state.
   bool finite = true;
   double loss_scale = 1;  // For the next update.
   double samples = 0;
@@ -32,8 +31,7 @@ struct QueuedUpdate {
 /// Every decision within an update is made on the device, so that the host can go on to the next.
 class Updater {
  public:
-  Updater(Graph& graph, Optimizers& optimizers, Group& group, at::Device device,
-          std::optional<double> clip);
+  Updater(const Plan& plan, Graph& graph, Optimizers& optimizers, Group& group, at::Device device);
 
   /// Turns on dynamic loss scaling, as float16 needs, after so many finite updates in a row.
   void scale_loss(double scale, std::int64_t finite_streak);
@@ -62,15 +60,6 @@ class Updater {
   void clip_gradients();
 
  private:
-  /// By loss: the float64 scalar that its sum is divided by in the backward pass.
-  using Divisors = std::map<const Node*, at::Tensor>;
-  /// Summed over the update and the ranks.
-  struct Sums {
-    Tally tally;
-    at::Tensor amounts;  // Of samples and of work.
-    at::Tensor users;    // For each parameter: above 0 if it was used.
-    at::Tensor squared_norm;
-  };
   /// What an update leaves on the device. A replay writes the same tensors again.
   struct Results {
     at::Tensor applied;
@@ -81,16 +70,7 @@ class Updater {
   };
 
   void launch(const std::vector<MicroBatch>& batches, std::int64_t samples);
-  void step_optimizers(const Sums& sums, const at::Tensor& scale, const at::Tensor& finite);
-
-  Divisors known_counts(const std::vector<MicroBatch>& batches);
-  void estimate(Divisors& divisors, const std::vector<Score>& scores,
-                const std::vector<MicroBatch>& batches, std::int64_t samples);
-  at::Tensor objective_of(const std::vector<Score>& scores, const Divisors& divisors) const;
-  Sums accumulate(const std::vector<MicroBatch>& batches, Divisors& divisors, std::int64_t samples);
-  at::Tensor corrections(const Divisors& divisors, const Tally& tally) const;
-  at::Tensor sum_of_losses(const Tally& tally) const;
-  void fit_loss_scale(Sums& sums, const std::function<Sums()>& again);
+  void step_optimizers(const Names& optimizers, const Phase::Result& result);
 
   Graph& graph_;
   Weights& weights_;
@@ -99,9 +79,8 @@ class Updater {
   at::Device device_;
   std::optional<double> clip_;
   Gradients gradients_;
-  std::vector<const Node*> losses_;  // Those that add to the gradient.
-  std::vector<bool> used_;
-  at::Tensor loss_scale_;
+  LossScale loss_scale_;
+  std::vector<Phase> phases_;
   bool steps_on_device_;
   std::int64_t step_ = 0;
   Results last_;
@@ -109,8 +88,6 @@ class Updater {
   std::string averaged_set_;
   std::function<at::Tensor()> next_average_weight_;
   std::optional<Capture> capture_;
-  at::Tensor growth_count_;  // Defined if the loss scale is dynamic.
-  bool warned_of_counts_ = false;
   bool counts_flops_ = false;
   bool has_updated_ = false;
 };

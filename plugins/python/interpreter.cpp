@@ -141,7 +141,14 @@ Fields fields_of(PyObject* table) {
 
 PyObject* call_service(PyObject* capsule, PyObject* table) try {
   const auto& service = *static_cast<Service*>(PyCapsule_GetPointer(capsule, nullptr));
-  return to_python(service(fields_of(table))).release();
+  const Fields in = fields_of(table);
+  Fields out;
+  {
+    const std::unique_ptr<PyThreadState, decltype(&PyEval_RestoreThread)> unlocked(
+        PyEval_SaveThread(), &PyEval_RestoreThread);
+    out = service(in);
+  }
+  return to_python(out).release();
 } catch (const std::exception& error) {
   const auto* own = dynamic_cast<const c10::Error*>(&error);
   const Owned type(PyObject_GetAttrString(Interpreter::shared().module, "Misuse"));

@@ -1,4 +1,4 @@
-// The embedded interpreter, and the objects of trainyard_stages.py in it.
+// The embedded interpreter, and the plugin's own objects in it.
 #pragma once
 
 #include <map>
@@ -8,13 +8,14 @@ struct _object;  // NOLINT(bugprone-reserved-identifier): PyObject.
 
 namespace trainyard::python {
 
-/// What Python's side may call back. It runs with the interpreter's lock.
+/// What Python's side may call back. It runs without the interpreter's lock, so it may wait for
+/// loader workers that need it.
 using Service = std::function<Fields(const Fields&)>;
 
 /// Any thread may use it. A Python exception becomes an Error with its traceback.
 class Object {
  public:
-  /// An instance of that class. The first starts the interpreter, which then stays.
+  /// An instance of that MODULE:CLASS. The first starts the interpreter, which then stays.
   /// It finds `services` in its options, as functions from a dictionary to a dictionary.
   Object(const char* type, const Value& options, std::map<std::string, Service> services = {});
   Object(const Object&) = delete;

@@ -1,6 +1,7 @@
 """What every call into a user's code shares: its errors, and the lock on Python's generators."""
 
 import contextlib
+import os
 import threading
 import traceback
 from collections.abc import Iterator
@@ -21,6 +22,6 @@ def explained() -> Iterator[None]:
         raise
     except BaseException as error:
         report = traceback.TracebackException.from_exception(error)
-        ours = ("trainyard_stages.py", "trainyard_blocks.py", "trainyard_calls.py", "contextlib.py")
-        report.stack[:] = [frame for frame in report.stack if not frame.filename.endswith(ours)]
+        hidden = (os.path.join(os.path.dirname(__file__), "trainyard_"), contextlib.__file__)
+        report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(hidden)]
         raise Misuse("".join(report.format()).rstrip()) from None

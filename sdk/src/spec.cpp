@@ -11,7 +11,8 @@ Value& section(Value& schema, const char* name) {
 }
 
 const char* name_of(Promise promise) {
-  constexpr std::array kNames{"capturable", "maps_bytes", "only_stacks"};
+  constexpr std::array kNames{"capturable", "maps_bytes", "only_stacks", "keeps_rows",
+                              "takes_gradients"};
   return kNames.at(static_cast<std::size_t>(promise));
 }
 
@@ -186,6 +187,13 @@ Description& Description::any_output() {
 
 Description& Description::method(const std::string& name, const std::string& doc) {
   section(schema_, "methods").set(name, Value::table({{"description", doc}}));
+  return *this;
+}
+
+Description& Description::method(const std::string& name, const std::string& doc,
+                                 const std::string& port) {
+  method(name, doc);
+  section(schema_, "methods").find(name)->set("port", port);
   return *this;
 }
 

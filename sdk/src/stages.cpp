@@ -1,6 +1,8 @@
 // What the interfaces do unless a component overrides it.
 #include <array>
 
+#include "trainyard/kernels.hpp"
+#include "trainyard/nesting.hpp"
 #include "trainyard/trainyard.hpp"
 
 namespace trainyard {
@@ -12,7 +14,17 @@ const char* kind_name(Kind kind) {
   return kNames.at(static_cast<std::size_t>(kind));
 }
 
+void refuse_second_derivative(const char* what, const char* remedy) {
+  if (at::GradMode::is_enabled()) throw Error(what, " has no second derivative; ", remedy);
+}
+
 Queryable::~Queryable() = default;
+Adapters::~Adapters() = default;
+FollowsMetrics::~FollowsMetrics() = default;
+KnowsShape::~KnowsShape() = default;
+MovesPixels::~MovesPixels() = default;
+Nesting::~Nesting() = default;
+PerParameter::~PerParameter() = default;
 Collectives::~Collectives() = default;
 Nodes::~Nodes() = default;
 Publishable::~Publishable() = default;

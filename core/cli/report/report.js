@@ -103,6 +103,19 @@ function showCurves() {
   }
 }
 
+// Each row is a true class, and a cell is shaded by its share of the row.
+function matrixOf(labels, matrix) {
+  const head = make("tr", {}, make("th", {}, "true ↓  predicted →"), ...labels.map((label) => make("th", { class: "column", title: label }, label)));
+  const rows = matrix.map((counts, i) => {
+    const total = Math.max(1, counts.reduce((a, b) => a + b));
+    return make("tr", {}, make("th", { title: labels[i] }, labels[i]), ...counts.map((count, j) => make("td", {
+      style: `background: rgb(0 114 178 / ${count / total}); color: ${count / total > 0.6 ? "white" : count ? "inherit" : "#9aa5b1"}`,
+      title: `${(100 * count / total).toFixed(1)}% of ${labels[i]} were predicted as ${labels[j]}`,
+    }, count)));
+  });
+  return make("div", { class: "scrolls" }, make("table", { class: "matrix" }, head, ...rows));
+}
+
 function showMedia() {
   const keys = keysOf((run) => run.media);
   byId("media").hidden = keys.length === 0;
@@ -112,9 +125,10 @@ function showMedia() {
     const slider = make("input", { type: "range", max: items.length - 1, value: items.length - 1, "aria-label": "step" });
     slider.hidden = items.length === 1;
     slider.oninput = () => {
-      const { step, image, text } = items[slider.value];
+      const { step, image, text, labels, matrix } = items[slider.value];
       title.textContent = `${key}, step ${step}${runs.length > 1 ? `, ${run.name}` : ""}`;
-      view.replaceChildren(image ? make("img", { src: `data:image/png;base64,${image}`, alt: key }) : make("pre", {}, text));
+      view.replaceChildren(matrix ? matrixOf(labels, matrix)
+        : image ? make("img", { src: `data:image/png;base64,${image}`, alt: key }) : make("pre", {}, text));
     };
     slider.oninput();
     return make("figure", {}, title, view, slider);

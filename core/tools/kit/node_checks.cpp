@@ -178,8 +178,10 @@ void check_additive(Trial& trial) {
   const auto terms_of = [&](const Fields& some) { return Node<Interface>(trial).run(some, 1); };
   for (const char* term : {"sum", "count"}) {
     const at::Tensor whole = terms_of(in).tensor(term).to(at::kDouble);
-    const at::Tensor added =
-        terms_of(parts[0]).tensor(term).to(at::kDouble) + terms_of(parts[1]).tensor(term);
+    const Tensors both{terms_of(parts[0]).tensor(term).to(at::kDouble),
+                       terms_of(parts[1]).tensor(term).to(at::kDouble)};
+    const bool joins = promises(trial.schema(), Promise::keeps_rows) && whole.dim() > 0;
+    const at::Tensor added = joins ? at::cat(both) : both[0] + both[1];
     require(whole.sizes() == added.sizes() && at::allclose(whole, added, 1e-4, 1e-6), "the ", term,
             " of a batch is ", whole.sum().item<double>(), ", but those of its parts add up to ",
             added.sum().item<double>(),
@@ -213,7 +215,8 @@ void check_metric(Trial& trial) {
           "the example counts nothing, or `finish` is not finite");
   const Value details = node.stage().details(sum, count);
   for (const auto& [key, figure] : details.entries())
-    require(figure.is_number(), "the detail '", key, "' is no number");
+    require(figure.is_number() || figure["matrix"].is_list(), "the detail '", key,
+            "' is no number");
 }
 
 }  // namespace trainyard::cli::kit

@@ -69,6 +69,8 @@ void check_logger(Trial& trial) {
                       {"text/0", "=\"a\",\n<b>"},
                       {"image/a", Value::table({{"image", "media/a.png"}})},
                       {"array/a", Value::table({{"file", "media/a.png"}})},
+                      {"val/classes/matrix",
+                       parse_json(R"({"labels": ["a", "<b>"], "matrix": [[3, 1], [0, 0]]})")},
                       {"weights/a", Value::table({{"edges", Value::list({0.0, 1.0, 2.0})},
                                                   {"counts", Value::list({3, 4})}})}});
     metrics.write(to_json(record) + "\n");

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "config/reader.hpp"
+#include "trainyard/kernels.hpp"
 #include "trainyard/literals.hpp"
 
 namespace trainyard::cli::kit {
@@ -34,15 +35,17 @@ Trial::Trial(Registry& registry, const Component& component, Value example,
   for (const std::string& key : names_in(example_))
     require(std::ranges::count(keys, key) > 0, "an example has no key '", key, "'; ",
             suggest(key, keys));
+  Value table = example_["options"];
+  table.set("use", component.plugin + ":" + component.name);
+  table_ = checked(component.kind, table);
+  schema_ = component.schema_for(table_);
   for (const auto& [port, about] : schema()["inputs"].entries()) {
     require(about["optional"] == true || example_["inputs"].find(port) != nullptr,
             "no example gives the input '", port, "'; add spec.example(\"inputs.", port,
             ".normal = [2, 3]\"), or --examples FILE");
   }
-  Value table = example_["options"];
-  table.set("use", component.plugin + ":" + component.name);
-  table_ = checked(component.kind, table);
 
+  gpu::use_kernels(!promises(schema_, Promise::takes_gradients));
   placement_.timeout = std::chrono::minutes(1);
   Services& services = stages_.services();
   services.interfaces = {{Nodes::kInterface, static_cast<Nodes*>(this)},

@@ -28,7 +28,7 @@ class Trial final : Nodes, Collectives, TrainingSet, TensorFormats {
   void prepare(const Fields& in, std::uint64_t key);
 
   const Value& example() const { return example_; }
-  const Value& schema() const { return component_.schema; }
+  const Value& schema() const { return schema_; }
   /// Exists, and is removed afterwards.
   static fs::path scratch();
 
@@ -50,6 +50,7 @@ class Trial final : Nodes, Collectives, TrainingSet, TensorFormats {
   Value example_;
   Stages stages_;
   Value table_;
+  Value schema_;
   Placement placement_;
   std::vector<Random> randoms_;
   std::map<std::string, Staged<Dataset>> datasets_;

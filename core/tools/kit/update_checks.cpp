@@ -6,10 +6,12 @@ namespace {
 
 // A parameter, as the host keeps it.
 struct Kept {
-  Kept(const Optimizer& optimizer, const at::Tensor& value) {
+  Kept(Optimizer& optimizer, const at::Tensor& value) {
     tensors.emplace_back("value", value.clone());
     for (const std::string& slot : optimizer.slots())
       tensors.emplace_back("slot " + slot, at::zeros_like(value));
+    if (const PerParameter* by_shape = optimizer.as<PerParameter>())
+      tensors.resize(std::min(tensors.size(), 1 + by_shape->slots_for(value.sizes())));
   }
 
   ParameterUpdate update(const at::Tensor& gradient, int step) const {
@@ -122,9 +124,15 @@ void check_optimizer(Trial& trial) {
   require(digest_of(kept.tensors) == digest_of(resumed.tensors),
           "a new instance with the same slots takes another step; keep all state in `slots`, and "
           "count with `step`");
-  if (!optimizer.elementwise()) return;
-
   trial.check("sharding");
+  if (optimizer.as<PerParameter>() != nullptr) {
+    const Kept first(optimizer, draw(0)), second(optimizer, draw(5));
+    for (int step = 1; step <= 3; ++step)
+      optimizer.step({first.update(draw(step), step), second.update(9 * draw(-step), step)}, kRate);
+    require(at::allclose(first.tensors[0].second, after_three, 1e-5, 1e-6),
+            "a parameter's step depends on the other parameters; do not offer PerParameter");
+  }
+  if (!optimizer.elementwise()) return;
   const Kept share(optimizer, draw(0).slice(0, 0, 16));
   for (int step = 1; step <= 3; ++step)
     optimizer.step({share.update(draw(step).slice(0, 0, 16), step)}, kRate);

@@ -1,7 +1,8 @@
 #include <unistd.h>
 
 #include <trainyard/activity.hpp>
-#include <trainyard/trainyard.hpp>
+
+#include "../matrix.hpp"
 
 namespace trainyard {
 namespace {
@@ -62,6 +63,9 @@ class Console final : public Logger {
   void start(const Value& run) override { steps_ = run["steps"].as_integer(); }
 
   void log(const Value& record) override {
+    for (const auto& [name, value] : record.entries()) {
+      if (is_matrix(value) && !name.starts_with("train/")) matrices_.set(name, value);
+    }
     const bool stands_out = record.find("time/eval") != nullptr || record["step"] == steps_;
     if (terminal_ && !stands_out) return;
     std::string line = position(record);
@@ -109,7 +113,15 @@ class Console final : public Logger {
     write(bar.empty() ? text.substr(0, columns - 1) : bar + " " + text);
   }
 
-  void finish(const Value& /*end*/) override { write(""); }
+  void finish(const Value& end) override {
+    constexpr std::size_t kMostClasses = 20;
+    std::string text;
+    for (const auto& [name, matrix] : matrices_.entries()) {
+      if (end["outcome"] == "finished" && matrix["matrix"].items().size() <= kMostClasses)
+        text += name + "\n" + matrix_as_text(matrix) + "\n";
+    }
+    write(text);
+  }
 
  private:
   std::string step_of(const Value& at) const {
@@ -127,6 +139,7 @@ class Console final : public Logger {
   bool terminal_ = terminal_width(STDERR_FILENO) > 0;
   std::int64_t steps_ = 0;
   std::string time_left_;
+  Value matrices_;  // The latest of each validation.
 };
 
 }  // namespace

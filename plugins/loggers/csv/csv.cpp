@@ -21,7 +21,8 @@ class Csv final : public Logger {
 
   static void describe(Spec<Options>& spec) {
     spec.doc(
-        "Keeps metrics.csv in the run folder, with a column for each key but those of histograms.");
+        "Keeps metrics.csv in the run folder, with a column for each key but those of histograms "
+        "and matrices.");
   }
 
   void start(const Value& run) override {
@@ -43,8 +44,8 @@ class Csv final : public Logger {
  private:
   void learn(const Value& record) {
     for (const auto& [key, value] : record.entries()) {
-      if (value.find("counts") == nullptr && places_.emplace(key, columns_.size()).second)
-        columns_.push_back(key);
+      const bool has_cell = value.find("counts") == nullptr && value.find("matrix") == nullptr;
+      if (has_cell && places_.emplace(key, columns_.size()).second) columns_.push_back(key);
     }
   }
 

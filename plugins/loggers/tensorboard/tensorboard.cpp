@@ -1,7 +1,10 @@
 // The numbers of fields are those of TensorBoard's event.proto, summary.proto and tensor.proto.
+#include <trainyard/layers/sheet.hpp>
+
 #include "../../common/records/framing.hpp"
 #include "../../common/records/protobuf.hpp"
 #include "../history.hpp"
+#include "../matrix.hpp"
 
 namespace trainyard {
 namespace {
@@ -50,13 +53,28 @@ void put_histogram(Writer& entry, const Value::List& edges, const Value::List& c
                        .real(5, sums[2]));
 }
 
+// From white to blue, by each cell's share of its row.
+std::string heat_map(const Value::List& rows) {
+  std::vector<double> counts;
+  for (const Value& row : rows) {
+    for (const Value& count : row.items()) counts.push_back(count.as_number());
+  }
+  const at::Tensor cells = at::tensor(counts).view({std::ssize(rows), -1});
+  const at::Tensor shares = cells / cells.sum(1, true).clamp_min(1);
+  const at::Tensor colours = 255 - shares * at::tensor({255, 141, 77}).view({3, 1, 1});
+  const std::int64_t side = std::max<std::int64_t>(2, 384 / std::ssize(rows));
+  return layers::encode_png(
+      colours.round().to(at::kByte).repeat_interleave(side, 1).repeat_interleave(side, 2));
+}
+
 class TensorBoard final : public Logger {
  public:
   struct Options {};
 
   static void describe(Spec<Options>& spec) {
     spec.doc(
-        "Writes numbers, histograms, images, text and the pipeline to tensorboard/ in the run "
+        "Writes numbers, histograms, confusion matrices, images, text and the pipeline to "
+        "tensorboard/ in the run "
         "folder.");
   }
 
@@ -91,6 +109,11 @@ class TensorBoard final : public Logger {
         put_image(entry, read_bytes(folder_ / value["image"].as_text(), SIZE_MAX));
       } else if (!value["counts"].items().empty()) {
         put_histogram(entry, value["edges"].items(), value["counts"].items());
+      } else if (is_matrix(value)) {
+        put_image(entry, heat_map(value["matrix"].items()));
+        Writer counts;
+        put_text(counts, matrix_as_text(value));
+        summary.message(1, counts.text(1, key + "/counts"));
       } else {
         continue;
       }

@@ -73,6 +73,16 @@ class Session:
             return value
         if "counts" in value:
             return wandb.Histogram(np_histogram=(value["counts"], value["edges"]))
+        if "matrix" in value and self.is_first:
+            labels = value["labels"]
+            cells = [
+                [actual, predicted, count]
+                for actual, row in zip(labels, value["matrix"], strict=True)
+                for predicted, count in zip(labels, row, strict=True)
+            ]
+            columns = ["Actual", "Predicted", "nPredictions"]
+            table = wandb.Table(columns=columns, data=cells)
+            return wandb.plot_table("wandb/confusion_matrix/v1", table, {c: c for c in columns})
         if "image" in value and self.is_first:
             return wandb.Image(str(self.folder / value["image"]))
         return None

@@ -1,5 +1,4 @@
-#include <trainyard/device.hpp>
-
+#include "../targets.hpp"
 #include "../weights.hpp"
 
 namespace trainyard {
@@ -10,6 +9,8 @@ class CrossEntropy final : public Loss {
   struct Options {
     double label_smoothing = 0;
     std::int64_t ignore_index = -100;
+    std::vector<double> class_weights;
+    bool check_probabilities = true;
   };
 
   static void describe(Spec<Options>& spec) {
@@ -20,13 +21,28 @@ class CrossEntropy final : public Loss {
     describe_weights(spec);
     spec.example(
         "inputs = { logits.normal = [3, 4], target = [3, -100, 0], weights = [1, 1, 0.5] }");
+    spec.example(
+        "options.class_weights = [1, 3]\ninputs = { logits.normal = [3, 2], target = [1, 0, 0] }");
     spec.option("label_smoothing", &Options::label_smoothing, "The share spread over all classes.")
         .at_least(0)
         .at_most(1);
     spec.option("ignore_index", &Options::ignore_index, "A class number that does not count.");
+    spec.option("class_weights", &Options::class_weights,
+                "A weight for each class, as PyTorch's `weight`. With class numbers as the target, "
+                "the loss is a weighted mean.")
+        .at_least(0)
+        .since("0.2");
+    spec.option("check_probabilities", &Options::check_probabilities,
+                "Refuses a floating-point target unless each row adds up to 1 or holds only zeros "
+                "and ones. This catches logits that were given as the target.")
+        .incidental()
+        .since("0.2");
   }
 
-  explicit CrossEntropy(Options options) : options_(options) {}
+  CrossEntropy(Options options, Context& context) : options_(std::move(options)) {
+    if (!options_.class_weights.empty())
+      class_weights_ = upload(at::tensor(options_.class_weights, at::kFloat), context.device());
+  }
 
   LossTerms forward(const Fields& in) override {
     const at::Tensor logits = in.tensor("logits").to(at::kFloat);
@@ -39,24 +55,45 @@ class CrossEntropy final : public Loss {
       throw Error("expected a target of class numbers ", per_label.sizes(), " or of probabilities ",
                   needed);
     }
-    if (const auto stray =
-            soft ? std::nullopt
-                 : stray_index(in.tensor("target"), logits.size(1), options_.ignore_index)) {
-      throw Error("Target ", *stray, " is out of bounds. The logits have ", logits.size(1),
-                  " classes; give the model more, or mend the labels");
-    }
+    if (class_weights_ && class_weights_->numel() != logits.size(1))
+      throw Error("`class_weights` has ", class_weights_->numel(), " values, but the logits have ",
+                  logits.size(1), " classes; give one for each");
+    if (!soft) check_classes(in.tensor("target"), logits.size(1), options_.ignore_index);
     // Over the pixels of images, CUDA's own sum is not deterministic.
     const bool sums_itself = logits.is_cuda() && logits.dim() > 2;
     const at::Tensor terms = at::cross_entropy_loss(
-        logits, target, {}, sums_itself ? at::Reduction::None : reduction_for(in),
+        logits, target, class_weights_, sums_itself ? at::Reduction::None : reduction_for(in),
         soft ? -100 : options_.ignore_index, options_.label_smoothing);
     const at::Tensor sum = weighted_sum(terms, in).sum();
-    return soft ? LossTerms(sum, per_label.numel())
-                : LossTerms(sum, (target != options_.ignore_index).sum());
+    if (soft) return {if_probabilities(sum, target.detach()), per_label.numel()};
+    const at::Tensor counts = target != options_.ignore_index;
+    if (!class_weights_) return {sum, counts.sum()};
+    return {
+        sum,
+        (class_weights_->index_select(0, (target * counts).flatten()) * counts.flatten()).sum()};
   }
 
  private:
+  // A row of NaN passes, since it comes from a model that overflowed, and the update is skipped.
+  at::Tensor if_probabilities(const at::Tensor& sum, const at::Tensor& target) {
+    constexpr double kRounding = 0.03;  // Of bf16, or of a file with two decimals.
+    if (!options_.check_probabilities) return sum;
+    const at::Tensor totals = target.sum(1);
+    const at::Tensor lowest = target.amin(1);
+    const at::Tensor is_off = (lowest < 0) | ((totals - 1).abs() > kRounding);
+    const at::Tensor is_valid = is_off.logical_not() | ((target == 0) | (target == 1)).all(1);
+    return check_.guard(sum, is_valid, [&](std::int64_t at) {
+      return c10::str("a floating-point target holds probabilities, but one row adds up to ",
+                      totals.flatten()[at].item<double>(), " and its lowest value is ",
+                      lowest.flatten()[at].item<double>(),
+                      ". For a teacher's logits use kl_divergence, or apply softmax first; if the "
+                      "values are meant so, set check_probabilities = false");
+    });
+  }
+
   Options options_;
+  std::optional<at::Tensor> class_weights_;
+  ValueCheck check_;
 };
 
 }  // namespace

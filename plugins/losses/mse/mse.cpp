@@ -1,3 +1,4 @@
+#include "../targets.hpp"
 #include "../weights.hpp"
 
 namespace trainyard {
@@ -18,12 +19,7 @@ class Mse final : public Loss {
 
   LossTerms forward(const Fields& in) override {
     const at::Tensor prediction = in.tensor("prediction").to(at::kFloat);
-    at::Tensor target = in.tensor("target").to(at::kFloat);
-    if (prediction.dim() == target.dim() + 1 && prediction.size(-1) == 1)
-      target = target.unsqueeze(-1);
-    // Broadcasting would compare every prediction with every target.
-    if (prediction.sizes() != target.sizes())
-      throw Error("prediction and target must have the same shape");
+    const at::Tensor target = target_like(prediction, in.tensor("target").to(at::kFloat));
     return {weighted_sum(at::mse_loss(prediction, target, reduction_for(in)), in),
             prediction.numel()};
   }

@@ -87,6 +87,7 @@ struct Chunked : torch::autograd::Function<Chunked> {
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    refuse_second_derivative("next_token", "use cross_entropy on the model's logits");
     Tensors result(5);
     const at::Tensor factor = gradients[0] / context->saved_data["scale"].toDouble();
     for (const auto& [name, place] : {std::pair("hidden", 0), {"head", 1}}) {

@@ -36,7 +36,7 @@ bool has_padding_to_skip(const at::Tensor& mask) {
   return real.any().item<bool>() && (mask.is_cuda() || !real.all().item<bool>());
 }
 
-class Llama final : public ModuleModel, public Publishable {
+class Llama final : public ModuleModel, public Publishable, public Adapters {
  public:
   using Options = llama::Options;
   static void describe(Spec<Options>& spec) {
@@ -66,15 +66,16 @@ class Llama final : public ModuleModel, public Publishable {
   }
 
   void* query(std::string_view name) override {
+    if (name == Adapters::kInterface && options_.lora) return static_cast<Adapters*>(this);
     return name == Publishable::kInterface ? static_cast<Publishable*>(this) : nullptr;
+  }
+  void use_adapters(bool use) override {
+    for (const auto& entry : adapted_) entry.second->use_lora(use);
   }
   NamedTensors weights() override { return layers::renamed(ModuleModel::weights(), renaming()); }
 
   Fields forward(const Fields& in) override {
-    if (const Field* ids = in.find("lookup")) {
-      if (in.size() > 1) throw Error("`lookup` only embeds; connect no other port beside it");
-      return {{"embeddings", embeddings_in({{"ids", *ids}})}};
-    }
+    if (in.find("lookup") != nullptr) return embed(in);
     at::Tensor x = embeddings_in(in);
     at::Tensor positions = positions_in(in, x);
     layers::Sequence sequence{.causal = true};
@@ -93,6 +94,7 @@ class Llama final : public ModuleModel, public Publishable {
   }
 
   Fields call(const std::string& method, const Fields& in) override {
+    if (method == "embed") return embed(in);
     if (method == "generate") return generate(in);
     const Field* given = in.find("past");
     const Past* before = given != nullptr ? given->object().as<Past>() : nullptr;
@@ -117,6 +119,12 @@ class Llama final : public ModuleModel, public Publishable {
   }
 
  private:
+  Fields embed(const Fields& in) const {
+    if (in.size() > 1) throw Error("it only embeds ids here; connect no other port beside them");
+    return {{"embeddings",
+             embeddings_in({{"ids", in.at(in.find("lookup") != nullptr ? "lookup" : "ids")}})}};
+  }
+
   // The last token's hidden state, [N, width].
   at::Tensor extend(const Fields& in, Past& past) {
     const at::Tensor x = embeddings_in(in);
@@ -279,7 +287,7 @@ class Llama final : public ModuleModel, public Publishable {
   std::vector<std::pair<std::shared_ptr<layers::TransformerLayer>, Block>> layers_;
   std::shared_ptr<layers::Norm> norm_;
   at::Tensor head_;
-  std::map<const void*, const layers::Linear*> adapted_;  // By their weights.
+  std::map<const void*, layers::Linear*> adapted_;  // By their weights.
 };
 
 }  // namespace

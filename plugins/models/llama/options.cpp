@@ -36,13 +36,13 @@ void describe(Spec<Options>& spec) {
   spec.optional_input("mask",
                       "[N, T], false on padding; or [N, T, T], true where a token sees another. By "
                       "default causal.");
-  spec.optional_input("lookup",
-                      "int64 [N, T], as the only input of a `same_as` node: ids to embed.");
+  spec.optional_input("lookup", "int64 [N, T]. As the only input, it runs the method `embed`.");
   spec.output("embeddings", "[N, T, width], from `lookup`.");
   spec.output("hidden", "[N, T, width], after the last norm.");
   spec.output("head",
               "[vocab_size, width]: the matrix that makes logits of it, for the loss next_token.");
   spec.output("logits", "[N, T, vocab_size], with the option of that name.");
+  spec.method("embed", "Looks up `ids`, or `lookup`, of [N, T]; gives `embeddings`.", "lookup");
   spec.method("generate",
               "Continues `ids` or `embeddings`, with an optional `mask` for left padding, by up to "
               "`max_tokens`; gives the new `ids`, and -1 after a row's `stop`. `temperature` above "

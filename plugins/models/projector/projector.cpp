@@ -71,22 +71,38 @@ class Projector final : public ModuleModel {
 class Embedding final : public ModuleModel {
  public:
   struct Options {
-    std::int64_t rows = 0;
-    std::int64_t width = 0;
+    std::optional<std::int64_t> rows;
+    std::optional<std::int64_t> width;
+    std::optional<std::int64_t> num_embeddings;
+    std::optional<std::int64_t> embedding_dim;
     double init_std = 1;
   };
 
   static void describe(Spec<Options>& spec) {
     spec.promise(Promise::capturable);
     spec.doc("A table of vectors.").input("ids", "int64 [...]").output("tokens", "[..., width]");
-    spec.option("rows", &Options::rows, "The number of ids.").required().at_least(1);
-    spec.option("width", &Options::width, "Of a vector.").required().at_least(1);
+    spec.option("rows", &Options::rows, "The number of ids.").at_least(1);
+    spec.option("width", &Options::width, "The length of a vector.").at_least(1);
+    spec.option("num_embeddings", &Options::num_embeddings, "PyTorch's name for `rows`.")
+        .at_least(1);
+    spec.option("embedding_dim", &Options::embedding_dim, "PyTorch's name for `width`.")
+        .at_least(1);
+    spec.check([](const Options& o) {
+      if (o.rows.has_value() == o.num_embeddings.has_value())
+        throw OptionError("rows", "give the number of ids once, as `rows` or as `num_embeddings`");
+      if (o.width.has_value() == o.embedding_dim.has_value())
+        throw OptionError("width",
+                          "give the length of a vector once, as `width` or as `embedding_dim`");
+    });
     spec.option("init_std", &Options::init_std, "The deviation of the initial weights.").above(0);
     spec.example("options = { rows = 5, width = 3 }\ninputs.ids = [[0, 4], [2, 2]]");
   }
 
   explicit Embedding(const Options& o)
-      : table_(register_parameter("weight", at::empty({o.rows, o.width}).normal_(0, o.init_std))) {}
+      : table_(
+            register_parameter("weight", at::empty({o.rows.value_or(o.num_embeddings.value_or(0)),
+                                                    o.width.value_or(o.embedding_dim.value_or(0))})
+                                             .normal_(0, o.init_std))) {}
 
   Fields forward(const Fields& in) override {
     const at::Tensor ids = in.tensor("ids");

@@ -1,4 +1,5 @@
 // The transforms that choose a region and a size. They decode no more than they keep.
+#include "../mover.hpp"
 #include "resample.hpp"
 
 namespace trainyard {
@@ -68,17 +69,29 @@ struct ResizeOptions : SizeOptions {
 
   template <class Options>
   static void describe_filter(Spec<Options>& spec) {
-    spec.option("interpolation", &Options::interpolation, "Both are antialiased, as Pillow's are.")
-        .one_of({"bilinear", "bicubic"});
+    spec.option("interpolation", &Options::interpolation,
+                "Bilinear and bicubic are antialiased, as Pillow's are. Nearest blends no values, "
+                "and suits masks.")
+        .one_of({"bilinear", "bicubic", "nearest"});
   }
-  bool bicubic() const { return interpolation == "bicubic"; }
+
+  at::Tensor scaled(const at::Tensor& picture, Image::Size to) const {
+    return interpolation == "nearest" ? pick_nearest(picture, to)
+                                      : resample(picture, to, interpolation == "bicubic");
+  }
+  /// The least size to decode a region at. A decoder's own scaling would blend values.
+  Image::Size enough(Image::Size wanted, Image::Size full) const {
+    return interpolation == "nearest" ? full : wanted;
+  }
 };
 
-class Resize final : public Transform {
+struct ScaleOptions : ResizeOptions {
+  bool draft = false;
+};
+
+class Resize final : public Mover<Resize, ScaleOptions> {
  public:
-  struct Options : ResizeOptions {
-    bool draft = false;
-  };
+  using Mover::Mover;
 
   static void describe(Spec<Options>& spec) {
     spec.doc("Scales a picture.");
@@ -88,8 +101,6 @@ class Resize final : public Transform {
         "draft", &Options::draft,
         "Let a large JPEG be decoded at a reduced scale: faster, but no longer Pillow's pixels.");
   }
-
-  explicit Resize(Options options) : options_(std::move(options)) {}
 
   Fields apply(const Fields& in, Random& /*random*/) const override {
     constexpr std::int64_t kMostPixels = 1 << 28;
@@ -104,19 +115,19 @@ class Resize final : public Transform {
     // From twice the size, a decoder's own coarser scaling leaves little trace.
     const Image::Size enough =
         options_.draft ? Image::Size{2 * size.height, 2 * size.width} : source.size();
-    const at::Tensor whole = source.crop({0, 0, height, width}, enough);
-    return {{"image", resample(whole, size, options_.bicubic())}};
+    const at::Tensor whole =
+        source.crop({0, 0, height, width}, options_.enough(enough, source.size()));
+    return {{"image", options_.scaled(whole, size)}};
   }
-
- private:
-  Options options_;
 };
 
-class Letterbox final : public Transform {
+struct LetterboxOptions : ResizeOptions {
+  double fill = 127;
+};
+
+class Letterbox final : public Mover<Letterbox, LetterboxOptions> {
  public:
-  struct Options : ResizeOptions {
-    double fill = 127;
-  };
+  using Mover::Mover;
 
   static void describe(Spec<Options>& spec) {
     spec.doc("Scales a picture to fit into `size`, and centres it on a plain ground.");
@@ -125,8 +136,6 @@ class Letterbox final : public Transform {
     spec.option("fill", &Options::fill, "The ground's value.");
   }
 
-  explicit Letterbox(Options options) : options_(std::move(options)) {}
-
   Fields apply(const Fields& in, Random& /*random*/) const override {
     const Source source(in);
     const auto [height, width] = source.size();
@@ -134,22 +143,21 @@ class Letterbox final : public Transform {
     const Image::Size size{std::clamp<std::int64_t>(height * frame.width / width, 1, frame.height),
                            std::clamp<std::int64_t>(width * frame.height / height, 1, frame.width)};
     const at::Tensor scaled =
-        resample(source.crop({0, 0, height, width}, source.size()), size, options_.bicubic());
+        options_.scaled(source.crop({0, 0, height, width}, source.size()), size);
     const Image::Region around{(size.height - frame.height) / 2, (size.width - frame.width) / 2,
                                frame.height, frame.width};
     return {{"image", Source({{"image", scaled}}).crop_padded(around, options_.fill)}};
   }
-
- private:
-  Options options_;
 };
 
-class RandomResizedCrop final : public Transform {
+struct RandomResizedCropOptions : ResizeOptions {
+  std::vector<double> scale{0.08, 1};
+  std::vector<double> ratio{3.0 / 4, 4.0 / 3};
+};
+
+class RandomResizedCrop final : public Mover<RandomResizedCrop, RandomResizedCropOptions> {
  public:
-  struct Options : ResizeOptions {
-    std::vector<double> scale{0.08, 1};
-    std::vector<double> ratio{3.0 / 4, 4.0 / 3};
-  };
+  using Mover::Mover;
 
   static void describe(Spec<Options>& spec) {
     spec.doc("Scales a random region to `size`, as torchvision and timm do.");
@@ -171,12 +179,11 @@ class RandomResizedCrop final : public Transform {
     });
   }
 
-  explicit RandomResizedCrop(Options options) : options_(std::move(options)) {}
-
   Fields apply(const Fields& in, Random& random) const override {
     const Source source(in);
-    const at::Tensor region = source.crop(choose(source.size(), random), options_.sides());
-    return {{"image", resample(region, options_.sides(), options_.bicubic())}};
+    const Image::Region region = choose(source.size(), random);
+    const Image::Size enough = options_.enough(options_.sides(), {region.height, region.width});
+    return {{"image", options_.scaled(source.crop(region, enough), options_.sides())}};
   }
 
  private:
@@ -200,16 +207,16 @@ class RandomResizedCrop final : public Transform {
         std::clamp<std::int64_t>(std::llround(rows * options_.ratio[1]), 1, whole.width);
     return {(whole.height - height) / 2, (whole.width - width) / 2, height, width};
   }
-
-  Options options_;
 };
 
-class RandomCrop final : public Transform {
+struct RandomCropOptions : SizeOptions {
+  std::int64_t padding = 0;
+  double fill = 0;
+};
+
+class RandomCrop final : public Mover<RandomCrop, RandomCropOptions> {
  public:
-  struct Options : SizeOptions {
-    std::int64_t padding = 0;
-    double fill = 0;
-  };
+  using Mover::Mover;
 
   static void describe(Spec<Options>& spec) {
     spec.doc("Pads a picture, and takes a region of `size` from a random place.");
@@ -219,8 +226,6 @@ class RandomCrop final : public Transform {
         .at_most(1 << 14);
     spec.option("fill", &Options::fill, "Their value.");
   }
-
-  explicit RandomCrop(Options options) : options_(std::move(options)) {}
 
   Fields apply(const Fields& in, Random& random) const override {
     const Source source(in);
@@ -237,21 +242,20 @@ class RandomCrop final : public Transform {
                           {start(whole.height, height), start(whole.width, width), height, width},
                           options_.fill)}};
   }
-
- private:
-  Options options_;
 };
 
-class CenterCrop final : public Transform {
+struct CenterCropOptions : SizeOptions {
+  double fill = 0;  // Only masks have another.
+};
+
+class CenterCrop final : public Mover<CenterCrop, CenterCropOptions> {
  public:
-  struct Options : SizeOptions {};
+  using Mover::Mover;
 
   static void describe(Spec<Options>& spec) {
     spec.doc("Takes the middle of a picture; a smaller one is padded with zeros.");
     SizeOptions::describe(spec);
   }
-
-  explicit CenterCrop(const Options& options) : size_(options.sides()) {}
 
   Fields apply(const Fields& in, Random& /*random*/) const override {
     const Source source(in);
@@ -260,13 +264,11 @@ class CenterCrop final : public Transform {
       return room < 0 ? room / 2 : std::llrint(static_cast<double>(room) / 2);
     };
     const auto [height, width] = source.size();
-    return {{"image", source.crop_padded({start(height - size_.height), start(width - size_.width),
-                                          size_.height, size_.width},
-                                         0)}};
+    const Image::Size size = options_.sides();
+    return {{"image", source.crop_padded({start(height - size.height), start(width - size.width),
+                                          size.height, size.width},
+                                         options_.fill)}};
   }
-
- private:
-  Image::Size size_;
 };
 
 }  // namespace

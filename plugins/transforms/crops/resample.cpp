@@ -111,4 +111,12 @@ at::Tensor resample(const at::Tensor& picture, Image::Size size, bool bicubic) {
       .contiguous();
 }
 
+at::Tensor pick_nearest(const at::Tensor& picture, Image::Size size) {
+  const auto nearest = [](std::int64_t from, std::int64_t to) {
+    return at::arange(from, 2 * to * from, 2 * from).floor_divide_(2 * to);
+  };
+  return picture.index_select(1, nearest(picture.size(1), size.height))
+      .index_select(2, nearest(picture.size(2), size.width));
+}
+
 }  // namespace trainyard

@@ -1,4 +1,4 @@
-#include <trainyard/trainyard.hpp>
+#include "../chain.hpp"
 
 namespace trainyard {
 namespace {
@@ -19,24 +19,13 @@ class Each final : public Transform {
     spec.example("options.transforms = ['flip', 'normalize']\ninputs.pictures.bytes = [3, 4, 4]");
   }
 
-  Each(const Options& options, Context& context) {
-    for (const Value& table : options.transforms) {
-      if (table.find("in") != nullptr || table.find("out") != nullptr)
-        throw OptionError("transforms", "these see only `image`; remove `in` and `out` from ",
-                          table["use"].as_text());
-      steps_.push_back(context.create<Transform>(table));
-    }
-  }
+  Each(const Options& options, Context& context) : chain_(options.transforms, context) {}
 
   Fields apply(const Fields& in, Random& random) const override {
     const Field& given = in.at("pictures");
     Tensors all;
-    for (Field picture : given.is_list() ? given.list() : std::vector{given}) {
-      for (std::size_t i = 0; i < steps_.size(); ++i) {
-        Random own = random.fork(all.size()).fork(i);
-        picture = steps_[i]->apply({{"image", picture}}, own).at("image");
-      }
-      all.push_back(picture.tensor());
+    for (const Field& picture : given.is_list() ? given.list() : std::vector{given}) {
+      all.push_back(chain_.apply(picture, random.fork(all.size())));
       if (all.back().sizes() != all.front().sizes())
         throw Error("its pictures are ", all.front().sizes(), " and ", all.back().sizes(),
                     "; add a transform that makes them alike");
@@ -45,7 +34,7 @@ class Each final : public Transform {
   }
 
  private:
-  std::vector<std::unique_ptr<Transform>> steps_;
+  Chain chain_;
 };
 
 }  // namespace

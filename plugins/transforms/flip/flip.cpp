@@ -1,14 +1,16 @@
-#include <trainyard/trainyard.hpp>
+#include "../mover.hpp"
 
 namespace trainyard {
 namespace {
 
-class Flip final : public Transform {
+struct FlipOptions {
+  double p = 0.5;
+  std::string direction = "horizontal";
+};
+
+class Flip final : public Mover<Flip, FlipOptions> {
  public:
-  struct Options {
-    double p = 0.5;
-    std::string direction = "horizontal";
-  };
+  using Mover::Mover;
 
   static void describe(Spec<Options>& spec) {
     spec.doc("Mirrors a picture at random.");
@@ -18,15 +20,13 @@ class Flip final : public Transform {
         .one_of({"horizontal", "vertical"});
   }
 
-  explicit Flip(const Options& options)
-      : p_(options.p), axis_(options.direction == "horizontal" ? -1 : -2) {}
-
   Fields apply(const Fields& in, Random& random) const override {
     const at::Tensor image = in.tensor("image");
     if (image.dim() < 2) throw Error("expected a picture of [..., H, W], got ", image.sizes());
-    if (!random.chance(p_)) return {{"image", image}};
-    const bool is_plain = axis_ == -1 && image.scalar_type() == at::kByte && image.is_contiguous();
-    return {{"image", is_plain ? mirrored(image) : image.flip(axis_)}};
+    if (!random.chance(options_.p)) return {{"image", image}};
+    const std::int64_t axis = options_.direction == "horizontal" ? -1 : -2;
+    const bool is_plain = axis == -1 && image.scalar_type() == at::kByte && image.is_contiguous();
+    return {{"image", is_plain ? mirrored(image) : image.flip(axis)}};
   }
 
  private:
@@ -40,9 +40,6 @@ class Flip final : public Transform {
       std::reverse_copy(from + at, from + at + width, to + at);
     return out;
   }
-
-  double p_;
-  std::int64_t axis_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -40,6 +41,18 @@ class TRAINYARD_API Transform : public Stage {
 
   /// From input ports to output ports; the sample's other fields pass by. Loader workers.
   virtual Fields apply(const Fields& in, Random& random) const = 0;
+};
+
+/// A transform of `image` that only moves pixels, such as a crop or a flip, offers this through
+/// `query`, so that a mask can follow its image.
+class TRAINYARD_API MovesPixels {
+ public:
+  static constexpr const char* kInterface = "moves-pixels/1";
+  virtual ~MovesPixels();
+
+  /// A transform that makes the same moves from the same draws. It never blends two values, and
+  /// pads with `fill`.
+  virtual std::unique_ptr<Transform> for_masks(double fill) const = 0;
 };
 
 class TRAINYARD_API Collator : public Stage {

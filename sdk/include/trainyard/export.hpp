@@ -13,6 +13,8 @@ struct Entry {
   void (*check)(const Value& options);
   Stage* (*create)(const Value& options, Context& context);
   Value (*options_for)(const Value& config);
+  /// Only a component whose schema has `portsFromOptions` has this member.
+  Value (*ports_for)(const Value& options);
 };
 
 template <Kind kind, class Component>
@@ -25,7 +27,20 @@ struct Exported {
     Component::describe(spec);
     return spec;
   }
-  static Value describe() { return spec().schema(); }
+  /// A component whose ports and promises depend on its options declares them in
+  /// `static void describe_ports(const Options&, Description&)`.
+  static constexpr bool kHasOwnPorts = requires { &Component::describe_ports; };
+
+  static Value describe() {
+    Value schema = spec().schema();
+    if (kHasOwnPorts) schema.set("portsFromOptions", true);
+    return schema;
+  }
+  static Value ports_for(const Value& options) {
+    Description ports;
+    if constexpr (kHasOwnPorts) Component::describe_ports(spec().read(options), ports);
+    return ports.schema();
+  }
   static void check(const Value& options) { spec().read(options); }
   static Stage* create(const Value& options, Context& context) {
     if constexpr (std::is_constructible_v<Component, Options, Context&>) {
@@ -39,7 +54,7 @@ struct Exported {
   }
   static Value options_for(const Value& config) { return spec().options_for(config); }
 
-  static constexpr Entry kEntry{&describe, &check, &create, &options_for};
+  static constexpr Entry kEntry{&describe, &check, &create, &options_for, &ports_for};
 };
 
 }  // namespace trainyard

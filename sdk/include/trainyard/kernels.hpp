@@ -12,10 +12,21 @@
 
 #include "trainyard/device_update.hpp"
 
+namespace trainyard {
+
+/// For a backward function that records no history of its own. It throws if autograd asks for one,
+/// since the second derivative would otherwise be zero without a word.
+TRAINYARD_API void refuse_second_derivative(const char* what = "a fused layer",
+                                            const char* remedy = "set run.fused_kernels = false");
+
+}  // namespace trainyard
+
 namespace trainyard::gpu {
 
 /// For the host: whether this process uses the kernels, and where their warnings go.
 TRAINYARD_API void use_kernels(bool use, std::function<void(const std::string&)> warn = {});
+/// Whether it does. The fused layers on the CPU follow this too.
+TRAINYARD_API bool wants_kernels();
 /// Whether it does, on this device. That takes NVRTC, which comes with LibTorch for CUDA.
 TRAINYARD_API bool has_kernels(at::Device device);
 /// Whether all that are defined are on such a device, of one of the three types, and not empty.

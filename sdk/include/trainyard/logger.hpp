@@ -15,7 +15,8 @@ class TRAINYARD_API Logger : public Stage {
   /// pipeline, and history: how many bytes of metrics.jsonl hold the records before this start.
   virtual void start(const Value& run);
   /// A line of metrics.jsonl. Its entries are numbers, text, {"image": PATH} and {"file": PATH}
-  /// within the run folder, and histograms: {"edges": [...], "counts": [...]}.
+  /// within the run folder, histograms: {"edges": [...], "counts": [...]}, and confusion
+  /// matrices: {"labels": [...], "matrix": [[...], ...]}, with a row for each true class.
   virtual void log(const Value& record) = 0;
   /// About ten times a second. `status` has step, epoch, lr, samples_per_second and seconds_left.
   /// Where they apply it also has loss, tokens_per_second, device_peak_bytes, tflops and mfu.

@@ -38,6 +38,16 @@ class TRAINYARD_API Publishable {
   virtual std::vector<std::pair<std::string, std::string>> published_files() = 0;
 };
 
+/// A model with adapters, such as LoRA's, offers this through `query`. A node with
+/// `host.weight_set = "base"` then runs it without them.
+class TRAINYARD_API Adapters {
+ public:
+  static constexpr const char* kInterface = "adapters/1";
+  virtual ~Adapters();
+
+  virtual void use_adapters(bool use) = 0;
+};
+
 /// A sum and the number of things summed. The host adds up both over micro-batches and ranks
 /// before it divides, so the layout of a job does not change the result.
 struct TRAINYARD_API Terms {
@@ -65,7 +75,8 @@ class TRAINYARD_API Metric : public Stage {
   virtual Terms forward(const Fields& in) = 0;
   /// The figure to log, from the totals (flat float64; `count` is positive). By default the mean.
   virtual double finish(const at::Tensor& sum, double count) const;
-  /// A table of further figures, logged as DATASET/METRIC/KEY. By default none.
+  /// A table of further numbers or matrices (see Logger::log), logged as DATASET/METRIC/KEY. By
+  /// default none.
   virtual Value details(const at::Tensor& sum, double count) const;
 };
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "trainyard/stage.hpp"
+#include "trainyard/value.hpp"
 
 namespace trainyard {
 
@@ -36,6 +37,28 @@ class TRAINYARD_API Optimizer : public Stage {
   /// this reads `skip`, which waits for a GPU; override it to leave the decision there.
   virtual void step_unless(const at::Tensor& skip, const std::vector<ParameterUpdate>& parameters,
                            double lr);
+};
+
+/// An optimizer that is not elementwise offers this through `query` if each parameter's update
+/// depends on that parameter alone. It can then be sharded: each rank steps some whole tensors.
+class TRAINYARD_API PerParameter {
+ public:
+  static constexpr const char* kInterface = "per-parameter/1";
+  virtual ~PerParameter();
+
+  /// How many of Optimizer::slots, from the first on, a parameter of this shape needs.
+  virtual std::size_t slots_for(at::IntArrayRef shape) const = 0;
+};
+
+/// A schedule offers this through `query` if it follows a metric. Checkpoints then save its
+/// Stage::state.
+class TRAINYARD_API FollowsMetrics {
+ public:
+  static constexpr const char* kInterface = "follows-metrics/1";
+  virtual ~FollowsMetrics();
+
+  /// With each line of metrics.jsonl, which is the same on every rank.
+  virtual void after_record(const Value& record) = 0;
 };
 
 class TRAINYARD_API Schedule : public Stage {

@@ -57,7 +57,7 @@ class TRAINYARD_API OptionSpec {
   Value* schema_;
 };
 
-/// What a component can promise, so that the host may take a faster way on a GPU.
+/// What a component can say of itself, so that the host treats it accordingly.
 enum class Promise : std::uint8_t {
   /// For a model, loss or metric, so that its work can be captured as a CUDA graph and replayed. In
   /// training it never waits for the device, and what it launches depends only on the shapes of its
@@ -70,6 +70,15 @@ enum class Promise : std::uint8_t {
   maps_bytes,
   /// For a collator: it stacks the tensors of a field, and neither reads nor changes their values.
   only_stacks,
+  /// For a metric that no sum can give, such as the area under a curve. Its `sum` is [rows, width],
+  /// and the host joins the rows of all micro-batches and ranks. `finish` gets them flat, with
+  /// their
+  /// number as the count. Such a metric runs in validation only.
+  keeps_rows,
+  /// For a node that takes a gradient in its forward pass, as a gradient penalty does. The host
+  /// then
+  /// runs every layer in a form that has a second derivative.
+  takes_gradients,
 };
 
 /// The part of a Spec that does not depend on the options' type.
@@ -88,6 +97,9 @@ class TRAINYARD_API Description {
   Description& any_output();
   /// What Model::call takes.
   Description& method(const std::string& name, const std::string& doc);
+  /// The same for a method that `forward` also runs when this port is connected. A run stays the
+  /// same experiment whichever way its pipeline is written.
+  Description& method(const std::string& name, const std::string& doc, const std::string& port);
   Description& promise(Promise promise);
 
   /// What `trainyard test-plugin` tries it with: TOML that sets `options` and `inputs`, as

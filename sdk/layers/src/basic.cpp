@@ -12,7 +12,7 @@ Linear::Linear(std::int64_t inputs, std::int64_t outputs, bool has_bias, double 
 
 at::Tensor Linear::forward(const at::Tensor& x) const {
   at::Tensor y = layers::linear(x, weight, bias);
-  if (!down_.defined()) return y;
+  if (!has_lora()) return y;
   const at::Tensor low = layers::linear(at::dropout(x, lora_.dropout, is_training()), down_);
   return y + layers::linear(low * (lora_.alpha / static_cast<double>(lora_.rank)), up_);
 }
@@ -21,10 +21,10 @@ at::Tensor Linear::after(const std::string& activation, const Linear& before, co
                          const at::Tensor& factor) const {
   // On a GPU without the kernels, the product adds its bias for nothing.
   const Activated in =
-      before.down_.defined() || !(x.is_cpu() || gpu::takes(x))
+      before.has_lora() || !(x.is_cpu() || gpu::takes(x))
           ? Activated{activation, before.forward(x), {}, factor}
           : Activated{activation, layers::linear(x, before.weight), before.bias, factor};
-  return down_.defined() ? forward(activate(in)) : activate_linear(in, weight, bias);
+  return has_lora() ? forward(activate(in)) : activate_linear(in, weight, bias);
 }
 
 at::Tensor Linear::together(const std::vector<std::shared_ptr<Linear>>& layers,

@@ -6,6 +6,7 @@
 #include "pictures.hpp"
 #include "small_conv.hpp"
 #include "trainyard/error.hpp"
+#include "trainyard/kernels.hpp"
 #include "trainyard/layers/products.hpp"
 
 namespace trainyard::layers {
@@ -23,9 +24,6 @@ struct Normalization {
 namespace {
 
 using torch::autograd::AutogradContext;
-
-constexpr double kEpsilon = 1e-5;
-constexpr double kMomentum = 0.1;
 
 at::Tensor sum_over_ranks(const at::Tensor& local, Collectives* collectives) {
   if (collectives == nullptr) return local;
@@ -74,6 +72,9 @@ struct Normalize : torch::autograd::Function<Normalize> {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): autograd's context cannot hold a pointer.
     auto* collectives = reinterpret_cast<Collectives*>(context->saved_data["collectives"].toInt());
     const bool pooled = picked.defined();
+    collectives == nullptr
+        ? refuse_second_derivative()
+        : refuse_second_derivative("synchronised batch norm", "switch the synchronisation off");
     const at::Tensor dy = pooled ? gradients[0].contiguous(at::MemoryFormat::ChannelsLast)
                                  : gradients[0].to(scale.scalar_type());
 
@@ -116,6 +117,7 @@ struct Normalize : torch::autograd::Function<Normalize> {
 
 // float64 [2, C]. A GPU finds the moments in one pass, without a wider copy of x.
 at::Tensor sums_and_squares(const at::Tensor& x) {
+  constexpr double kEpsilon = 1e-5;
   if (!x.is_cuda() || x.numel() == 0) {
     const at::Tensor wide = x.to(at::kDouble);
     return at::stack({wide.sum({0, 2, 3}), wide.square().sum({0, 2, 3})});
@@ -127,19 +129,22 @@ at::Tensor sums_and_squares(const at::Tensor& x) {
 }
 
 bool can_pool(const at::Tensor& x) {
-  return x.is_cpu() && x.scalar_type() == at::kFloat && x.dim() == 4 && x.size(2) > 1 &&
-         x.size(3) > 1;
+  return gpu::wants_kernels() && x.is_cpu() && x.scalar_type() == at::kFloat && x.dim() == 4 &&
+         x.size(2) > 1 && x.size(3) > 1;
 }
 
 }  // namespace
 
-BatchNorm2d::BatchNorm2d(std::int64_t channels, Collectives* collectives)
+BatchNorm2d::BatchNorm2d(std::int64_t channels, Collectives* collectives, double eps,
+                         double momentum)
     : weight_(register_parameter("weight", at::ones(channels))),
       bias_(register_parameter("bias", at::zeros(channels))),
       running_mean_(register_buffer("running_mean", at::zeros(channels))),
       running_var_(register_buffer("running_var", at::ones(channels))),
       batches_(register_buffer("num_batches_tracked", at::zeros({}, at::kLong))),
-      collectives_(collectives != nullptr && collectives->size() > 1 ? collectives : nullptr) {}
+      collectives_(collectives != nullptr && collectives->size() > 1 ? collectives : nullptr),
+      eps_(eps),
+      momentum_(momentum) {}
 
 void BatchNorm2d::check(const at::Tensor& x) const {
   if (x.dim() != 4 || x.size(1) != weight_.size(0)) {
@@ -149,19 +154,18 @@ void BatchNorm2d::check(const at::Tensor& x) const {
 
 Normalization BatchNorm2d::settle(const at::Tensor& x, const at::Tensor& sums, bool pooled) {
   if (!is_training())
-    return {x.detach(), running_mean_.clone(), (running_var_ + kEpsilon).rsqrt(), {}, nullptr,
-            pooled};
+    return {x.detach(), running_mean_.clone(), (running_var_ + eps_).rsqrt(), {}, nullptr, pooled};
   const at::Tensor local_count = at::full({1, x.size(1)}, x.numel() / x.size(1), sums.options());
   const at::Tensor total = sum_over_ranks(at::cat({sums, local_count}), collectives_);
   const at::Tensor count = total[2].clamp_min(1);
   const at::Tensor mean = total[0] / count;
   const at::Tensor variance = (total[1] / count - mean.square()).clamp_min(0);
   const auto dtype = running_mean_.scalar_type();
-  const at::Tensor pace = (total[2] > 1).to(dtype) * kMomentum;  // An empty batch says nothing.
+  const at::Tensor pace = (total[2] > 1).to(dtype) * momentum_;  // An empty batch says nothing.
   running_mean_.lerp_(mean.to(dtype), pace);
   running_var_.lerp_((variance * count / (count - 1).clamp_min(1)).to(dtype), pace);
   batches_.add_(1);
-  return {x.detach(),      mean.to(dtype), (variance + kEpsilon).rsqrt().to(dtype),
+  return {x.detach(),      mean.to(dtype), (variance + eps_).rsqrt().to(dtype),
           count.to(dtype), collectives_,   pooled};
 }
 
@@ -169,8 +173,8 @@ at::Tensor BatchNorm2d::forward(const at::Tensor& x) {
   check(x);
   if (!is_training() || collectives_ == nullptr) {
     if (is_training()) batches_.add_(1);
-    return at::batch_norm(x, weight_, bias_, running_mean_, running_var_, is_training(), kMomentum,
-                          kEpsilon, true);
+    return at::batch_norm(x, weight_, bias_, running_mean_, running_var_, is_training(), momentum_,
+                          eps_, true);
   }
   return Normalize::apply(x, weight_, bias_, std::optional<at::Tensor>(),
                           settle(x, sums_and_squares(x.detach()), false));

@@ -37,6 +37,7 @@ struct NormFunction : torch::autograd::Function<NormFunction> {
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    refuse_second_derivative();
     const Tensors saved = context->get_saved_variables();
     const auto options = context->saved_data["options"].to<std::tuple<double, bool, bool>>();
     const at::Tensor& weight = saved[1];
@@ -105,6 +106,7 @@ struct ActivateLinear : torch::autograd::Function<ActivateLinear> {
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    refuse_second_derivative();
     const Tensors saved = context->get_saved_variables();
     const I kind = context->saved_data["kind"].toInt();
     const Parts parts = Parts::of(saved[0]);
@@ -134,6 +136,7 @@ struct AddGated : torch::autograd::Function<AddGated> {
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    refuse_second_derivative();
     const Tensors saved = context->get_saved_variables();
     const at::Tensor dy = gradients[0].contiguous();
     Tensors result{dy, at::zeros_like(saved[0]), at::empty_like(dy)};
@@ -166,6 +169,7 @@ struct Rotate : torch::autograd::Function<Rotate> {
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    refuse_second_derivative();
     const Tensors saved = context->get_saved_variables();
     return {turned(gradients[0].contiguous(), saved[0], saved[1], -1), {}, {}};
   }

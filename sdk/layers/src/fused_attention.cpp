@@ -62,6 +62,7 @@ struct Attend : torch::autograd::Function<Attend> {
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    refuse_second_derivative();
     const Tensors saved = context->get_saved_variables();
     const at::Tensor dout = gradients[0].contiguous();
     Tensors result(6);

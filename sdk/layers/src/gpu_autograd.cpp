@@ -1,8 +1,6 @@
 // How the functions on a GPU hand their gradients to autograd, or to the host.
 #include <ATen/autocast_mode.h>
 
-#include <trainyard/error.hpp>
-
 #include "gpu_functions.hpp"
 #include "kernel_calls.hpp"
 
@@ -51,8 +49,7 @@ struct Function : torch::autograd::Function<Function> {
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& gradients) {
-    if (at::GradMode::is_enabled())
-      throw Error("the fused kernels have no second derivative; set run.fused_kernels = false");
+    refuse_second_derivative();
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
     const auto capsule = context->saved_data["step"].toCapsule();
     const auto& step = static_cast<const Step&>(*capsule);

@@ -5,18 +5,20 @@
 #include <ATen/Parallel.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include <trainyard/kernels.hpp>
+
 namespace trainyard::layers {
 
 using torch::autograd::AutogradContext;
 using Tensors = std::vector<at::Tensor>;
 using Optional = std::optional<at::Tensor>;
 
-/// Whether all that are defined are float32 on the CPU, and not empty.
+/// Whether the kernels are on, and all that are defined are float32 on the CPU and not empty.
 inline bool has_kernel(std::initializer_list<at::Tensor> tensors) {
-  return std::ranges::all_of(tensors, [](const at::Tensor& tensor) {
-    return !tensor.defined() ||
-           (tensor.is_cpu() && tensor.scalar_type() == at::kFloat && tensor.numel() > 0);
-  });
+  return gpu::wants_kernels() && std::ranges::all_of(tensors, [](const at::Tensor& tensor) {
+           return !tensor.defined() ||
+                  (tensor.is_cpu() && tensor.scalar_type() == at::kFloat && tensor.numel() > 0);
+         });
 }
 
 inline Optional dense(const at::Tensor& tensor) {

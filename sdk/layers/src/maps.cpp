@@ -63,6 +63,7 @@ struct ConvReplicated : torch::autograd::Function<ConvReplicated> {
 
   // The padded picture's gradient is a convolution too, of dy within two rings of zeros.
   static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    refuse_second_derivative();
     const Tensors saved = context->get_saved_variables();
     const at::Tensor &x = saved[0], &weight = saved[1], dy = gradients[0].contiguous();
     const I h = x.size(1), w = x.size(2), inputs = x.size(3), outputs = weight.size(0);
@@ -110,6 +111,7 @@ struct MapNorm : torch::autograd::Function<MapNorm> {
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    refuse_second_derivative();
     const Tensors saved = context->get_saved_variables();
     const bool gelu = context->saved_data["gelu"].toBool();
     const I size = saved[1].numel();
@@ -161,6 +163,7 @@ struct BlendFunction : torch::autograd::Function<BlendFunction> {
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    refuse_second_derivative();
     const Tensors saved = context->get_saved_variables();
     const bool gelu = context->saved_data["gelu"].toBool();
     const at::Tensor dout = gradients[0].contiguous();

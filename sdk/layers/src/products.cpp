@@ -72,6 +72,7 @@ struct LinearFunction : torch::autograd::Function<LinearFunction> {
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    refuse_second_derivative();
     const Tensors saved = context->get_saved_variables();
     const auto [of_x, of_bias] = context->saved_data["needs"].to<std::tuple<bool, bool>>();
     const at::Tensor dy = gradients[0].contiguous();

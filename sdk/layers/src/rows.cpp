@@ -38,12 +38,14 @@ at::Tensor gathered(const at::Tensor& x, const at::Tensor& sources) {
 
 struct MoveRows : torch::autograd::Function<MoveRows> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const RowMap& map) {
-    context->saved_data["targets"] = map.targets;
+    context->saved_data["map"] = std::tuple(map.sources, map.targets);
     return gathered(x, map.sources);
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& gradients) {
-    return {gathered(gradients[0], context->saved_data["targets"].toTensor()), {}};
+    const auto [sources, targets] =
+        context->saved_data["map"].to<std::tuple<at::Tensor, at::Tensor>>();
+    return {apply(gradients[0], RowMap{sources, targets}.inverse()), {}};
   }
 };
 

@@ -85,6 +85,8 @@ void use_kernels(bool use, std::function<void(const std::string&)> warn) {
   trust().warn = std::move(warn);
 }
 
+bool wants_kernels() { return trust().is_wanted; }
+
 bool has_kernels(at::Device device) {
   if (!device.is_cuda() || !trust().is_wanted) return false;
   static const bool can_compile = [] {

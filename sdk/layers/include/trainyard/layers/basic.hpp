@@ -31,7 +31,9 @@ class Linear : public torch::nn::Module {
   /// gradients.
   static at::Tensor together(const std::vector<std::shared_ptr<Linear>>& layers,
                              const at::Tensor& x);
-  bool has_lora() const { return down_.defined(); }
+  bool has_lora() const { return down_.defined() && uses_lora_; }
+  /// With false, the layer computes as if it had no adapter.
+  void use_lora(bool use) { uses_lora_ = use; }
 
   /// Adds lora_A.weight and lora_B.weight, whose product starts at zero.
   void add_lora(const LoraOptions& options);
@@ -43,6 +45,7 @@ class Linear : public torch::nn::Module {
 
  private:
   LoraOptions lora_;
+  bool uses_lora_ = true;
   at::Tensor down_;
   at::Tensor up_;
 };

@@ -12,7 +12,8 @@ struct Normalization;
 /// the micro-batches of all ranks.
 class BatchNorm2d : public torch::nn::Module {
  public:
-  explicit BatchNorm2d(std::int64_t channels, Collectives* collectives = nullptr);
+  explicit BatchNorm2d(std::int64_t channels, Collectives* collectives = nullptr, double eps = 1e-5,
+                       double momentum = 0.1);
 
   /// x: [N, C, H, W].
   at::Tensor forward(const at::Tensor& x);
@@ -36,6 +37,8 @@ class BatchNorm2d : public torch::nn::Module {
   at::Tensor running_var_;
   at::Tensor batches_;
   Collectives* collectives_;
+  double eps_;
+  double momentum_;
 };
 
 }  // namespace trainyard::layers

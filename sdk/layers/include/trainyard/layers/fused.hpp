@@ -1,6 +1,7 @@
 // Chains of memory-bound operations. On a GPU, and for float32 on the CPU, each is one kernel each
-// way, which keeps only its inputs for the backward pass; otherwise ATen does it. The kernels have
-// no second derivative. A tensor that is called optional may be undefined.
+// way, which keeps only its inputs for the backward pass; otherwise ATen does it. The kernels
+// refuse a second derivative, so the host switches them off for a pipeline that takes one. A tensor
+// that is called optional may be undefined.
 #pragma once
 
 #include <ATen/core/Tensor.h>

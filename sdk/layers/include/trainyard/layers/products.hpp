@@ -6,7 +6,7 @@
 
 namespace trainyard::layers {
 
-/// at::linear, without a second derivative. On a GPU under autocast it reads the copy in 16 bits
+/// at::linear. On a GPU under autocast it reads the copy in 16 bits
 /// that the host keeps of a weight, and writes the weight's gradient straight to where the host
 /// wants it.
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias = {});

@@ -14,7 +14,7 @@ struct RowMap {
   RowMap inverse() const { return {targets, sources}; }
 };
 
-/// x is [rows, ...]. It has no second derivative.
+/// x is [rows, ...].
 at::Tensor move_rows(const at::Tensor& x, const RowMap& map);
 
 }  // namespace trainyard::layers

@@ -1,52 +1,8 @@
-#include <trainyard/inputs.hpp>
-
-#include "interpreter.hpp"
+// Models, losses and metrics.
+#include "callable.hpp"
 
 namespace trainyard::python {
 namespace {
-
-struct CallableOptions {
-  std::string target;
-  std::map<std::string, Value> arguments;
-  std::vector<std::filesystem::path> paths{"."};
-
-  template <class Options>
-  static void describe(Spec<Options>& spec, const char* what) {
-    spec.option("target", &Options::target, c10::str("MODULE:CALLABLE, ", what)).required();
-    spec.option("arguments", &Options::arguments,
-                "Its keyword arguments. A table with a `target` is called in turn.");
-    spec.option("paths", &Options::paths, "Folders to look for modules in first.");
-    spec.check([](const Options& options) {
-      if (std::ranges::count(options.target, ':') != 1 || options.target.starts_with(':') ||
-          options.target.ends_with(':'))
-        throw OptionError("target", "expected MODULE:CALLABLE, as in \"timm:create_model\"");
-    });
-  }
-
-  Value table(const Context& context, const std::vector<std::string>& names = {}) const {
-    return Value::table({{"target", target},
-                         {"arguments", OptionType<decltype(arguments)>::write(arguments)},
-                         {"paths", OptionType<decltype(paths)>::write(paths)},
-                         {"names", Value::list({names.begin(), names.end()})},
-                         {"device", context.device().str()},
-                         {"seed", context.seed()}});
-  }
-};
-
-NamedTensors tensors_of(const Fields& fields) {
-  NamedTensors tensors;
-  for (const auto& [name, field] : fields) tensors.emplace_back(name, field.tensor());
-  return tensors;
-}
-
-// Tracks the modules and the files that the object was made from.
-void track_inputs(const Object& object, const Context& context) {
-  const Value inputs = parse_json(object.call("inputs").at("json").text());
-  for (const auto& [module, file] : inputs["modules"].entries())
-    track_code(context, "module " + module, file_fingerprint(file.as_text()));
-  track_files(context, "arguments",
-              OptionType<std::vector<std::filesystem::path>>::read(inputs["files"]));
-}
 
 class PythonModel final : public Model {
  public:
@@ -78,7 +34,7 @@ class PythonModel final : public Model {
 
   PythonModel(const Options& options, Context& context)
       : context_(context),
-        object_("Model", table_of(options, context),
+        object_("trainyard_nodes:Model", table_of(options, context),
                 {{"declare_block", std::bind_front(&PythonModel::declare_block, this)},
                  {"run_block", std::bind_front(&PythonModel::run_block, this)}}) {
     track_inputs(object_, context);
@@ -143,7 +99,8 @@ class PythonLoss final : public Loss {
     CallableOptions::describe(spec, "a function, or a class whose instances are.");
   }
 
-  PythonLoss(const Options& options, Context& context) : object_("Loss", options.table(context)) {
+  PythonLoss(const Options& options, Context& context)
+      : object_("trainyard_nodes:Loss", options.table(context)) {
     track_inputs(object_, context);
   }
 
@@ -158,43 +115,68 @@ class PythonLoss final : public Loss {
   Object object_;
 };
 
-class PythonDataset final : public Dataset {
+class PythonMetric final : public Metric {
  public:
   struct Options : CallableOptions {
-    std::vector<std::string> fields{"image", "label"};
+    bool whole = false;
   };
 
   static void describe(Spec<Options>& spec) {
     spec.doc(
-            "A Python dataset with __len__ and __getitem__. Its `classes`, if it has any, are "
-            "facts.")
-        .any_output();
-    CallableOptions::describe(spec, "which returns the dataset.");
-    spec.option("fields", &Options::fields,
-                "The names of a sample's parts, unless it is a dictionary.")
-        .min_length(1);
+        "A Python metric, with its keyword arguments as ports. It returns a value for each sample, "
+        "or a sum and a count.");
+    spec.any_input();
+    CallableOptions::describe(spec, "a function, or a class whose instances are.");
+    spec.option("whole", &Options::whole,
+                "Calls it once for each validation, with the inputs of all samples on the CPU, as "
+                "scikit-learn's metrics need. It returns a number, or a dictionary whose first "
+                "entry is the metric's own value.");
   }
 
-  PythonDataset(const Options& options, Context& context)
-      : object_("Dataset", options.table(context, options.fields)),
-        facts_(parse_json(object_.call("facts").at("json").text())),
-        size_(facts_["size"].as_integer()) {
-    facts_.erase("size");
+  static void describe_ports(const Options& options, Description& ports) {
+    ports.any_input();
+    if (options.whole) ports.promise(Promise::keeps_rows);
+  }
+
+  PythonMetric(const Options& options, Context& context)
+      : whole_(options.whole),
+        object_(whole_ ? "trainyard_nodes:WholeMetric" : "trainyard_nodes:Metric",
+                options.table(context)) {
     track_inputs(object_, context);
   }
 
-  std::int64_t size() const override { return size_; }
-  Value info() const override { return facts_; }
+  Terms forward(const Fields& in) override {
+    const Fields terms = object_.call("forward", in);
+    return {terms.tensor("sum"), terms.tensor("count")};
+  }
 
-  Fields get(std::int64_t index, Random& random) const override {
-    return object_.call(
-        "get", {{"index", std::to_string(index)}, {"seed", std::to_string(random.bits())}});
+  double finish(const at::Tensor& sum, double count) const override {
+    return whole_ ? results_for(sum).tensor("values")[0].item<double>()
+                  : Metric::finish(sum, count);
+  }
+
+  Value details(const at::Tensor& sum, double /*count*/) const override {
+    Value details = Value::table();
+    if (!whole_) return details;
+    const Fields& results = results_for(sum);
+    const Value names = parse_json(results.at("names").text());
+    for (std::int64_t i = 0; const Value& name : names.items())
+      details.set(name.as_text(), results.tensor("values")[i++].item<double>());
+    return details;
   }
 
  private:
+  // `finish` and `details` get the same rows, and the function may be slow.
+  const Fields& results_for(const at::Tensor& rows) const {
+    if (!rows.is_same(rows_)) results_ = object_.call("finish", {{"rows", rows}});
+    rows_ = rows;
+    return results_;
+  }
+
+  bool whole_;
   Object object_;
-  Value facts_;
-  std::int64_t size_;
+  mutable at::Tensor rows_;
+  mutable Fields results_;
 };
 
 }  // namespace
@@ -202,4 +184,4 @@ class PythonDataset final : public Dataset {
 
 TRAINYARD_EXPORT(model, python, trainyard::python::PythonModel)
 TRAINYARD_EXPORT(loss, python, trainyard::python::PythonLoss)
-TRAINYARD_EXPORT(dataset, python, trainyard::python::PythonDataset)
+TRAINYARD_EXPORT(metric, python, trainyard::python::PythonMetric)

@@ -1,0 +1,175 @@
+// The layers that change a sample's shape: pooling, upsampling and reshaping.
+#include <ATen/InferSize.h>
+
+#include "layer.hpp"
+
+namespace trainyard::sequential {
+namespace {
+
+template <int kSides, bool kIsMax>
+struct Pool {
+  Sizes kernel_size;
+  std::optional<Sizes> stride;
+  Sizes padding{0};
+  bool ceil_mode = false;
+
+  static void describe(Spec<Pool>& spec) {
+    describe_layer(spec,
+                   c10::str(kIsMax ? "The largest value of each window, as torch.nn.MaxPool"
+                                   : "The mean of each window, as torch.nn.AvgPool",
+                            kSides, "d."),
+                   "[N, channels, ...]", "kernel_size = 2", Sizes(kSides + 1, 4));
+    spec.option("kernel_size", &Pool::kernel_size,
+                "The window: one size for all sides, or one for each.")
+        .required()
+        .at_least(1);
+    spec.option("stride", &Pool::stride, "The step between two windows. By default their size.")
+        .at_least(1);
+    spec.option("padding", &Pool::padding, "How much is added at both ends of each side.")
+        .at_least(0);
+    spec.option("ceil_mode", &Pool::ceil_mode, "Whether a last window that does not fit is kept.");
+  }
+
+  at::Tensor operator()(const at::Tensor& x) const {
+    expect_sides(x, kSides);
+    const Sizes& step = stride ? *stride : kernel_size;
+    if (kIsMax)
+      return (kSides == 1 ? at::max_pool1d : at::max_pool2d)(x, kernel_size, step, padding, 1,
+                                                             ceil_mode);
+    return kSides == 1 ? at::avg_pool1d(x, kernel_size, step, padding, ceil_mode)
+                       : at::avg_pool2d(x, kernel_size, step, padding, ceil_mode);
+  }
+};
+
+template <int kSides>
+using MaxPool = Pool<kSides, true>;
+template <int kSides>
+using AveragePool = Pool<kSides, false>;
+
+template <int kSides>
+struct AdaptivePool {
+  Sizes output_size{1};
+
+  static void describe(Spec<AdaptivePool>& spec) {
+    describe_layer(spec,
+                   c10::str("Averages any size down to a given one, as torch.nn.AdaptiveAvgPool",
+                            kSides, "d."),
+                   "[N, channels, ...]", "", Sizes(kSides + 1, 4));
+    spec.option("output_size", &AdaptivePool::output_size,
+                "One size for all sides, or one for each.")
+        .at_least(1);
+  }
+
+  at::Tensor operator()(const at::Tensor& x) const {
+    expect_sides(x, kSides);
+    const Sizes size = for_sides(output_size, kSides, "output_size");
+    return kSides == 1 ? at::adaptive_avg_pool1d(x, size) : at::adaptive_avg_pool2d(x, size);
+  }
+};
+
+struct Upsample {
+  std::optional<Sizes> size;
+  std::optional<std::vector<double>> scale_factor;
+  std::string mode = "nearest";
+  bool align_corners = false;
+
+  static void describe(Spec<Upsample>& spec) {
+    describe_layer(spec, "Resizes sequences or images, as torch.nn.Upsample.",
+                   "[N, channels, L] or [N, channels, H, W]", "scale_factor = 2", {2, 3, 3});
+    spec.option("size", &Upsample::size, "The output's size: one for all sides, or one for each.")
+        .min_length(1)
+        .at_least(1);
+    spec.option("scale_factor", &Upsample::scale_factor, "The same as a multiple of the input's.")
+        .min_length(1)
+        .above(0);
+    spec.option("mode", &Upsample::mode, "How values in between are found.")
+        .one_of({"nearest", "linear", "bilinear", "bicubic"});
+    spec.option("align_corners", &Upsample::align_corners,
+                "Whether the centres of the corner pixels stay in place.");
+    spec.check([](const Upsample& o) {
+      if (o.size.has_value() == o.scale_factor.has_value())
+        throw OptionError("size", "give either `size` or `scale_factor`");
+      if (o.align_corners && o.mode == "nearest")
+        throw OptionError("align_corners",
+                          "it needs a `mode` that interpolates, such as \"bilinear\"");
+    });
+  }
+
+  at::Tensor operator()(const at::Tensor& x) const {
+    const std::int64_t sides = mode == "linear" || (mode == "nearest" && x.dim() == 3) ? 1 : 2;
+    expect_sides(x, sides);
+    const std::optional<Sizes> sizes = size ? std::optional(for_sides(*size, sides, "size")) : size;
+    std::vector<double> each = scale_factor.value_or(std::vector<double>());
+    if (each.size() == 1) each.resize(sides, each.front());
+    const auto factors = size ? std::nullopt : std::optional<at::ArrayRef<double>>(each);
+    if (mode == "nearest")
+      return sides == 1 ? at::upsample_nearest1d(x, sizes, factors)
+                        : at::upsample_nearest2d(x, sizes, factors);
+    if (mode == "linear") return at::upsample_linear1d(x, sizes, align_corners, factors);
+    return mode == "bilinear" ? at::upsample_bilinear2d(x, sizes, align_corners, factors)
+                              : at::upsample_bicubic2d(x, sizes, align_corners, factors);
+  }
+};
+
+struct Flatten {
+  std::int64_t start_dim = 1;
+  std::int64_t end_dim = -1;
+
+  static void describe(Spec<Flatten>& spec) {
+    describe_layer(spec, "Joins dimensions into one, as torch.nn.Flatten.", "[N, ...]", "", {2, 3});
+    spec.option("start_dim", &Flatten::start_dim,
+                "The first of them. The samples are dimension 0.");
+    spec.option("end_dim", &Flatten::end_dim, "The last of them.");
+  }
+  at::Tensor operator()(const at::Tensor& x) const { return x.flatten(start_dim, end_dim); }
+};
+
+struct Unflatten {
+  std::int64_t dim = 1;
+  Sizes unflattened_size;
+
+  static void describe(Spec<Unflatten>& spec) {
+    describe_layer(spec, "Splits a dimension into several, as torch.nn.Unflatten.", "[N, ...]",
+                   "unflattened_size = [2, 3]", {6});
+    spec.option("dim", &Unflatten::dim, "That dimension. The samples are dimension 0.");
+    spec.option("unflattened_size", &Unflatten::unflattened_size,
+                "Its parts, of which one may be -1.")
+        .required()
+        .min_length(1)
+        .at_least(-1);
+  }
+  at::Tensor operator()(const at::Tensor& x) const { return x.unflatten(dim, unflattened_size); }
+};
+
+struct Reshape {
+  Sizes shape;
+
+  static void describe(Spec<Reshape>& spec) {
+    describe_layer(spec, "Gives each sample another shape.", "[N, ...]", "shape = [3, -1]", {2, 3});
+    spec.option("shape", &Reshape::shape, "The shape of one sample, in which one size may be -1.")
+        .required()
+        .at_least(-1);
+  }
+  at::Tensor operator()(const at::Tensor& x) const {
+    Sizes sizes = at::infer_size(shape, c10::multiply_integers(x.sizes().slice(1)));
+    sizes.insert(sizes.begin(), x.size(0));
+    return x.reshape(sizes);
+  }
+};
+
+}  // namespace
+}  // namespace trainyard::sequential
+
+using trainyard::sequential::Plain;
+namespace own = trainyard::sequential;
+
+TRAINYARD_EXPORT(model, max_pool1d, Plain<own::MaxPool<1>>)
+TRAINYARD_EXPORT(model, max_pool2d, Plain<own::MaxPool<2>>)
+TRAINYARD_EXPORT(model, avg_pool1d, Plain<own::AveragePool<1>>)
+TRAINYARD_EXPORT(model, avg_pool2d, Plain<own::AveragePool<2>>)
+TRAINYARD_EXPORT(model, adaptive_avg_pool1d, Plain<own::AdaptivePool<1>>)
+TRAINYARD_EXPORT(model, adaptive_avg_pool2d, Plain<own::AdaptivePool<2>>)
+TRAINYARD_EXPORT(model, upsample, Plain<own::Upsample>)
+TRAINYARD_EXPORT(model, flatten, Plain<own::Flatten>)
+TRAINYARD_EXPORT(model, unflatten, Plain<own::Unflatten>)
+TRAINYARD_EXPORT(model, reshape, Plain<own::Reshape>)
