@@ -46,7 +46,7 @@ struct Frame {
   /// The inputs, the constant tensors and the named formulas.
   std::vector<IValue> slots;
   /// Keys the next draw.
-  Random key;
+  Random key{0};
   std::uint64_t draws = 0;
 };
 

@@ -116,8 +116,8 @@ class GroupNorm final : public Layer {
     spec.option("affine", &Options::affine, "Whether each channel learns a scale and a shift.");
     spec.check([](const Options& o) {
       if (o.num_channels % o.num_groups != 0)
-        throw OptionError("num_groups", o.num_groups, " does not divide the ", o.num_channels,
-                          " channels");
+        throw OptionError("num_groups", std::to_string(o.num_groups), " does not divide the ",
+                          o.num_channels, " channels");
     });
   }
 

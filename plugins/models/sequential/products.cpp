@@ -68,8 +68,8 @@ struct ConvOptions {
       throw OptionError("padding", "a strided or transposed convolution needs a number here");
     }
     if (in_channels % groups != 0 || out_channels % groups != 0)
-      throw OptionError("groups", groups, " does not divide both ", in_channels, " and ",
-                        out_channels, " channels");
+      throw OptionError("groups", std::to_string(groups), " does not divide both ", in_channels,
+                        " and ", out_channels, " channels");
     return all;
   }
 };

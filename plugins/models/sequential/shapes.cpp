@@ -98,7 +98,8 @@ struct Upsample {
   at::Tensor operator()(const at::Tensor& x) const {
     const std::int64_t sides = mode == "linear" || (mode == "nearest" && x.dim() == 3) ? 1 : 2;
     expect_sides(x, sides);
-    const std::optional<Sizes> sizes = size ? std::optional(for_sides(*size, sides, "size")) : size;
+    const Sizes given = size ? for_sides(*size, sides, "size") : Sizes();
+    const auto sizes = size ? at::OptionalIntArrayRef(given) : at::OptionalIntArrayRef();
     std::vector<double> each = scale_factor.value_or(std::vector<double>());
     if (each.size() == 1) each.resize(sides, each.front());
     const auto factors = size ? std::nullopt : std::optional<at::ArrayRef<double>>(each);

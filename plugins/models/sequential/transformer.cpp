@@ -74,7 +74,8 @@ class TransformerBlock final : public Layer {
                 "Whether a token sees only itself and those before it.");
     spec.check([](const Options& o) {
       if (o.d_model % o.nhead != 0)
-        throw OptionError("nhead", o.nhead, " does not divide the width, ", o.d_model);
+        throw OptionError("nhead", std::to_string(o.nhead), " does not divide the width, ",
+                          o.d_model);
     });
   }
 
