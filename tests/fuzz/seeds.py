@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 from tokenizers import decoders, normalizers, pre_tokenizers, processors
 
+from tests.compose.test_formulas import FORMULAS
 from tests.harness import QUICKSTART
 from tests.shards import write_records
 
@@ -79,6 +80,7 @@ def seeds(scratch: Path) -> dict[str, list[bytes]]:
     return {
         "csv": [table.encode(), table.encode("utf-16"), b'{"path": "a", "label": 1}\n'],
         "exif": [exif.tobytes()],
+        "formula": [text.encode() for text in FORMULAS],
         "idx": [idx, gzip.compress(idx)],
         "interpolation": [
             f"{references}\0a.use = 'x'\ne = '${{a}}'\n".encode(),

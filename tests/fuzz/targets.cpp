@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "common/arrays/npy.hpp"
+#include "common/formulas/formulas.hpp"
 #include "common/pictures/codec.hpp"
 #include "common/tables/table.hpp"
 #include "common/tokens/tokenizer.hpp"
@@ -92,6 +93,11 @@ void interpolate(std::string_view bytes) {
   faults.raise();
 }
 
+// As `check` reads it. Running it would test ATen, and could ask for any amount of memory.
+void compile_formula(std::string_view bytes) {
+  const formulas::Program program({{"result", {"value", std::string(bytes)}}});
+}
+
 const std::map<std::string, void (*)(std::string_view)> kTargets{
     {"csv",
      [](std::string_view bytes) {
@@ -101,6 +107,7 @@ const std::map<std::string, void (*)(std::string_view)> kTargets{
      [](std::string_view bytes) {
        if (const int turn = pictures::exif_orientation(bytes); turn < 1 || turn > 8) std::abort();
      }},
+    {"formula", compile_formula},
     {"idx", [](std::string_view bytes) { idx::read_file(as_file(bytes)); }},
     {"interpolation", interpolate},
     {"npy", [](std::string_view bytes) { npy::decode(bytes); }},

@@ -63,3 +63,45 @@ def backend():
         return graph.forward
 
     return compile_graph
+
+
+def errors(prediction, target):
+    return (prediction - target).abs()
+
+
+def spread(values):
+    return {"std": values.std(), "median": values.median()}
+
+
+def shift(x, by):
+    x += by * (torch.rand(()) + random.random())  # In place, as many transforms are.
+    return x
+
+
+def collate(samples):
+    return torch.utils.data.default_collate(samples) | {"size": len(samples)}
+
+
+def halving(lr, step, period):
+    return lr / 2 ** (step // period)
+
+
+class Patience:
+    def __init__(self):
+        self.losses = []
+        self.updates = 0
+
+    def after_update(self, run):
+        self.updates += 1
+
+    def after_record(self, run, record):
+        self.losses.append(record["train/loss"])
+        run.log("own/mean", sum(self.losses) / len(self.losses))
+        run.log("own/norm", sum(x.square().sum() for x in run.parameters().values()))
+        run.add_file("own/bytes", ".bin", bytes(range(256)))
+        if self.updates == 6:
+            run.stop("six are enough")
+
+
+def first_outputs(run, record):
+    run.log("own/first", run.outputs("val", 2, ["net.output"])["net.output"].sum())
