@@ -25,7 +25,8 @@ Value with_facts(Value table, const Value& schema, at::IntArrayRef shape) {
     const Value fact = option["fact"] == "shape"      ? Value::list({shape.begin(), shape.end()})
                        : option["fact"] == "channels" ? shape.front()
                                                       : shape.back();
-    table.set(name, placed_at(fact, table));
+    const bool needs_list = option["type"] == "array" && !fact.is_list();
+    table.set(name, placed_at(needs_list ? Value::list({fact}) : fact, table));
   }
   return table;
 }

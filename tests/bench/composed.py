@@ -26,10 +26,17 @@ def against_plugins(scratch: Path, rounds: int) -> None:
             layers += [{"use": "linear", "out_features": width}, "relu"]
         layers += [{"use": "linear", "out_features": 10}]
         net = {"use": "sequential", "in": {"input": "batch.image"}, "layers": layers}
-        composed = [f"model.net={toml(net)}", f"loss.ce={toml(LOSS)}", "metric.top1.in.logits=net.output"]
+        composed = [
+            f"model.net={toml(net)}",
+            f"loss.ce={toml(LOSS)}",
+            "metric.top1.in.logits=net.output",
+        ]
         contenders = {
             "sequential and expression": composed,
             "mlp and cross_entropy": [f"model.net={{use='mlp',hidden={hidden},dropout=0}}"],
         }
-        results = in_turns({name: partial(measure, steps, batch, each) for name, each in contenders.items()}, 3 * rounds)
+        results = in_turns(
+            {name: partial(measure, steps, batch, each) for name, each in contenders.items()},
+            3 * rounds,
+        )
         show(f"Hidden layers of {hidden}, in batches of {batch}", "images/s", results)

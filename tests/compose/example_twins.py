@@ -42,7 +42,11 @@ def distil():
             distil=4 * f.cross_entropy(s / 2, (t.detach() / 2).softmax(1)),
         )
 
-    return {"teacher": teacher, "student": student}, ["batch.image", "batch.label", "batch.source"], step
+    return (
+        {"teacher": teacher, "student": student},
+        ["batch.image", "batch.label", "batch.source"],
+        step,
+    )
 
 
 def gan():
@@ -55,10 +59,14 @@ def gan():
         nn.Conv2d(1, 16, 4, 2, 1), nn.LeakyReLU(0.2), nn.Conv2d(16, 32, 4, 2, 1), nn.LeakyReLU(0.2),
         nn.Flatten(), nn.Linear(1568, 1),
     )  # fmt: skip
-    optimizers = {m: torch.optim.Adam(m.parameters(), 1e-3, (0.5, 0.999)) for m in (critic, generator)}
+    optimizers = {
+        m: torch.optim.Adam(m.parameters(), 1e-3, (0.5, 0.999)) for m in (critic, generator)
+    }
 
     def taken_for(truth, images):
-        return f.binary_cross_entropy_with_logits(critic(images), torch.full((len(images), 1), truth))
+        return f.binary_cross_entropy_with_logits(
+            critic(images), torch.full((len(images), 1), truth)
+        )
 
     def update(module, **losses):
         module.zero_grad()
@@ -67,7 +75,9 @@ def gan():
         return losses
 
     def step(image, z):
-        losses = update(critic, real=taken_for(1.0, image), fake=taken_for(0.0, generator(z).detach()))
+        losses = update(
+            critic, real=taken_for(1.0, image), fake=taken_for(0.0, generator(z).detach())
+        )
         return losses | update(generator, fool=taken_for(1.0, generator(z)))
 
     return {"generator": generator, "critic": critic}, ["batch.image", "noise.z"], step
@@ -85,14 +95,22 @@ def vae():
         logits = decoder(mean + latent.stddev * noise)
         return update(
             pixels=784 * f.binary_cross_entropy_with_logits(logits, image.flatten(1)),
-            kl=torch.distributions.kl_divergence(latent, torch.distributions.Normal(0, 1)).sum(1).mean(),
+            kl=torch.distributions.kl_divergence(latent, torch.distributions.Normal(0, 1))
+            .sum(1)
+            .mean(),
         )
 
-    return {"encoder": encoder, "decoder": decoder}, ["batch.image", "latent.z", "latent.mean", "latent.log_var"], step
+    return (
+        {"encoder": encoder, "decoder": decoder},
+        ["batch.image", "latent.z", "latent.mean", "latent.log_var"],
+        step,
+    )
 
 
 def head(width):
-    return nn.Sequential(nn.Linear(width, 128, False), nn.BatchNorm1d(128), nn.ReLU(), nn.Linear(128, 32))
+    return nn.Sequential(
+        nn.Linear(width, 128, False), nn.BatchNorm1d(128), nn.ReLU(), nn.Linear(128, 32)
+    )
 
 
 def for_two_views():
@@ -133,11 +151,23 @@ def byol():
     def step(image, image2, label):
         features = encoder(image)
         p, p2 = predictor(projector(features)), predictor(online(image2))
-        distances = [(f.normalize(a) - f.normalize(slow(b))).square().sum(1) for a, b in ((p, image2), (p2, image))]
-        losses = update(agree=torch.cat(distances).mean(), classify=f.cross_entropy(probe(features.detach()), label))
-        for average, live in zip(slow.state_dict().values(), online.state_dict().values(), strict=True):
+        distances = [
+            (f.normalize(a) - f.normalize(slow(b))).square().sum(1)
+            for a, b in ((p, image2), (p2, image))
+        ]
+        losses = update(
+            agree=torch.cat(distances).mean(),
+            classify=f.cross_entropy(probe(features.detach()), label),
+        )
+        for average, live in zip(
+            slow.state_dict().values(), online.state_dict().values(), strict=True
+        ):
             if live.is_floating_point():
                 average.lerp_(live, 0.01)
         return losses
 
-    return {"encoder": encoder, "projector": projector, "probe": probe, "predictor": predictor}, VIEWS, step
+    return (
+        {"encoder": encoder, "projector": projector, "probe": probe, "predictor": predictor},
+        VIEWS,
+        step,
+    )

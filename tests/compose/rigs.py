@@ -28,7 +28,7 @@ def pipeline(yard, tables, name="pipeline.toml", **run):
 
 def idle():
     """Something to train, for a pipeline whose other stages are the point."""
-    return {"model.idle": {"use": "blind"}, "loss.idle": formula({"y": "idle.y"}, value="y * y")}
+    return {"model.idle": {"use": "blind"}, "loss.idling": formula({"y": "idle.y"}, value="y * y")}
 
 
 def starting_as(yard, name, module):

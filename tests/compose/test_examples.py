@@ -29,7 +29,11 @@ def test_an_example_follows_pytorch_on_one_rank_on_two_sharded_ones_and_after_a_
     torch.manual_seed(0)
     modules, ports, step = getattr(example_twins, name)()
     start = weights_of(**modules)
-    words = [file, *SHORT, *(f"model.{node}={toml(starting_as(yard, node, m))}" for node, m in modules.items())]
+    words = [
+        file,
+        *SHORT,
+        *(f"model.{node}={toml(starting_as(yard, node, m))}" for node, m in modules.items()),
+    ]
     seen = {"use": "dump", "on": "train", "in": {port.split(".")[1]: port for port in ports}}
     alone = yard.train(*words, f"model.seen={toml(seen)}")
     given = dumps(yard)
@@ -40,7 +44,9 @@ def test_an_example_follows_pytorch_on_one_rank_on_two_sharded_ones_and_after_a_
     assert_moved_alike(sharded.tensors(), alone.tensors(), start)
     for key in losses[0]:
         expected = pytest.approx([each[key].item() for each in losses], rel=1e-3)
-        assert alone.column(f"train/{key}") == expected and sharded.column(f"train/{key}") == expected
+        assert (
+            alone.column(f"train/{key}") == expected and sharded.column(f"train/{key}") == expected
+        )
     assert "warning" not in alone.log + sharded.log
 
     yard.fails("run", *words, env={"PROBE_FAULT": "kill@7"}, status=-9)

@@ -18,7 +18,7 @@ n / 2 + 1e-3 + 1_000 + .5
 softmax(x.detach() / 2, -1) * log_softmax(y, dim=1)
 torch.where(x > y, x, 0.0) + F.gelu(y, approximate='tanh')
 x[:, 1:3] + y[:, ::2] + x[:, -1, None] + y[..., 0:1]
-x[n] + y[[0, 2, 1, 1, 0]]
+x[n] + y[tensor([0, 2, 1, 1, 0])]
 x[arange(len(x)), n]
 x[x > 0].sum()
 x.view(len(x), 2, -1).permute(0, 2, 1).reshape(x.shape)
@@ -92,10 +92,14 @@ def test_formulas_give_what_pytorch_gives(yard):
 
 
 def test_check_shows_each_mistake_at_its_place_in_the_formula(yard):
-    nodes = {f"model.m{i}": formula({"x": "batch.x"}, outputs={"y": f}) for i, f in enumerate(FAULTS)}
+    nodes = {
+        f"model.m{i}": formula({"x": "batch.x"}, outputs={"y": f}) for i, f in enumerate(FAULTS)
+    }
     tables = idle() | {"dataset.train": rows(x=torch.ones(2, 2))}
     said = yard.fails("check", pipeline(yard, tables | nodes, batch_size=2))
-    messages = {part.split()[0].split(":")[0].split(".")[0]: part for part in said.split(": model.")[1:]}
+    messages = {
+        part.split()[0].split(":")[0].split(".")[0]: part for part in said.split(": model.")[1:]
+    }
     for i, (text, words) in enumerate(FAULTS.items()):
         message = messages.get(f"m{i}") or yard.fails(
             "check", pipeline(yard, tables | {f"model.m{i}": nodes[f"model.m{i}"]}, batch_size=2)
@@ -133,7 +137,9 @@ def test_draws_belong_to_the_sample_and_have_their_distributions(yard):
     }
     seen = []
     for micro in (4, 1):
-        yard.train(pipeline(yard, tables, batch_size=4, micro_batch_size=micro, steps=2, dir=str(micro)))
+        yard.train(
+            pipeline(yard, tables, batch_size=4, micro_batch_size=micro, steps=2, dir=str(micro))
+        )
         seen.append({name: torch.cat(calls).float() for name, calls in dumps(yard).items()})
     torch.testing.assert_close(*seen, rtol=0, atol=0)
     moments = {"normal": (0, 1), "even": (0.5, 12**-0.5), "whole": (3, (2 / 3) ** 0.5)}

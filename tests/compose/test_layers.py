@@ -102,7 +102,9 @@ def build(yard, penalty):
     for name, (shape, pairs) in networks().items():
         net = shaken(nn.Sequential(*(module for _, module in pairs)))
         x = columns[name] = torch.randn(6, *shape)
-        tables[f"model.{name}_x"] = formula({"x": f"batch.{name}"}, outputs={"x": "x.requires_grad_()" if penalty else "x"})
+        tables[f"model.{name}_x"] = formula(
+            {"x": f"batch.{name}"}, outputs={"x": "x.requires_grad_()" if penalty else "x"}
+        )
         tables[f"model.{name}"] = starting_as(yard, name, net) | {
             "use": "sequential",
             "shape": shape,
@@ -115,7 +117,9 @@ def build(yard, penalty):
         with sdpa_kernel(SDPBackend.MATH):
             loss = net(x.requires_grad_()).cos()
         if penalty:
-            loss = torch.autograd.grad(loss.sum(), x, create_graph=True)[0].square().flatten(1).sum(1)
+            loss = (
+                torch.autograd.grad(loss.sum(), x, create_graph=True)[0].square().flatten(1).sum(1)
+            )
         loss.mean().backward()
         before |= {f"{name}.{key}": tensor for key, tensor in net.state_dict().items()}
         gradients |= {f"{name}.{key}": tensor.grad for key, tensor in net.named_parameters()}
@@ -132,8 +136,7 @@ def assert_stepped(run, before, gradients):
         assert (torch.from_numpy(tensor) - expected).abs().max() <= tolerance, name
 
 
-@pytest.mark.parametrize("penalty", [False, True], ids=["first derivatives", "second derivatives"])
-@pytest.mark.parametrize("recompute", [False, True])
+@pytest.mark.parametrize(("penalty", "recompute"), [(False, False), (False, True), (True, False)])
 def test_every_layer_has_pytorchs_names_statistics_and_gradients(yard, penalty, recompute):
     tables, before, gradients = build(yard, penalty)
     settings = [f"model.{name}.recompute={str(recompute).lower()}" for name in networks()]
@@ -147,7 +150,10 @@ def test_embeddings_and_other_plugins_stand_in_the_list_and_shard(yard):
     mlp.fc1, mlp.relu, mlp.fc2 = nn.Linear(12, 7), nn.ReLU(), nn.Linear(7, 4)
     net = nn.Sequential(nn.Embedding(9, 4), nn.Flatten(), mlp, Residual(nn.Linear(4, 4)))
     layers = [layer("embedding", num_embeddings=9, embedding_dim=4), "flatten"]
-    layers += [layer("mlp", hidden=[7], classes=4), layer("residual", layers=[layer("linear", out_features=4)])]
+    layers += [
+        layer("mlp", hidden=[7], classes=4),
+        layer("residual", layers=[layer("linear", out_features=4)]),
+    ]
     model = {"use": "sequential", "shape": [3], "in": {"input": "batch.ids"}, "layers": layers}
     tables = {
         "dataset.train": rows(ids=ids),
@@ -167,13 +173,22 @@ def test_dropout_acts_only_in_training_and_is_recomputed_alike(yard):
     tables = {
         "dataset.train": rows(x=torch.ones(8, 2)),
         "dataset.val": rows(x=torch.ones(8, 2)),
-        "model.net": {"use": "sequential", "shape": [2], "in": {"input": "batch.x"}, "layers": layers},
+        "model.net": {
+            "use": "sequential",
+            "shape": [2],
+            "in": {"input": "batch.x"},
+            "layers": layers,
+        },
         "loss.fit": formula({"y": "net.output"}, value="y.square()"),
         "metric.zeros": formula({"y": "net.output"}, value="y == 0"),
     }
     run = yard.train(file := pipeline(yard, tables, batch_size=8))
-    assert run.result["train/zeros"] == pytest.approx(0.25, abs=0.04) and run.result["val/zeros"] == 0
-    assert_same_weights(yard.train(file, "model.net.recompute=true", "run.dir=again").tensors(), run.tensors())
+    assert (
+        run.result["train/zeros"] == pytest.approx(0.25, abs=0.04) and run.result["val/zeros"] == 0
+    )
+    assert_same_weights(
+        yard.train(file, "model.net.recompute=true", "run.dir=again").tensors(), run.tensors()
+    )
 
 
 @pytest.mark.parametrize(

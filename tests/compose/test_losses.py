@@ -15,10 +15,12 @@ DATA = {
     "real": 2 * torch.randn(N, 6, generator=DRAWS),
     "soft": torch.randn(N, 6, generator=DRAWS).softmax(1),
     "flags": torch.randint(2, (N, 6), generator=DRAWS),
-    "pixels": torch.randint(2, (N, 3), generator=DRAWS).index_fill(1, torch.tensor(0), -100).roll(1, 1),
+    "pixels": torch.randint(2, (N, 3), generator=DRAWS)
+    .index_fill(1, torch.tensor(0), -100)
+    .roll(1, 1),
     "kept": torch.tensor([1, 0, 1, 1, 0, 1, 1]),
 }
-WEIGHTS = [1, 0.5, 3, 0, 2, 1.5]
+WEIGHTS = [1, 0.5, 3, 0.1, 2, 1.5]
 
 
 def dice(probabilities, masks):
@@ -73,7 +75,9 @@ LOSSES = [
 
 def stages(i, use, options, inputs):
     made = {port: text for port, text in inputs.items() if text not in DATA}
-    wires = {port: f"made{i}.{port}" if port in made else f"batch.{inputs[port]}" for port in inputs}
+    wires = {
+        port: f"made{i}.{port}" if port in made else f"batch.{inputs[port]}" for port in inputs
+    }
     table = {"use": "embedding", "rows": N, "width": 6, "weights": "x.safetensors"}
     return {
         f"model.x{i}": table | {"in": {"ids": "batch.id"}},
@@ -110,18 +114,36 @@ def test_a_rank_without_samples_adds_no_negatives_and_micro_batches_are_warned_o
     assert spread.result["train/loss"] == pytest.approx(alone.result["train/loss"], rel=1e-5)
     assert spread.tensors()["x0.weight"] == pytest.approx(alone.tensors()["x0.weight"], abs=1e-5)
     assert "micro-batches" not in spread.log
-    assert "negatives come only from its own" in yard.train(file, "run={micro_batch_size=1,dir='cut'}").log
+    assert (
+        "negatives come only from its own"
+        in yard.train(file, "run={micro_batch_size=1,dir='cut'}").log
+    )
 
 
 @pytest.mark.parametrize(
     ("use", "options", "inputs", "words"),
     [
         ("cross_entropy", {}, {"logits": "x", "target": "real"}, "use kl_divergence"),
-        ("cross_entropy", {"class_weights": [1, 2]}, {"logits": "x", "target": "label"}, "has 2 values"),
+        (
+            "cross_entropy",
+            {"class_weights": [1, 2]},
+            {"logits": "x", "target": "label"},
+            "has 2 values",
+        ),
         ("binary_cross_entropy", {}, {"logits": "x[:, 0]", "target": "id"}, "a target is 2"),
-        ("kl_divergence", {}, {"logits": "x.view(-1, 2, 3)", "target_logits": "x.view(-1, 2, 3)"}, "Set dim"),
+        (
+            "kl_divergence",
+            {},
+            {"logits": "x.view(-1, 2, 3)", "target_logits": "x.view(-1, 2, 3)"},
+            "Set dim",
+        ),
         ("l1", {}, {"prediction": "x", "target": "id"}, "the same shape"),
-        ("dice", {"ignore_index": 9}, {"logits": "x.view(-1, 2, 3)", "target": "pixels"}, "-100 is out of bounds"),
+        (
+            "dice",
+            {"ignore_index": 9},
+            {"logits": "x.view(-1, 2, 3)", "target": "pixels"},
+            "-100 is out of bounds",
+        ),
     ],
 )
 def test_a_target_that_would_be_misread_is_refused(yard, x, use, options, inputs, words):

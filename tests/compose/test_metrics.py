@@ -12,7 +12,9 @@ DRAWS = torch.Generator().manual_seed(0)
 N = 41
 NAMES = ["ant", "bee", "cat", "dog", "<b>elk"]
 LABEL = torch.randint(3, (N,), generator=DRAWS)  # The fourth is only predicted, the fifth never.
-LOGITS = (torch.randn(N, 5, generator=DRAWS) + torch.eye(5)[LABEL] - 9 * torch.eye(5)[4]).round(decimals=1)
+LOGITS = (torch.randn(N, 5, generator=DRAWS) + torch.eye(5)[LABEL] - 9 * torch.eye(5)[4]).round(
+    decimals=1
+)
 FLAGS = torch.randint(2, (N, 3), generator=DRAWS)
 SCORES = (torch.randn(N, 3, generator=DRAWS) + FLAGS - 0.5).round(decimals=1)  # With ties.
 MASK = torch.tensor([0, 1, 2, 255])[torch.randint(4, (N, 2, 2), generator=DRAWS)]
@@ -23,19 +25,32 @@ DATA = {"label": LABEL, "logits": LOGITS, "three": LOGITS[:, :3], "flags": FLAGS
 DATA |= {"flag": FLAGS[:, 0].float(), "score": SCORES[:, :1], "mask": MASK, "pixels": PIXELS}
 DATA |= {"real": REAL, "guess": GUESS, "one": REAL[:, 0], "guess_one": GUESS[:, :1]}
 
-SCORERS = {"precision": sk.precision_score, "recall": sk.recall_score, "f1": sk.f1_score, "iou": sk.jaccard_score}
+SCORERS = {
+    "precision": sk.precision_score,
+    "recall": sk.recall_score,
+    "f1": sk.f1_score,
+    "iou": sk.jaccard_score,
+}
 # The ports, the options, and what scikit-learn is given.
 TASKS = {
     "classes": (("logits", "label"), {"class_names": NAMES}, (LABEL, LOGITS.argmax(1))),
     "labels": (("scores", "flags"), {"multilabel": True}, (FLAGS, SCORES > 0)),
     "binary": (("score", "flag"), {"threshold": 0.7}, (FLAGS[:, 0], SCORES[:, 0].sigmoid() > 0.7)),
-    "masks": (("pixels", "mask"), {"ignore_index": 255}, (MASK[MASK < 3], PIXELS.argmax(1)[MASK < 3])),
+    "masks": (
+        ("pixels", "mask"),
+        {"ignore_index": 255},
+        (MASK[MASK < 3], PIXELS.argmax(1)[MASK < 3]),
+    ),
 }
 
 
 def metric(use, fields, **options):
     ports = ("prediction", "target") if use in ("mae", "rmse", "r2") else ("logits", "target")
-    return {"use": use, "in": {p: f"batch.{x}" for p, x in zip(ports, fields, strict=True)}, **options}
+    return {
+        "use": use,
+        "in": {p: f"batch.{x}" for p, x in zip(ports, fields, strict=True)},
+        **options,
+    }
 
 
 def cases():
@@ -45,7 +60,9 @@ def cases():
         for use, scorer in SCORERS.items():
             score = partial(scorer, *given, zero_division=0)
             for average in ("macro", "micro", "weighted"):
-                tables[f"{task}_{use}_{average}"] = metric(use, fields, average=average, per_class=False, **options)
+                tables[f"{task}_{use}_{average}"] = metric(
+                    use, fields, average=average, per_class=False, **options
+                )
                 logged[f"{task}_{use}_{average}"] = score(average=average)
             tables[f"{task}_{use}"] = metric(use, fields, **options)
             logged[f"{task}_{use}"] = score(average="binary" if task == "binary" else "macro")
@@ -54,16 +71,34 @@ def cases():
     chances = LOGITS[:, :3].double().softmax(1)
     for name, table, value in [
         ("auroc", metric("auroc", ("score", "flag")), sk.roc_auc_score(FLAGS[:, 0], SCORES[:, 0])),
-        ("ovr", metric("auroc", ("three", "label"), per_class=False), sk.roc_auc_score(LABEL, chances, multi_class="ovr")),
-        ("each", metric("auroc", ("scores", "flags"), multilabel=True), sk.roc_auc_score(FLAGS, SCORES)),
-        ("mixed", metric("confusion", ("logits", "label"), class_names=NAMES), sk.accuracy_score(LABEL, LOGITS.argmax(1))),
+        (
+            "ovr",
+            metric("auroc", ("three", "label"), per_class=False),
+            sk.roc_auc_score(LABEL, chances, multi_class="ovr"),
+        ),
+        (
+            "each",
+            metric("auroc", ("scores", "flags"), multilabel=True),
+            sk.roc_auc_score(FLAGS, SCORES),
+        ),
+        (
+            "mixed",
+            metric("confusion", ("logits", "label"), class_names=NAMES),
+            sk.accuracy_score(LABEL, LOGITS.argmax(1)),
+        ),
     ]:
         tables[name], logged[name] = table, value
     logged |= {f"each/{i}": x for i, x in enumerate(sk.roc_auc_score(FLAGS, SCORES, average=None))}
-    for use, scorer in {"mae": sk.mean_absolute_error, "rmse": sk.root_mean_squared_error, "r2": sk.r2_score}.items():
+    for use, scorer in {
+        "mae": sk.mean_absolute_error,
+        "rmse": sk.root_mean_squared_error,
+        "r2": sk.r2_score,
+    }.items():
         for fields in (("guess", "real"), ("guess_one", "one")):
             tables[f"{use}_{fields[1]}"] = metric(use, fields)
-            logged[f"{use}_{fields[1]}"] = scorer(DATA[fields[1]].double(), DATA[fields[0]].double())
+            logged[f"{use}_{fields[1]}"] = scorer(
+                DATA[fields[1]].double(), DATA[fields[0]].double()
+            )
     return {f"metric.{name}": table for name, table in tables.items()}, logged
 
 
@@ -74,13 +109,21 @@ def with_data(tables):
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_metrics_equal_scikit_learns(yard, ranks):
     tables, expected = cases()
-    run = yard.train(pipeline(yard, with_data(tables), batch_size=N, micro_batch_size=4), "--ranks", ranks)
+    run = yard.train(
+        pipeline(yard, with_data(tables), batch_size=N, micro_batch_size=4), "--ranks", ranks
+    )
     for part in ("val", "train"):
-        logged = {key.partition("/")[2]: x for key, x in run.result.items() if key.startswith(f"{part}/")}
-        del logged["loss"], logged["idle"]
+        logged = {
+            key.partition("/")[2]: x for key, x in run.result.items() if key.startswith(f"{part}/")
+        }
+        del logged["loss"], logged["idling"]
         matrix = sk.confusion_matrix(LABEL, LOGITS.argmax(1), labels=range(5)).tolist()
         assert logged.pop("mixed/matrix") == {"labels": NAMES, "matrix": matrix}
-        wanted = {key: x for key, x in expected.items() if part == "val" or not key.startswith(("auroc", "ovr", "each"))}
+        wanted = {
+            key: x
+            for key, x in expected.items()
+            if part == "val" or not key.startswith(("auroc", "ovr", "each"))
+        }
         assert logged == pytest.approx(wanted, rel=1e-7)
 
 

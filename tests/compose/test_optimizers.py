@@ -13,7 +13,12 @@ from tests.compose.rigs import formula, pipeline, rows, starting_as, weights_of
 from tests.harness import SYNTHETIC, assert_same_weights, stopped_at
 
 STEPS = 6
-LAYERS = [{"use": "linear", "out_features": 9}, "tanh", {"use": "linear", "out_features": 5}, "tanh"]
+LAYERS = [
+    {"use": "linear", "out_features": 9},
+    "tanh",
+    {"use": "linear", "out_features": 5},
+    "tanh",
+]
 LAYERS += [{"use": "linear", "out_features": 3}]
 
 
@@ -39,7 +44,12 @@ OPTIMIZERS = [
     ("lamb", {"weight_decay": 0}, lamb, 1e-6),
     ("lamb", {"weight_decay": 0, "always_adapt": True, "trust_clip": True}, lamb, 1e-6),
     ("muon", {}, Both, 5e-4),
-    ("muon", {"adjust_lr_fn": "match_rms_adamw", "nesterov": False, "weight_decay": 0.5}, Both, 5e-4),
+    (
+        "muon",
+        {"adjust_lr_fn": "match_rms_adamw", "nesterov": False, "weight_decay": 0.5},
+        Both,
+        5e-4,
+    ),
 ]
 
 
@@ -74,11 +84,15 @@ def task(yard):
 @pytest.mark.parametrize(("shard", "ranks"), [("none", 1), ("optimizer", 2), ("parameters", 3)])
 def test_optimizers_equal_their_peers_however_they_are_sharded(yard, task, shard, ranks):
     tables, trained = task
-    file = tables(**{f"n{i}": {"use": use, **options} for i, (use, options, *_) in enumerate(OPTIMIZERS)})
+    file = tables(
+        **{f"n{i}": {"use": use, **options} for i, (use, options, *_) in enumerate(OPTIMIZERS)}
+    )
     ours = yard.train(file, f"run.shard={shard}", "--ranks", ranks).tensors()
     for i, (_, options, peer, tolerance) in enumerate(OPTIMIZERS):
         make = partial(peer, lr=0.01, **options)
-        theirs = weights_of(**{f"n{i}": trained(lambda net, make=make: make(list(net.parameters())))})
+        theirs = weights_of(
+            **{f"n{i}": trained(lambda net, make=make: make(list(net.parameters())))}
+        )
         assert_same_weights({name: ours[name] for name in theirs}, theirs, tolerance)
 
 
@@ -137,7 +151,9 @@ def test_plateau_equals_pytorchs_and_resumes_exactly(yard):
     schedule = "{use='plateau',patience=1,factor=0.5,cooldown=2,delta=0.01,floor=0.02}"
     words = [SYNTHETIC, "run.eval_every=1", f"optimizer.main.schedule={schedule}"]
     run = yard.train(*words, "run.dir=unbroken")
-    theirs = torch.optim.lr_scheduler.ReduceLROnPlateau(plain_sgd(), "min", 0.5, 1, 0.01, "abs", 2, 0.02)
+    theirs = torch.optim.lr_scheduler.ReduceLROnPlateau(
+        plain_sgd(), "min", 0.5, 1, 0.01, "abs", 2, 0.02
+    )
     assert run.column("lr") == pytest.approx(rates_of(theirs, zip(run.column("val/loss"))))
     assert set(run.column("lr")) == {0.1, 0.05, 0.025, 0.02}
     yard.fails("run", *words, **stopped_at(9))

@@ -14,7 +14,12 @@ STEPS = 6
 
 def net(yard, name, source, outputs):
     module = nn.Sequential(nn.Linear(3, 8), nn.LayerNorm(8), nn.GELU(), nn.Linear(8, outputs))
-    layers = [{"use": "linear", "out_features": 8}, "layer_norm", "gelu", {"use": "linear", "out_features": outputs}]
+    layers = [
+        {"use": "linear", "out_features": 8},
+        "layer_norm",
+        "gelu",
+        {"use": "linear", "out_features": outputs},
+    ]
     table = {"use": "sequential", "shape": [3], "in": {"input": source}, "layers": layers}
     return module, table | starting_as(yard, name, module)
 
@@ -30,23 +35,44 @@ def adversaries(yard, penalty):
         "model.generator": generator_table,
         "model.critic": critic_table,
         "model.of_fakes": {"same_as": "critic", "in": {"input": "generator.output"}},
-        "model.slow": {"same_as": "generator", "in": {"input": "batch.z"}, "host": {"weight_set": "ema"}},
+        "model.slow": {
+            "same_as": "generator",
+            "in": {"input": "batch.z"},
+            "host": {"weight_set": "ema"},
+        },
         "callback.ema": {"use": "ema", "decay": 0.5},
-        "loss.gap": formula({"real": "critic.output", "fake": "of_fakes.output"}, value="fake - real"),
+        "loss.gap": formula(
+            {"real": "critic.output", "fake": "of_fakes.output"}, value="fake - real"
+        ),
         "loss.fool": formula({"fake": "of_fakes.output"}, value="-fake"),
-        "loss.stay": formula({"a": "generator.output", "b": "slow.output"}, value="(a - b) ** 2", weight=3),
+        "loss.stay": formula(
+            {"a": "generator.output", "b": "slow.output"}, value="(a - b) ** 2", weight=3
+        ),
         "phase.critic": {"losses": ["gap"] + ["slope"] * penalty, "optimizers": ["critic"]},
         "phase.generator": {"losses": ["fool", "stay"], "optimizers": ["generator"], "every": 2},
     }
     for name in ("critic", "generator"):
-        tables[f"optimizer.{name}"] = {"use": "sgd", "lr": 0.05, "momentum": 0.5, "params": [f"{name}.*"]}
+        tables[f"optimizer.{name}"] = {
+            "use": "sgd",
+            "lr": 0.05,
+            "momentum": 0.5,
+            "params": [f"{name}.*"],
+        }
     if penalty:
         tables |= {
-            "model.between": formula({"a": "batch.real", "b": "generator.output"}, outputs={"x": "lerp(a, b, 0.3).requires_grad_()"}),
+            "model.between": formula(
+                {"a": "batch.real", "b": "generator.output"},
+                outputs={"x": "lerp(a, b, 0.3).requires_grad_()"},
+            ),
             "model.of_between": {"same_as": "critic", "in": {"input": "between.x"}},
-            "loss.slope": formula({"y": "of_between.output", "x": "between.x"}, value="(grad(y, x).norm(dim=1) - 1) ** 2"),
+            "loss.slope": formula(
+                {"y": "of_between.output", "x": "between.x"},
+                value="(grad(y, x).norm(dim=1) - 1) ** 2",
+            ),
         }
-    file = pipeline(yard, tables, batch_size=7, steps=STEPS, phases=["critic", "generator"], clip_grad_norm=1.0)
+    file = pipeline(
+        yard, tables, batch_size=7, steps=STEPS, phases=["critic", "generator"], clip_grad_norm=1.0
+    )
 
     slow = copy.deepcopy(generator)
     optimizers = {m: torch.optim.SGD(m.parameters(), 0.05, 0.5) for m in (critic, generator)}
@@ -63,7 +89,10 @@ def adversaries(yard, penalty):
         gap = (critic(generator(z)) - critic(real)).mean()
         update(critic, gap + penalty * (slope.norm(dim=1) - 1).square().mean())
         if step % 2 == 0:
-            update(generator, 3 * (generator(z) - slow(z)).square().mean() - critic(generator(z)).mean())
+            update(
+                generator,
+                3 * (generator(z) - slow(z)).square().mean() - critic(generator(z)).mean(),
+            )
         for average, live in zip(slow.parameters(), generator.parameters(), strict=True):
             average.data.lerp_(live.data, 0.5)
     return file, weights_of(critic=critic, generator=generator)
@@ -80,7 +109,7 @@ def test_phases_a_teacher_and_a_gradient_penalty_follow_pytorch_in_every_layout(
 
 def test_phases_scale_their_losses_and_resume_exactly(yard):
     file, expected = adversaries(yard, penalty=True)
-    words = [file, "run={precision='fp16',micro_batch_size=4,loss_scale=256}"]
+    words = [file, "run={precision='fp16',micro_batch_size=4}"]
     unbroken = yard.train(*words, "run.dir=unbroken")
     assert_same_weights(unbroken.tensors(), expected, 5e-3)
     yard.fails("run", *words, **stopped_at(3))
@@ -90,7 +119,7 @@ def test_phases_scale_their_losses_and_resume_exactly(yard):
 @pytest.mark.parametrize(
     ("setting", "words"),
     [
-        ("run.shard=parameters", "loss.slope"),
+        ("run.shard=parameters", "takes a gradient in its forward pass"),
         ("run.phases=['critic','generatr']", "did you mean 'generator'"),
         ("phase.generator.losses=['fool']", "no phase lists it, so it would train nothing"),
         ("phase.generator.optimizers=['critic']", "it would never step"),
@@ -111,8 +140,15 @@ def test_the_base_teacher_and_a_method_run_a_language_model_without_its_adapters
         "dataset.train": rows(ids=torch.tensor([[1, 2, 3], [4, 5, 10]])),
         "model.lm": {"use": "llama", **sizes, "logits": True, "lora": {"rank": 2}, "in": wires},
         "model.base": {"same_as": "lm", "in": wires, "host": {"weight_set": "base"}},
-        "model.words": {"same_as": "lm", "in": {"lookup": "batch.ids"}, "host": {"method": "embed"}},
-        "model.seen": {"use": "dump", "in": {"live": "lm.logits", "base": "base.logits", "words": "words.embeddings"}},
+        "model.words": {
+            "same_as": "lm",
+            "in": {"lookup": "batch.ids"},
+            "host": {"method": "embed"},
+        },
+        "model.seen": {
+            "use": "dump",
+            "in": {"live": "lm.logits", "base": "base.logits", "words": "words.embeddings"},
+        },
         "loss.fit": formula({"y": "lm.logits"}, value="y.cos()"),
     }
     run = yard.train(pipeline(yard, tables, batch_size=2, steps=3))

@@ -23,12 +23,24 @@ def ramps(count, *transforms):
 
 def test_a_mask_follows_its_image_and_is_never_blended(yard):
     moves = ["flip", {"use": "flip", "direction": "vertical"}]
-    moves += [{"use": "random_resized_crop", "size": [13, 17], "scale": [0.3, 1], "interpolation": "bilinear"}]
-    moves += [{"use": "random_crop", "size": 12, "padding": 3, "fill": -1}, {"use": "center_crop", "size": [12, 10]}]
+    moves += [
+        {
+            "use": "random_resized_crop",
+            "size": [13, 17],
+            "scale": [0.3, 1],
+            "interpolation": "bilinear",
+        }
+    ]
+    moves += [
+        {"use": "random_crop", "size": 12, "padding": 3, "fill": -1},
+        {"use": "center_crop", "size": [12, 10]},
+    ]
     together = {"use": "together", "transforms": moves, "mask_fill": -100}
     seen = delivered(yard, ramps(16, together), ["image", "mask"], 16)
     image, mask = seen["image"], seen["mask"]
-    assert mask.dtype == torch.int64 and mask.shape == (16, 12, 10) and len(mask.unique(dim=0)) == 16
+    assert (
+        mask.dtype == torch.int64 and mask.shape == (16, 12, 10) and len(mask.unique(dim=0)) == 16
+    )
     inside = mask != -100
     assert inside.equal(image[:, 0] != -1) and not inside.all()
     assert (torch.stack([mask // 100, mask % 100], 1) - image).abs().amax(1)[inside].max() < 0.7
@@ -38,11 +50,18 @@ def test_nearest_resizing_equals_pillows(yard):
     resize = {"use": "resize", "size": [7, 31], "interpolation": "nearest"}
     seen = delivered(yard, ramps(1, resize), ["image"], 1)["image"][0]
     for ours, plane in zip(seen, np.indices((20, 24), "float32"), strict=True):
-        assert (ours.numpy() == np.array(Image.fromarray(plane).resize((31, 7), Image.NEAREST))).all()
+        assert (
+            ours.numpy() == np.array(Image.fromarray(plane).resize((31, 7), Image.NEAREST))
+        ).all()
 
 
 def test_views_have_draws_of_their_own_and_casts_keep_values(yard):
-    views = {"use": "views", "count": 3, "out": {"image3": "last"}, "transforms": [{"use": "random_crop", "size": 4}]}
+    views = {
+        "use": "views",
+        "count": 3,
+        "out": {"image3": "last"},
+        "transforms": [{"use": "random_crop", "size": 4}],
+    }
     cast = {"use": "cast", "in": "mask", "out": "small", "dtype": "int16"}
     seen = delivered(yard, ramps(8, views, cast), ["image", "image2", "last", "mask", "small"], 8)
     crops = torch.cat([seen[name] for name in ("image", "image2", "last")])
@@ -54,7 +73,11 @@ def test_views_have_draws_of_their_own_and_casts_keep_values(yard):
     ("transforms", "status", "words"),
     [
         ([{"use": "together", "transforms": ["rand_augment"]}], 2, "does more than move pixels"),
-        ([{"use": "resize", "size": 8}, {"use": "together", "transforms": ["flip"]}], 1, "'mask' is 24 x 20"),
+        (
+            [{"use": "resize", "size": 8}, {"use": "together", "transforms": ["flip"]}],
+            1,
+            "'mask' is 24 x 20",
+        ),
         ([{"use": "cast", "in": "mask", "dtype": "uint8"}], 1, "uint8 cannot hold the value 300"),
     ],
 )
@@ -72,4 +95,6 @@ def test_balanced_sampling_draws_each_class_with_its_odds(yard, strength, odds):
     }
     seen = delivered(yard, datasets, ["label", "id"], 990)
     assert seen["label"].equal(label[seen["id"]]) and len(seen["id"].unique()) > 90
-    assert (seen["label"].bincount() / 990).tolist() == pytest.approx(np.divide(odds, sum(odds)), abs=0.04)
+    assert (seen["label"].bincount() / 990).tolist() == pytest.approx(
+        np.divide(odds, sum(odds)), abs=0.04
+    )

@@ -105,3 +105,7 @@ class Patience:
 
 def first_outputs(run, record):
     run.log("own/first", run.outputs("val", 2, ["net.output"])["net.output"].sum())
+
+
+def penalty(y, x):
+    return torch.autograd.grad(y.sum(), x, create_graph=True)[0].square()

@@ -23,20 +23,42 @@ def test_python_stages_of_every_kind_follow_their_sources_on_two_ranks_and_resum
     net = nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, 3))
     layers = [{"use": "linear", "out_features": 5}, "tanh", {"use": "linear", "out_features": 3}]
     shift = python("stages:shift", fields="x", outputs="shifted", arguments={"by": 0.1})
-    data = rows(x=x, y=y, label=label) | {"collator": python("stages:collate"), "transforms": [shift]}
+    data = rows(x=x, y=y, label=label) | {
+        "collator": python("stages:collate"),
+        "transforms": [shift],
+    }
     cosine = python("torch.optim.lr_scheduler:CosineAnnealingLR", arguments={"T_max": 8})
     halving = python("stages:halving", arguments={"period": 2})
     tables = {
         "dataset.train": data,
         "dataset.val": data,
-        "model.net": {"use": "sequential", "shape": [4], "layers": layers, "in": {"input": "batch.x"}} | starting_as(yard, "net", net),
+        "model.net": {
+            "use": "sequential",
+            "shape": [4],
+            "layers": layers,
+            "in": {"input": "batch.x"},
+        }
+        | starting_as(yard, "net", net),
         "model.best": formula({"y": "net.output"}, outputs={"label": "y.argmax(1)"}),
         "loss.fit": formula({"a": "net.output", "b": "batch.y"}, value="(a - b) ** 2"),
-        "metric.l1": python("stages:errors", **{"in": {"prediction": "net.output", "target": "batch.y"}}),
-        "metric.kappa": python("sklearn.metrics:cohen_kappa_score", whole=True, **{"in": {"y1": "best.label", "y2": "batch.label"}}),
+        "metric.l1": python(
+            "stages:errors", **{"in": {"prediction": "net.output", "target": "batch.y"}}
+        ),
+        "metric.kappa": python(
+            "sklearn.metrics:cohen_kappa_score",
+            whole=True,
+            **{"in": {"y1": "best.label", "y2": "batch.label"}},
+        ),
         "metric.spread": python("stages:spread", whole=True, **{"in": {"values": "batch.y"}}),
         "metric.shift": formula({"a": "batch.shifted", "b": "batch.x"}, value="a - b"),
-        "optimizer.first": python("torch.optim:RAdam", lr=0.05, weight_decay=0.1, shardable=True, params="net.0.*", schedule=cosine),
+        "optimizer.first": python(
+            "torch.optim:RAdam",
+            lr=0.05,
+            weight_decay=0.1,
+            shardable=True,
+            params="net.0.*",
+            schedule=cosine,
+        ),
         "optimizer.last": python("torch.optim:Rprop", lr=0.02, shardable=True, schedule=halving),
         "callback.patience": python("stages:Patience"),
         "callback.first": python("stages:first_outputs"),
@@ -64,7 +86,10 @@ def test_python_stages_of_every_kind_follow_their_sources_on_two_ranks_and_resum
         "own/first": net(x[:2]).sum().item(),
     }
     assert {key: run.result[key] for key in expected} == pytest.approx(expected, rel=1e-5)
-    assert len(set(shifts := run.column("train/shift"))) == 6 and 0.05 < min(shifts) < max(shifts) < 0.15
+    assert (
+        len(set(shifts := run.column("train/shift"))) == 6
+        and 0.05 < min(shifts) < max(shifts) < 0.15
+    )
     assert (run.folder / run.result["own/bytes"]["file"]).read_bytes() == bytes(range(256))
 
     yard.fails("run", file, "--ranks", 2, **stopped_at(3))
@@ -81,5 +106,7 @@ def test_python_stages_of_every_kind_follow_their_sources_on_two_ranks_and_resum
     ],
 )
 def test_what_would_be_silently_wrong_is_refused(yard, key, table, words):
-    text = yard.fails("run", SYNTHETIC, "--unset", key, f"{key}={toml(table)}", "optimizer.main.lr=0.1", status=1)
+    text = yard.fails(
+        "run", SYNTHETIC, "--unset", key, f"{key}={toml(table)}", "optimizer.main.lr=0.1", status=1
+    )
     assert key in text and words in text

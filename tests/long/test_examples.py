@@ -22,8 +22,12 @@ def predicted(yard, run, dataset, port, *settings):
 
 def test_the_student_beats_itself_trained_alone(yard):
     taught = yard.train(EXAMPLES / "distil.toml", **MINUTES)
-    alone = yard.train(EXAMPLES / "distil.toml", "loss.distil.weight=0", "run.eval_every=50", **MINUTES)
-    print(f"\ntaught {taught.result['val/top1']}, alone at its best {max(alone.column('val/top1'))}")
+    alone = yard.train(
+        EXAMPLES / "distil.toml", "loss.distil.weight=0", "run.eval_every=50", **MINUTES
+    )
+    print(
+        f"\ntaught {taught.result['val/top1']}, alone at its best {max(alone.column('val/top1'))}"
+    )
     assert taught.result["val/top1"] > max(alone.column("val/top1")) + 0.08
 
 
@@ -55,8 +59,12 @@ def classifier(tmp_path_factory):
 def test_a_classifier_recognises_several_kinds_of_garment(yard, classifier, name):
     run = yard.train(EXAMPLES / f"{name}.toml", "callback.samples={count=500,save=true}", **MINUTES)
     entry = next(value for key, value in run.result.items() if key.startswith("array/"))
-    np.save(yard.folder / "x.npy", (255 * np.load(run.folder / entry["file"])).round().astype("uint8"))
-    logits = predicted(yard, classifier, "val", "net.logits", "dataset.val={use='npy',images='x.npy'}")
+    np.save(
+        yard.folder / "x.npy", (255 * np.load(run.folder / entry["file"])).round().astype("uint8")
+    )
+    logits = predicted(
+        yard, classifier, "val", "net.logits", "dataset.val={use='npy',images='x.npy'}"
+    )
     chances = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
     sure = np.bincount(chances.argmax(1)[chances.max(1) > 0.8], minlength=10)
     print(f"\n{name}: of 500 images, so many are taken for each class with over 80%: {sure}")

@@ -189,6 +189,7 @@ def test_soft_labels(yard, net):
         "--unset",
         "loss.fit",
         'loss.fit={use="cross_entropy",in={logits="net.y",target="batch.y"}}',
+        "loss.fit.check_probabilities=false",  # The targets are cosines.
         "run.steps=3",
     )
 

@@ -14,7 +14,10 @@ SHORT = "run={steps=7,eval_every=100,log_every=[{every=1,until=2},100],clip_grad
 
 
 def layers(yard):
-    return [pipeline(yard, test_layers.build(yard, penalty=False)[0], batch_size=6), "optimizer.main.lr=0.01"]
+    return [
+        pipeline(yard, test_layers.build(yard, penalty=False)[0], batch_size=6),
+        "optimizer.main.lr=0.01",
+    ]
 
 
 def losses(yard):
@@ -26,17 +29,32 @@ def losses(yard):
 
 
 def metrics(yard):
-    tables = {key: x for key, x in test_metrics.cases()[0].items() if not key.endswith(("cro", "weighted"))}
+    tables = {
+        key: x
+        for key, x in test_metrics.cases()[0].items()
+        if not key.endswith(("cro", "weighted"))
+    }
     return [pipeline(yard, test_metrics.with_data(tables), batch_size=test_metrics.N)]
 
 
 def optimizers(yard):
     tables = {"dataset.train": rows(x=torch.randn(8, 4))}
     for use, schedule in (("lion", "wsd"), ("lamb", "plateau"), ("muon", "constant")):
-        model = {"use": "sequential", "shape": [4], "in": {"input": "batch.x"}, "layers": test_optimizers.LAYERS}
+        model = {
+            "use": "sequential",
+            "shape": [4],
+            "in": {"input": "batch.x"},
+            "layers": test_optimizers.LAYERS,
+        }
         tables[f"model.{use}"] = model
         tables[f"loss.{use}_loss"] = formula({"y": f"{use}.output"}, value="(y - 1) ** 2")
-        tables[f"optimizer.{use}"] = {"use": use, "lr": 0.003, "params": f"{use}.*", "schedule": schedule, "host": {"layer_decay": 0.5}}
+        tables[f"optimizer.{use}"] = {
+            "use": use,
+            "lr": 0.003,
+            "params": f"{use}.*",
+            "schedule": schedule,
+            "host": {"layer_decay": 0.5},
+        }
     return [pipeline(yard, tables, batch_size=8), "dataset.val=${dataset.train}"]
 
 
@@ -51,7 +69,14 @@ def example(name):
     return pytest.param(words, id=name)
 
 
-CASES = [layers, losses, metrics, optimizers, phases, *map(example, ["distil", "gan", "simclr", "byol", "vae"])]
+CASES = [
+    layers,
+    losses,
+    metrics,
+    optimizers,
+    phases,
+    *map(example, ["distil", "gan", "simclr", "byol", "vae"]),
+]
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -59,14 +84,22 @@ def test_a_run_follows_the_cpu_and_never_waits(yard, case):
     words = [*case(yard), SHORT]
     expected = yard.train(*words, "run={device='cpu',dir='cpu'}")
     for precision, tolerance in (("fp32", 2e-3), ("bf16", 0.1)):
-        run = yard.counted(*words, f"run={{device='cuda',precision='{precision}',dir='{precision}'}}")
+        run = yard.counted(
+            *words, f"run={{device='cuda',precision='{precision}',dir='{precision}'}}"
+        )
         assert run.counts["update"] == 6 and run.result["skipped_updates"] == 0
         assert run.counts["syncs"] == 0, run.counts["sites"]["syncs"]
         assert run.counts["pageable_uploads"] == 0, run.counts["sites"]["pageable_uploads"]
         print(precision, run.counts["kernels"], run.log)
         for key, value in expected.result.items():
-            if key.startswith(("train/", "val/")) and isinstance(value, float) and "top1" not in key:
-                assert run.result[key] == pytest.approx(value, rel=tolerance, abs=tolerance / 10), key
+            if (
+                key.startswith(("train/", "val/"))
+                and isinstance(value, float)
+                and "top1" not in key
+            ):
+                assert run.result[key] == pytest.approx(value, rel=tolerance, abs=tolerance / 10), (
+                    key
+                )
 
 
 @pytest.mark.parametrize("use", ["lion", "lamb", "muon"])
@@ -80,6 +113,9 @@ def test_an_update_that_is_not_finite_changes_nothing(yard, use):
 
 def test_a_bad_target_after_the_first_micro_batch_is_never_trained_on(yard):
     tables = idle() | {"dataset.train": rows(target=torch.tensor([[0.5] * 64, [3.0] * 64]))}
-    tables["loss.fit"] = {"use": "binary_cross_entropy", "in": {"logits": "idle.y", "target": "batch.target"}}
+    tables["loss.fit"] = {
+        "use": "binary_cross_entropy",
+        "in": {"logits": "idle.y", "target": "batch.target"},
+    }
     run = yard.train(pipeline(yard, tables, batch_size=1, steps=4, device="cuda"), env=SIMULATED)
     assert run.result["skipped_updates"] == 2

@@ -180,6 +180,9 @@ class Compiler {
     const std::string name = prefix.value_or("") + callee.word;
     scope_.takes_gradients |= name == "grad";
     scope_.needs_mode |= name == "dropout";
+    const auto is_number = [](const Term& term) { return term.type.is_number(); };
+    if ((name == "min" || name == "max") && std::ranges::count_if(arguments, is_number) == 2)
+      return call(name + "imum", syntax.at, std::move(arguments));  // As Python's own.
     if (name != "tensor") return call(name, syntax.at, std::move(arguments), !prefix);
     if (arguments.size() != 1 || !arguments[0].constant)
       throw Fault(syntax.at, "tensor takes one list of numbers, which are written in place");

@@ -37,6 +37,13 @@ class CrossEntropy final : public Loss {
                 "and ones. This catches logits that were given as the target.")
         .incidental()
         .since("0.2");
+    // Such a sample would add to the sum but not to the count.
+    spec.check([](const Options& options) {
+      if (options.label_smoothing > 0 && std::ranges::count(options.class_weights, 0) > 0)
+        throw OptionError(
+            "class_weights",
+            "with `label_smoothing`, a weight of 0 does not leave a class out; use `ignore_index`");
+    });
   }
 
   CrossEntropy(Options options, Context& context) : options_(std::move(options)) {
