@@ -103,6 +103,8 @@ class Expression : public Base {
         program_(options.formulas(), device_) {}
 
  protected:
+  bool takes_gradients() const { return program_.takes_gradients(); }
+
   void warn_once(const std::string& message) const {
     std::call_once(warned_, [&] { context_.log(Severity::warning, message); });
   }
@@ -177,7 +179,7 @@ class ExpressionScore final : public Expression<Base, ValueOptions> {
   }
 
   Terms forward(const Fields& in) override {
-    const Fields results = this->run(in, /*training=*/false);
+    const Fields results = this->run(widened(in), /*training=*/false);
     const at::Tensor value = results.tensor(ValueOptions::kValue);
     const at::ScalarType type = value.is_floating_point()
                                     ? at::promote_types(value.scalar_type(), at::kFloat)
@@ -200,6 +202,17 @@ class ExpressionScore final : public Expression<Base, ValueOptions> {
   }
 
  private:
+  // Scores are computed in float32, as the other losses' are. But `grad` needs the very tensors
+  // that the models were given.
+  Fields widened(const Fields& in) const {
+    Fields wide = in;
+    for (const auto& [name, field] : in) {
+      if (!this->takes_gradients() && at::isReducedFloatingType(field.tensor().scalar_type()))
+        wide.set(name, field.tensor().to(at::kFloat));
+    }
+    return wide;
+  }
+
   static at::Tensor spread(at::Tensor mask, const at::Tensor& value) {
     if (mask.scalar_type() != at::kBool || mask.dim() > value.dim() ||
         mask.sizes() != value.sizes().slice(0, mask.dim())) {

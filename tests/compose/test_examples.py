@@ -11,7 +11,7 @@ from tests.pictures import toml
 
 EXAMPLES = ROOT / "pipelines/examples"
 SHORT = ["run={steps=10,batch_size=32,log_every=1,threads=1}", "dataset.val.limit=8"]
-SHORT += ["checkpointer.main.every=4", "callback.saboteur.use=saboteur"]
+SHORT += ["checkpointer.main.every=2", "callback.saboteur.use=saboteur"]
 
 
 def assert_moved_alike(ours, theirs, start):

@@ -113,9 +113,8 @@ def test_metrics_equal_scikit_learns(yard, ranks):
         pipeline(yard, with_data(tables), batch_size=N, micro_batch_size=4), "--ranks", ranks
     )
     for part in ("val", "train"):
-        logged = {
-            key.partition("/")[2]: x for key, x in run.result.items() if key.startswith(f"{part}/")
-        }
+        last = run.records()[-1]
+        logged = {key.partition("/")[2]: x for key, x in last.items() if key.startswith(f"{part}/")}
         del logged["loss"], logged["idling"]
         matrix = sk.confusion_matrix(LABEL, LOGITS.argmax(1), labels=range(5)).tolist()
         assert logged.pop("mixed/matrix") == {"labels": NAMES, "matrix": matrix}

@@ -62,7 +62,7 @@ def adversaries(yard, penalty):
         tables |= {
             "model.between": formula(
                 {"a": "batch.real", "b": "generator.output"},
-                outputs={"x": "lerp(a, b, 0.3).requires_grad_()"},
+                outputs={"x": "(a + 0.3 * (b - a)).requires_grad_()"},
             ),
             "model.of_between": {"same_as": "critic", "in": {"input": "between.x"}},
             "loss.slope": formula(

@@ -37,7 +37,8 @@ def penalised(yard, name, penalty=PENALTY):
 def test_a_short_step_lowers_the_penalty_by_what_its_gradient_says(yard, name):
     run = yard.train(penalised(yard, name), "optimizer.main.lr=100")  # A step of length 1e-3.
     before, after = run.column("train/loss")
-    assert before - after == pytest.approx(1e-3 * run.column("grad_norm")[0], rel=0.02)
+    slope = sum(run.column("grad_norm")) / 2  # The mean of those at the step's two ends.
+    assert before - after == pytest.approx(1e-3 * slope, rel=0.01)
 
 
 def test_what_has_no_second_derivative_says_so(yard):

@@ -65,6 +65,7 @@ def write_files(yard):
     write_parquet(yard.folder / "tiles.parquet", tiles)
     write_folder(yard.folder / "tiles/a", tiles[0])
     torch.save({"weight": torch.ones(99)}, yard.folder / "state.pt")
+    yard.write("python/stages.py", (ROOT / "tests/kit/stages.py").read_text())
     (yard.folder / "published").mkdir()
     save_file({"weight": torch.ones(99)}, yard.folder / "published/model.safetensors")
 

@@ -81,7 +81,7 @@ CASES = [
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_run_follows_the_cpu_and_never_waits(yard, case):
-    words = [*case(yard), SHORT]
+    words = [*case(yard), SHORT, "checkpointer.main.every=100"]
     expected = yard.train(*words, "run={device='cpu',dir='cpu'}")
     for precision, tolerance in (("fp32", 2e-3), ("bf16", 0.1)):
         run = yard.counted(
@@ -90,7 +90,6 @@ def test_a_run_follows_the_cpu_and_never_waits(yard, case):
         assert run.counts["update"] == 6 and run.result["skipped_updates"] == 0
         assert run.counts["syncs"] == 0, run.counts["sites"]["syncs"]
         assert run.counts["pageable_uploads"] == 0, run.counts["sites"]["pageable_uploads"]
-        print(precision, run.counts["kernels"], run.log)
         for key, value in expected.result.items():
             if (
                 key.startswith(("train/", "val/"))

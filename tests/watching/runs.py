@@ -4,6 +4,7 @@ from tests.harness import BRIEF, QUICKSTART
 from tests.pictures import toml
 
 PROMPT = '=1+1, "</script><img src=x onerror=alert(1)>"\né'
+CLASSES = ["<img src=x onerror=alert(2)>", *"bcdefghij"]
 
 
 def everything(yard):
@@ -11,6 +12,12 @@ def everything(yard):
         "callback.watch": {"use": "watch", "bins": 4},
         "callback.look": {"use": "preview", "dataset": "val", "show": "batch.image", "count": 4},
         "callback.note": {"use": "note", "text": PROMPT},
+        "metric.mixed": {
+            "use": "confusion",
+            "in": {"logits": "net.logits", "target": "batch.label"},
+            "class_names": CLASSES,
+            "on": "val",
+        },
         "callback.saboteur": {"use": "saboteur"},
     }
     file = yard.write("everything.toml", "\n".join(f"{k} = {toml(v)}" for k, v in tables.items()))

@@ -1,10 +1,13 @@
 """The loggers that write files, loggers that fail, and the callbacks `watch` and `profile`."""
 
 import csv
+import io
 import json
+import re
 
 import numpy as np
 import pytest
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.harness import BRIEF, QUICKSTART, ROOT, SYNTHETIC
@@ -40,6 +43,16 @@ def test_tensorboards_reader_returns_every_value_across_a_resume(yard):
             assert [e.encoded_image_string for e in read] == [
                 (run.folder / v["image"]).read_bytes() for v in values
             ]
+        elif "matrix" in values[0]:
+            read = events.Images(key)
+            counts = np.array(values[-1]["matrix"])
+            picture = Image.open(io.BytesIO(read[-1].encoded_image_string))
+            redness = np.array(picture.resize(counts.shape, Image.NEAREST))[..., 0] / 255
+            assert 1 - redness == pytest.approx(counts / counts.sum(1)[:, None].clip(1), abs=0.01)
+            text = events.Tensors(f"{key}/counts")[-1].tensor_proto.string_val[0].decode()
+            for shown in (text, run.log):  # The console prints the same table.
+                rows = re.findall(r"true +\d+((?: +\d+){10})", shown)
+                assert [list(map(int, row.split())) for row in rows] == counts.tolist()
         else:
             read = events.Histograms(key)
             assert [[e.histogram_value.bucket, e.histogram_value.bucket_limit] for e in read] == [

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.harness import SYNTHETIC
-from tests.watching.runs import PROMPT, everything
+from tests.watching.runs import CLASSES, PROMPT, everything
 
 # The browser's own background requests go nowhere.
 OFFLINE = [
@@ -67,9 +67,13 @@ def test_a_report_compares_runs_and_its_controls_work(yard, page):
     best = max(runs, key=lambda run: max(run.column("val/top1")))
     assert page.locator("#runs tr.best label").inner_text().strip() == best.folder.name
     assert "train/ce" not in page.locator("#curves h3").all_inner_texts()
-    assert page.locator("#graphs rect").count() == 4
+    assert page.locator("#graphs rect").count() == 5
     assert page.locator("#media pre").first.text_content() == PROMPT
     assert page.locator("#media img").first.evaluate("image => image.naturalWidth") > 0
+    matrix = page.locator("#media .matrix").first
+    assert matrix.locator("th.column").all_text_contents() == CLASSES
+    counts = runs[0].column("val/mixed/matrix")[-1]["matrix"]
+    assert matrix.locator("td").all_text_contents() == [str(n) for row in counts for n in row]
 
     plot.locator(".point").nth(3).hover(force=True)
     expect(plot.locator(".hoverlayer")).to_contain_text(

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -41,6 +42,9 @@ def assert_shown(service, run):
         == (run.folder / ours["image/look"]["image"]).read_bytes()
     )
     assert b"&lt;img src=x" in service.files[last["text/note"]["path"]]
+    table = service.files[last["val/mixed/matrix"]["path"]].decode()
+    counts = [str(n) for row in ours["val/mixed/matrix"]["matrix"] for n in row]
+    assert re.findall(r"<td[^>]*>(\d+)", table) == counts and "<th>&lt;img src=x" in table
     return service.runs[name]
 
 

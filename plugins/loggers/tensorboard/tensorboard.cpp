@@ -74,8 +74,7 @@ class TensorBoard final : public Logger {
   static void describe(Spec<Options>& spec) {
     spec.doc(
         "Writes numbers, histograms, confusion matrices, images, text and the pipeline to "
-        "tensorboard/ in the run "
-        "folder.");
+        "tensorboard/ in the run folder.");
   }
 
   // A resume may have cut records back, so each start writes one file that holds all of them anew.

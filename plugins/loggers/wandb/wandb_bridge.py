@@ -15,6 +15,20 @@ from pathlib import Path
 from typing import Any
 
 
+def shaded(labels: list[str], matrix: list[list[int]]) -> str:
+    """A confusion matrix as HTML. W&B's own chart would store an artifact for every record."""
+    names = [f"<th>{html.escape(label)}" for label in labels]
+    rows = ["<th>true / predicted" + "".join(names)]
+    for name, counts in zip(names, matrix, strict=True):
+        total = sum(counts)
+        cells = (
+            f'<td style="background: rgb(86 180 233 / {n / total:.2f})">{n}' if n else "<td>0"
+            for n in counts
+        )
+        rows.append(name + "".join(cells))
+    return '<table style="text-align: right"><tr>' + "<tr>".join(rows) + "</table>"
+
+
 class Session:
     def __init__(self, run: dict[str, Any], options: dict[str, Any]) -> None:
         try:
@@ -74,15 +88,7 @@ class Session:
         if "counts" in value:
             return wandb.Histogram(np_histogram=(value["counts"], value["edges"]))
         if "matrix" in value and self.is_first:
-            labels = value["labels"]
-            cells = [
-                [actual, predicted, count]
-                for actual, row in zip(labels, value["matrix"], strict=True)
-                for predicted, count in zip(labels, row, strict=True)
-            ]
-            columns = ["Actual", "Predicted", "nPredictions"]
-            table = wandb.Table(columns=columns, data=cells)
-            return wandb.plot_table("wandb/confusion_matrix/v1", table, {c: c for c in columns})
+            return wandb.Html(shaded(value["labels"], value["matrix"]), data_is_not_path=True)
         if "image" in value and self.is_first:
             return wandb.Image(str(self.folder / value["image"]))
         return None
