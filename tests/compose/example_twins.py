@@ -159,11 +159,10 @@ def byol():
             agree=torch.cat(distances).mean(),
             classify=f.cross_entropy(probe(features.detach()), label),
         )
-        for average, live in zip(
-            slow.state_dict().values(), online.state_dict().values(), strict=True
-        ):
-            if live.is_floating_point():
-                average.lerp_(live, 0.01)
+        for average, live in zip(slow.parameters(), online.parameters(), strict=True):
+            average.lerp_(live.detach(), 0.1)
+        for kept, live in zip(slow.buffers(), online.buffers(), strict=True):
+            kept.copy_(live)
         return losses
 
     return (
