@@ -109,15 +109,15 @@ def vae():
 
 def head(width):
     return nn.Sequential(
-        nn.Linear(width, 128, False), nn.BatchNorm1d(128), nn.ReLU(), nn.Linear(128, 32)
+        nn.Linear(width, 128, False), nn.BatchNorm1d(128), nn.SiLU(), nn.Linear(128, 32, False)
     )
 
 
 def for_two_views():
     encoder = nn.Sequential(
-        nn.Conv2d(1, 16, 3, 2, bias=False), nn.BatchNorm2d(16), nn.ReLU(),
-        nn.Conv2d(16, 32, 3, 2, bias=False), nn.BatchNorm2d(32), nn.ReLU(),
-        nn.Conv2d(32, 64, 3, bias=False), nn.BatchNorm2d(64), nn.ReLU(),
+        nn.Conv2d(1, 16, 3, 2, bias=False), nn.BatchNorm2d(16), nn.SiLU(),
+        nn.Conv2d(16, 32, 3, 2, bias=False), nn.BatchNorm2d(32), nn.SiLU(),
+        nn.Conv2d(32, 64, 3, bias=False), nn.BatchNorm2d(64), nn.SiLU(),
         nn.AdaptiveAvgPool2d(1), nn.Flatten(),
     )  # fmt: skip
     return encoder, head(64), nn.Linear(64, 10)
