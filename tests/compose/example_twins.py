@@ -85,7 +85,9 @@ def gan():
 
 def vae():
     encoder = nn.Sequential(nn.Flatten(), nn.Linear(784, 400), nn.ReLU(), nn.Linear(400, 32))
-    decoder = nn.Sequential(nn.Linear(16, 400), nn.ReLU(), nn.Linear(400, 784))
+    decoder = nn.Sequential(
+        nn.Linear(16, 200), nn.ReLU(), nn.Linear(200, 400), nn.ReLU(), nn.Linear(400, 784)
+    )
     update = warming_up([encoder, decoder], 2e-3)
 
     def step(image, z, mean, log_var):

@@ -47,7 +47,7 @@ def test_a_linear_probe_beats_one_on_random_features(yard, name):
     # At rate 0 the weights stay random, and batch normalisation still learns its statistics.
     learnt, random = probed(), probed("optimizer.main.lr=0", "run.steps=100")
     print(f"\n{name}: {learnt[0]} (its own probe: {learnt[1]}), random features: {random[0]}")
-    assert learnt[0] > random[0] + 0.04
+    assert learnt[0] > random[0] + 0.06
 
 
 @pytest.fixture(scope="module")
