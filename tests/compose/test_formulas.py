@@ -54,6 +54,7 @@ FAULTS = {
     "softmax(x, 'last')": ["dim"],
     "x + (x": [")"],
     "x + z": ["z"],
+    "x * tensor([1e60])": ["at character 5", "overflow"],
     "x.add_(1)": ["in place", "write add"],
     "from_file('/etc/hostname')": ["touches files"],
     "empty_like(x)": ["memory that is not its own"],

@@ -13,7 +13,9 @@ IValue blamed_on(std::size_t at, const Body& body) {
     throw;
   } catch (const c10::Error& error) {
     throw Fault(at, error.what_without_backtrace());
-  } catch (const Error& error) {
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception& error) {  // ATen throws the standard library's errors too.
     throw Fault(at, error.what());
   }
 }
