@@ -111,8 +111,8 @@ class Callback(Stage):
         for name, value in others.items():
             if self.fixed.get(name) is not value:
                 raise Misuse(
-                    f"checkpoints cannot keep the attribute `{name}`, which is now {value!r:.60}; use "
-                    "Python's numbers, text, lists and tensors, or give it a state_dict()"
+                    f"checkpoints cannot keep the attribute `{name}`, which is now {value!r:.60}; "
+                    "use Python's numbers, text, lists and tensors, or give it a state_dict()"
                 )
         return {name: value for name, value in everything.items() if name not in others}
 

@@ -12,6 +12,7 @@ class Mover : public Transform, public MovesPixels {
  public:
   using Options = OwnOptions;
 
+  // NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): each `Self` inherits it.
   explicit Mover(Options options) : options_(std::move(options)) {}
 
   void* query(std::string_view name) override {

@@ -9,7 +9,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -103,7 +103,9 @@ def peak_bytes(command: list[str]) -> int:
     return 1024 * peak
 
 
-def in_turns(contenders: dict[str, Callable[[], Result]], rounds: int) -> dict[str, list[Result]]:
+def in_turns(
+    contenders: Mapping[str, Callable[[], Result]], rounds: int
+) -> dict[str, list[Result]]:
     """So that a slow spell of the machine falls on all alike."""
     results: dict[str, list[Result]] = {name: [] for name in contenders}
     for _ in range(rounds):

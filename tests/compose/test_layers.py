@@ -42,6 +42,7 @@ def layer(use, **options):
 def networks():
     """For each: the shape of a sample, and each layer as it is written in TOML and in PyTorch."""
     block = {"nhead": 2, "dim_feedforward": 12, "dropout": 0}
+    sparse = {"padding": "same", "groups": 2, "dilation": 2}
     wide = {"kernel_size": [3, 2], "stride": 2, "padding": 1}
     return {
         "dense": ([2, 3], [
@@ -54,7 +55,8 @@ def networks():
             (layer("repeat", times=2, layers=[layer("linear", out_features=5, bias=False), "tanh"]),
              nn.Sequential(nn.Linear(8, 5, False), nn.Tanh(), nn.Linear(5, 5, False), nn.Tanh())),
             ("rms_norm", nn.RMSNorm(5)),
-            (layer("expression", outputs={"y": "x.sin()"}), type("Sin", (nn.Module,), {"forward": staticmethod(torch.sin)})()),
+            (layer("expression", outputs={"y": "x.sin()"}),
+             type("Sin", (nn.Module,), {"forward": staticmethod(torch.sin)})()),
         ]),
         "images": ([2, 8, 8], [
             (layer("conv2d", out_channels=4, **wide), nn.Conv2d(2, 4, **wide)),
@@ -64,10 +66,11 @@ def networks():
              nn.ConvTranspose2d(4, 6, output_padding=1, **wide)),
             (layer("group_norm", num_groups=2), nn.GroupNorm(2, 6)),
             (layer("max_pool2d", kernel_size=2), nn.MaxPool2d(2)),
-            (layer("residual", layers=[layer("conv2d", out_channels=4, kernel_size=3, padding="same", groups=2, dilation=2)],
+            (layer("residual", layers=[layer("conv2d", out_channels=4, kernel_size=3, **sparse)],
                    shortcut=[layer("conv2d", out_channels=4, kernel_size=1)]),
-             Residual(nn.Conv2d(6, 4, 3, padding="same", groups=2, dilation=2), shortcut=[nn.Conv2d(6, 4, 1)])),
-            (layer("upsample", scale_factor=2, mode="bilinear"), nn.Upsample(scale_factor=2, mode="bilinear")),
+             Residual(nn.Conv2d(6, 4, 3, **sparse), shortcut=[nn.Conv2d(6, 4, 1)])),
+            (layer("upsample", scale_factor=2, mode="bilinear"),
+             nn.Upsample(scale_factor=2, mode="bilinear")),
             (layer("leaky_relu", negative_slope=0.2), nn.LeakyReLU(0.2)),
             (layer("avg_pool2d", kernel_size=3, stride=2), nn.AvgPool2d(3, 2)),
             (layer("adaptive_avg_pool2d", output_size=[2, 1]), nn.AdaptiveAvgPool2d((2, 1))),
@@ -88,8 +91,10 @@ def networks():
         "tokens": ([48], [
             (layer("unflatten", unflattened_size=[3, 16]), nn.Unflatten(1, (3, 16))),
             ("position_embedding", Positions(3, 16)),
-            (layer("transformer_block", **block), nn.TransformerEncoderLayer(16, batch_first=True, **block)),
-            (layer("transformer_block", norm_first=True, activation="gelu", is_causal=True, **block),
+            (layer("transformer_block", **block),
+             nn.TransformerEncoderLayer(16, batch_first=True, **block)),
+            (layer("transformer_block", norm_first=True, activation="gelu", is_causal=True,
+                   **block),
              Causal(16, batch_first=True, norm_first=True, activation="gelu", **block)),
         ]),
     }  # fmt: skip

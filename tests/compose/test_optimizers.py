@@ -117,7 +117,8 @@ def test_layer_decay_combines_with_groups(yard, task):
 
     def peer(net):
         return torch.optim.AdamW([
-            {"params": [p], "lr": (0.01 if p.dim() == 2 else 0.02) * factor, "weight_decay": 0.3 * (p.dim() == 2)}
+            {"params": [p], "lr": (0.01 if p.dim() == 2 else 0.02) * factor,
+             "weight_decay": 0.3 * (p.dim() == 2)}
             for layer, factor in zip(net[::2], [0.25, 0.5, 1], strict=True)
             for p in layer.parameters()
         ])  # fmt: skip

@@ -36,10 +36,16 @@ def test_a_linear_probe_beats_one_on_random_features(yard, name):
     def probed(*settings):
         run = yard.train(EXAMPLES / f"{name}.toml", *settings, **MINUTES)
         train, val = (
-            predicted(yard, run, "val", "encoder.output", f"dataset.val.images={EMBEDDED}/{part}-images-idx3-ubyte.gz",
-                      f"dataset.val.labels={EMBEDDED}/{part}-labels-idx1-ubyte.gz")
+            predicted(
+                yard,
+                run,
+                "val",
+                "encoder.output",
+                f"dataset.val.images={EMBEDDED}/{part}-images-idx3-ubyte.gz",
+                f"dataset.val.labels={EMBEDDED}/{part}-labels-idx1-ubyte.gz",
+            )
             for part in ("train", "t10k")
-        )  # fmt: skip
+        )
         probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=3000))
         probe.fit(train, read_set(EMBEDDED, "train")[1])
         return probe.score(val, read_set(EMBEDDED, "t10k")[1]), run.result["val/top1"]

@@ -225,7 +225,8 @@ void doubt_broadcast(const Stack& values, const Frame& frame) {
 
 }  // namespace
 
-Term call(const std::string& name, std::size_t at, std::vector<Term> arguments, bool is_method) {
+Term call(const std::string& name, std::size_t at, const std::vector<Term>& arguments,
+          bool is_method) {
   std::optional<Match> best;
   std::optional<Mismatch> nearest;
   const Overload* chosen = nullptr;

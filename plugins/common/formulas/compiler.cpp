@@ -182,8 +182,8 @@ class Compiler {
     scope_.needs_mode |= name == "dropout";
     const auto is_number = [](const Term& term) { return term.type.is_number(); };
     if ((name == "min" || name == "max") && std::ranges::count_if(arguments, is_number) == 2)
-      return call(name + "imum", syntax.at, std::move(arguments));  // As Python's own.
-    if (name != "tensor") return call(name, syntax.at, std::move(arguments), !prefix);
+      return call(name + "imum", syntax.at, arguments);  // As Python's own.
+    if (name != "tensor") return call(name, syntax.at, arguments, !prefix);
     if (arguments.size() != 1 || !arguments[0].constant)
       throw Fault(syntax.at, "tensor takes one list of numbers, which are written in place");
     const Term values =

@@ -84,7 +84,7 @@ const Operators& builtins();
 const std::vector<Overload>& overloads_of(const std::string& name, std::size_t at);
 
 /// With `is_method`, the first argument stood before the dot.
-Term call(const std::string& name, std::size_t at, std::vector<Term> arguments,
+Term call(const std::string& name, std::size_t at, const std::vector<Term>& arguments,
           bool is_method = false);
 Term unary(const std::string& sign, std::size_t at, Term value);
 Term binary(const std::string& sign, std::size_t at, Term left, Term right);
