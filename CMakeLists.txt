@@ -20,7 +20,7 @@ add_subdirectory(plugins)
 add_subdirectory(tests EXCLUDE_FROM_ALL)
 
 file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/share/trainyard")
-foreach(folder configs pipelines sdk/template core/cli/report)
+foreach(folder configs families pipelines sdk/template core/cli/report)
   get_filename_component(name ${folder} NAME)
   file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${folder}" "${PROJECT_BINARY_DIR}/share/trainyard/${name}" SYMBOLIC)
   install(DIRECTORY ${folder} DESTINATION share/trainyard)

@@ -88,7 +88,8 @@ class CommandLine {
         ->type_name("NAME");
     add_list(command, "--output", arguments_.outputs, "NODE.PORT", "What to print.")->required();
 
-    command = add("export", "Write a run's weights to one file, or a language model to a folder.",
+    command = add("export",
+                  "Write a run's weights to a file, or a model to a folder for other libraries.",
                   export_weights, nullptr);
     command->add_option("RUN", run_, "A run folder.")->required();
     command->add_option("OUT", arguments_.out, "The file or folder to write.")->required();
@@ -96,6 +97,14 @@ class CommandLine {
         ->add_option("--weights", arguments_.weights,
                      "A weight set such as ema, or live. By default run.eval_weights, or live.")
         ->type_name("NAME");
+    command
+        ->add_option("--format", arguments_.format,
+                     "Whose folder to write: hf or timm. By default that of the model's source.")
+        ->type_name("NAME");
+    command
+        ->add_option("--dtype", arguments_.dtype,
+                     "float32, bfloat16 or float16. By default each tensor keeps its type.")
+        ->type_name("TYPE");
     add_list(command, "--only", arguments_.only, "NODE",
              "Only this model; if just one, without its name in front.");
 

@@ -33,4 +33,5 @@ dependencies:
       - tfrecord
       - wandb
       - playwright
+      - sentence-transformers
       - rasterio  # With conda-forge's, the solver does not finish.

@@ -33,6 +33,8 @@ struct Arguments {
   Names outputs;
   std::string out;
   std::string weights;
+  std::string format;
+  std::string dtype;
   Names only;
   std::string name;
   std::string kind;

@@ -5,6 +5,7 @@
 #include "config/reader.hpp"
 #include "config/render.hpp"
 #include "store/initial_weights.hpp"
+#include "store/model_configs.hpp"
 #include "system/gpu.hpp"
 #include "train/learner.hpp"
 
@@ -28,7 +29,7 @@ int check_step(const Sources& sources) {
         fmt::format("needs.{} has no finished run, so the weights from it are not checked", name));
   Feed& feed = job.feed();
   const Timetable timetable = plan_time(job.plan(), feed.training_batches());
-  load_initial_weights(job.plan(), job.graph().weights(), job.files());
+  load_initial_weights(job.plan(), job.graph(), job.files());
   const Learner learner(job, timetable);  // For the faults that only parameters' names reveal.
   for (const std::string& name : job.plan().validate) feed.datasets().open(name);
 
@@ -155,7 +156,7 @@ int show(const Arguments& arguments) {
   stages.services().seed = plan.run.seed;
   try {
     TensorFiles files(plan, stages);
-    if (!arguments.run()) configure_models(planner, plan, files);
+    if (!arguments.run()) configure_models(planner, plan, stages, files);
     plan = planner.resolve();
   } catch (const std::exception& error) {
     warn("what the weights imply is left out:\n" + message_of(error));

@@ -2,7 +2,7 @@
 #include <torch/library.h>
 
 #include "cli/commands.hpp"
-#include "store/initial_weights.hpp"
+#include "store/model_configs.hpp"
 #include "train/job.hpp"
 
 namespace trainyard::cli {
@@ -19,11 +19,13 @@ at::Tensor& leave_unfilled(
 Names count_parameters(Planner& planner, bool is_stored) {
   Stages stages(planner.registry());
   TensorFiles files(planner.resolve(), stages);
-  const auto is_open = [](const auto& entry) { return has_gaps(entry.second); };
+  const auto is_open = [](const auto& entry) {
+    return has_gaps(entry.second) || entry.second["weights"].items().empty();
+  };
   // A pipeline that gives every size is counted without the network.
   if (const Plan draft = planner.resolve();
       !is_stored && std::ranges::any_of(draft.stages(Kind::model), is_open))
-    configure_models(planner, draft, files);
+    configure_models(planner, draft, stages, files);
   const Plan plan = planner.resolve();
   for (auto [name, table] : plan.stages(Kind::model)) {
     table.erase("weights");

@@ -33,6 +33,10 @@ void print_options(const char* title, const Value& given) {
   for (const auto& [name, option] : options.entries()) {
     std::string fallback = option["needed"] == true ? " (required)" : "";
     if (option.find("default") != nullptr) fallback = " = " + option["default"].str();
+    if (option.find("modelFact") != nullptr) {
+      fallback = " = the published model's" +
+                 (option["default"].is_none() ? "" : ", or else " + option["default"].str());
+    }
     if (const Value& fact = option["fact"]; fact.is_text()) {
       fallback = fmt::format(" = the {}'s `{}`",
                              is_fact_of_input(fact) && fact != "shape" ? "input" : "training set",

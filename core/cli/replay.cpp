@@ -84,7 +84,7 @@ void load(Job& job, const std::optional<Checkpoint>& checkpoint, const Value& ma
           bool allows_changes) {
   const Value digests =
       checkpoint ? load_trained_weights(job.plan(), *checkpoint, "", job.graph(), job.files())
-                 : load_initial_weights(job.plan(), job.graph().weights(), job.files());
+                 : load_initial_weights(job.plan(), job.graph(), job.files());
   if (!digests.is_none()) track_initial_weights(job.plan(), job.files(), job.inputs());
   const Value data = data_fingerprints(job, job.plan().training_sets());
   track_training_stages(job);

@@ -146,7 +146,7 @@ int eval(const Arguments& arguments) {
     result.set("step", load_run(job, arguments, job.plan().run.eval_weights.value_or(""),
                                 job.plan().validate));
   } else {
-    load_initial_weights(job.plan(), job.graph().weights(), job.files());
+    load_initial_weights(job.plan(), job.graph(), job.files());
     if (std::ranges::all_of(job.plan().stages(Kind::model), [](const auto& entry) {
           return entry.second["weights"].items().empty();
         })) {

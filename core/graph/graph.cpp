@@ -52,6 +52,7 @@ at::Tensor count_in(const MicroBatch& batch, const std::string& field) {
 
 Graph::Graph(const Plan& plan, Stages& stages, Group& group, std::optional<at::ScalarType> autocast)
     : weights_(group, shard_named(plan.run.shard), stages.services().device),
+      deferred_values_(stages.services().seed),
       group_(group),
       blocks_(weights_, stages.services().device),
       upload_(stages.services().device),
@@ -64,6 +65,7 @@ Graph::Graph(const Plan& plan, Stages& stages, Group& group, std::optional<at::S
   services.interfaces[TokenCounter::kInterface] = static_cast<TokenCounter*>(this);
   services.interfaces[BatchLayout::kInterface] = static_cast<BatchLayout*>(this);
   services.interfaces[MixedBlocks::kInterface] = static_cast<MixedBlocks*>(&weights_);
+  services.interfaces[InitialValues::kInterface] = static_cast<InitialValues*>(&deferred_values_);
   weights_.set_precision(autocast, plan.run.cast_frozen);
   services.sample_randoms = [this] { return sample_randoms(); };
   services.block = std::bind_front(&Blocks::run, &blocks_);
@@ -118,6 +120,7 @@ void Graph::build_model(Node& node, Stages& stages) {
   const NodePlan& plan = node.plan;
   const std::size_t blocks_before = weights_.blocks().size();
   stages.services().declare_block = std::bind_front(&Weights::declare_block, &weights_, plan.table);
+  deferred_values_.begin_model(plan.table);
   node.model = std::make_shared<Staged<Model>>(stages.create<Model>(plan.table, plan.key()));
   stages.services().declare_block = nullptr;
   weights_.adopt(plan.name, *node.model, plan.table);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/loader.hpp"
+#include "graph/deferred_values.hpp"
 #include "graph/teachers.hpp"
 #include "plan/plan.hpp"
 #include "trainyard/ranks.hpp"
@@ -85,6 +86,7 @@ class Graph final : public Nodes, public Collectives, public TokenCounter, publi
   const std::vector<Node>& nodes() const { return nodes_; }
   const Node& node(const std::string& name) const;
   Weights& weights() { return weights_; }
+  const DeferredValues& deferred_values() const { return deferred_values_; }
   /// A line for each model that has parameters.
   Names parameter_counts() const;
   Blocks& blocks() { return blocks_; }
@@ -122,6 +124,7 @@ class Graph final : public Nodes, public Collectives, public TokenCounter, publi
   std::vector<Random> sample_randoms() const;
 
   Weights weights_;
+  DeferredValues deferred_values_;
   Group& group_;
   Blocks blocks_;
   Teachers teachers_{weights_, blocks_};

@@ -178,6 +178,22 @@ void Weights::assign(const Piece& piece, const at::Tensor& whole) const {
       piece.layout == nullptr ? whole : sharding_.share_of(flat_like(whole, piece.layout->tensor)));
 }
 
+bool Weights::takes_parts(const Piece& piece) {
+  return piece.layout != nullptr && piece.layout->tensor.is_contiguous();
+}
+
+void Weights::assign_part(const Piece& piece, std::int64_t first,
+                          const at::Tensor& elements) const {
+  note_change();
+  const std::int64_t start = sharding_.part * sharding_.chunk(piece.layout->tensor.numel());
+  const std::int64_t begin = std::max(first, start);
+  const std::int64_t end = std::min(first + elements.numel(), start + piece.local.numel());
+  if (begin >= end) return;
+  piece.local.variable_data()
+      .slice(0, begin - start, end - start)
+      .copy_(elements.slice(0, begin - first, end - first));
+}
+
 // The parameters of one type travel together.
 std::vector<Gather> Weights::start_gather(const std::vector<Parameter*>& parameters) {
   std::map<at::ScalarType, std::vector<Parameter*>> by_type;

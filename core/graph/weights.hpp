@@ -40,6 +40,9 @@ struct Piece {
 };
 using Pieces = std::vector<Piece>;
 
+/// How many elements of a large tensor are read or drawn at a time.
+inline constexpr std::int64_t kPartElements = 1 << 20;
+
 /// One collective of a gather that is under way.
 struct Gather {
   std::vector<Parameter*> parameters;
@@ -77,6 +80,11 @@ class Weights final : public MixedBlocks {
   at::Tensor whole(const Piece& piece);
   /// Takes this rank's part of a whole tensor. Follow changes to parameters with `synchronize`.
   void assign(const Piece& piece, const at::Tensor& whole) const;
+
+  /// Whether `assign_part` takes this piece, which it does if its memory is in row-major order.
+  static bool takes_parts(const Piece& piece);
+  /// The same as `assign` for some flat `elements` of the whole tensor, from number `first` on.
+  void assign_part(const Piece& piece, std::int64_t first, const at::Tensor& elements) const;
 
   /// Collective. Begins to make the parameters' tensors whole from every rank's share.
   std::vector<Gather> start_gather(const std::vector<Parameter*>& parameters);

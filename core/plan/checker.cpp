@@ -164,6 +164,9 @@ Value Checker::check_table(const Value& value, const Value& options, const std::
     Value item;
     if (const Value* given = value.find(name)) {
       item = *given;
+    } else if (const auto known = fill && from_model ? from_model(option, value, key + "." + name)
+                                                     : std::nullopt) {
+      item = deeply_placed(*known, value);
     } else if (option["needed"] == true && (fill || name == "params")) {
       if (std::ranges::count(misspelt, fmt::format("did you mean '{}'?", name)) == 0) {
         faults_.add(value, key, fmt::format("'{}' is missing", name),

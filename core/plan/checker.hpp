@@ -26,6 +26,12 @@ class Checker {
   Checker(const Value& document, Registry* registry, Facts facts, Faults& faults)
       : document_(document), registry_(registry), facts_(std::move(facts)), faults_(faults) {}
 
+  /// Gives the option under `key` of a stage what a published model knows for it. Nothing leaves
+  /// the option to its default, and none leaves it open.
+  std::function<std::optional<Value>(const Value& option, const Value& stage,
+                                     const std::string& key)>
+      from_model;
+
   Value check(const Value& value, const Value& schema, const std::string& key);
   /// A stage that is switched off gives false.
   Value check_stage(Kind kind, const Value& value, const std::string& key);

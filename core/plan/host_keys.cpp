@@ -229,6 +229,9 @@ void WeightSource::describe(Spec<WeightSource>& spec) {
   spec.option("skip", &K::skip, "Globs: do not load these.");
   spec.option("grow", &K::grow, "Globs: these may have more rows than in the file.");
   spec.option("config", &K::config, "Take options that the model leaves out from its config.json.");
+  spec.option("ignore_keys", &K::ignore_keys,
+              "Keys of that config.json to read as if they were absent, such as \"text_config.x\".")
+      .since("0.2");
 }
 
 void ModelHostKeys::describe(Spec<ModelHostKeys>& spec) {

@@ -83,11 +83,16 @@ using NeedsKeys = std::map<std::string, std::variant<fs::path, NeedKeys>>;
 /// other name.
 struct HostKeys {
   std::optional<std::map<std::string, Value>> defaults;
+  std::optional<std::string> model;
   template <class Keys>
   static void describe(Spec<Keys>& spec) {
     spec.option("defaults", &HostKeys::defaults,
                 "Options that the stage takes unless it sets them itself, such as a table of "
                 "[vars] that several stages share.");
+    spec.option("model", &HostKeys::model,
+                "The published model whose tokenizer or image statistics the stage takes. It is "
+                "needed only if several models offer different ones.")
+        .names(Kind::model);
   }
 };
 
@@ -135,6 +140,7 @@ struct WeightSource {
   Names skip;
   Names grow;
   bool config = true;
+  Names ignore_keys;
   static void describe(Spec<WeightSource>& spec);
 };
 

@@ -30,6 +30,8 @@ struct Plan {
   std::vector<Reference> references;
   /// The datasets whose facts it still needs; until then those values are none.
   std::set<std::string> waiting;
+  /// For each model, the keys that the pipeline sets and does not leave to defaults.
+  std::map<std::string, Names> written_options;
   std::vector<Need> needs;
   /// The names of those whose runs are not known yet; until then ${needs.NAME} is none.
   Names unmet;

@@ -33,12 +33,14 @@ std::vector<fs::path> plugin_paths(const Value& document, Faults& faults) {
 class Resolver {
  public:
   Resolver(const Value& document, Registry& registry, const DatasetFacts& facts,
-           const std::map<std::string, NeededRun>& met, Faults& faults)
+           const ModelFacts& model_facts, const std::map<std::string, NeededRun>& met,
+           Faults& faults)
       : document_(document),
         needs_(document["needs"]),
         met_(met),
         registry_(registry),
         facts_(facts),
+        model_facts_(model_facts),
         faults_(faults),
         interpolator_(
             document_, [this](const Names& path, const Value& at) { return fallback(path, at); },
@@ -58,6 +60,7 @@ class Resolver {
           return fact({"dataset", plan_.run.train, "info", name}, at);
         },
         faults_);
+    checker.from_model = std::bind_front(&Resolver::from_model, this, expanded["model"]);
     check_sections(expanded, checker);
     for (const Kind kind : all_kinds()) {
       if (!is_inline_kind(kind)) check_stages(kind, expanded[kind_name(kind)], checker);
@@ -78,6 +81,32 @@ class Resolver {
   }
 
  private:
+  // Whether this is a model whose files are yet to be read.
+  bool awaits_files(const Value& model) const {
+    if (model_facts_.is_complete() || !model["use"].is_text() || model["weights"].is_none() ||
+        model["weights"] == Value::list() || model["enabled"] == false)
+      return false;
+    Faults reported_later;
+    const Component* component = registry_.find(Kind::model, model["use"], "", reported_later);
+    return component != nullptr && component->schema["readsSource"] == true;
+  }
+
+  std::optional<Value> from_model(const Value& models, const Value& option, const Value& stage,
+                                  const std::string& key) {
+    // A model's config may yet give what would otherwise be asked of the data.
+    if (option.find("fact") != nullptr && awaits_files(stage) &&
+        document_["dataset"].find(plan_.run.train) == nullptr)
+      return Value();
+    const Value& fact = option["modelFact"];
+    if (fact.is_none()) return std::nullopt;
+    if (model_facts_.is_complete()) return model_facts_.find(fact.as_text(), stage, key, faults_);
+    const bool may_come =
+        models.is_table() && std::ranges::any_of(models.entries(), [this](const auto& entry) {
+          return awaits_files(entry.second);
+        });
+    return may_come && option["needed"] == true ? std::optional(Value()) : std::nullopt;
+  }
+
   void check_sections(const Value& expanded, Checker& checker) {
     Names sections{"extends", "unset", "vars", "plugins", "needs", "run", "phase"};
     for (const Kind kind : all_kinds()) sections.emplace_back(kind_name(kind));
@@ -130,7 +159,11 @@ class Resolver {
         faults_.add(table, key, "this cannot name a stage", "use letters, digits, _ and -");
       }
       const Value stage = checker.check_stage(kind, table, key);
-      if (stage != false) stages.set(name, stage);
+      if (stage == false) continue;
+      stages.set(name, stage);
+      if (kind != Kind::model) continue;
+      for (const Value* written : {&table, &table["host"]["defaults"]})
+        std::ranges::copy(names_in(*written), std::back_inserter(plan_.written_options[name]));
     }
     // The order in which files name stages must not change a result.
     std::ranges::sort(stages.edit_entries(), {}, &Value::Table::value_type::first);
@@ -211,6 +244,7 @@ class Resolver {
   const std::map<std::string, NeededRun>& met_;
   Registry& registry_;
   const DatasetFacts& facts_;
+  const ModelFacts& model_facts_;
   Faults& faults_;
   Interpolator interpolator_;
   Plan plan_;
@@ -249,7 +283,7 @@ void Planner::add_defaults(const std::string& model, const Value& options, const
 
 Plan Planner::resolve(const DatasetFacts& facts) {
   Faults faults = faults_;
-  Plan plan = Resolver(document_, registry_, facts, met_, faults).resolve();
+  Plan plan = Resolver(document_, registry_, facts, model_facts_, met_, faults).resolve();
   plan.needs = read_needs(plan.tree["needs"], sources_, faults);
   check_run(plan, purpose_, faults);
   check_splits(plan, faults);

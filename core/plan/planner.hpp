@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/document.hpp"
+#include "plan/model_facts.hpp"
 #include "plan/plan.hpp"
 
 namespace trainyard::host {
@@ -18,6 +19,7 @@ class Planner {
   Plan resolve(const DatasetFacts& facts = {});
   /// Gives a model those of `options` that no file or --set does, as if they stood at `place`.
   void add_defaults(const std::string& model, const Value& options, const Value& place);
+  ModelFacts& model_facts() { return model_facts_; }
   /// Says what ${needs.NAME} stands for.
   void meet(const std::string& name, NeededRun run) { met_[name] = std::move(run); }
   Registry& registry() { return registry_; }
@@ -25,6 +27,7 @@ class Planner {
  private:
   Sources sources_;
   std::map<std::string, NeededRun> met_;
+  ModelFacts model_facts_;
   Faults faults_;
   Value document_;
   Registry registry_;

@@ -79,6 +79,8 @@ Tensors StageContext::block(Block block, const Tensors& inputs,
 
 void* StageContext::query(std::string_view name) {
   if (name == Nesting::kInterface) return static_cast<Nesting*>(this);
+  if (name == Families::kInterface) return &stages_.registry().families();
+  if (outer_ != nullptr && name == InitialValues::kInterface) return nullptr;
   if (is_trial_ && name == MixedBlocks::kInterface) return nullptr;
   const auto found = services_.interfaces.find(name);
   return found == services_.interfaces.end() ? nullptr : found->second;
@@ -110,10 +112,11 @@ void StageContext::try_out(Model& model, at::IntArrayRef shape, NestedModel& nes
       std::rethrow_exception(first);
     }
   }
-  // A classifier may give its features beside its logits.
-  if (out.size() != 1 && out.find("logits") == nullptr)
+  // A network may give pooled features beside its logits or its tokens.
+  const bool has_one = out.size() == 1 || (out.size() == 2 && out.find("features") != nullptr);
+  if (!has_one && out.find("logits") == nullptr)
     throw Error("a layer gives one output, but this gives ", out.summary());
-  nested.output = out.size() == 1 ? out.begin()->first : "logits";
+  nested.output = out.find("logits") != nullptr ? "logits" : out.begin()->first;
   const at::Tensor output = out.tensor(nested.output);
   if (output.dim() == 0 || output.size(0) != kTrialSamples)
     throw Error("it gives ", output.sizes(), " for ", sizes, ", and not a row for each sample");

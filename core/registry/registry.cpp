@@ -56,9 +56,11 @@ Registry::Registry(const std::vector<fs::path>& paths) {
   }
   add(installation_path() / "bin");
   add(installation_path() / "lib/trainyard/plugins");
+  families_.search(installation_path() / "share/trainyard");
 }
 
 void Registry::add(const fs::path& path) {
+  families_.search(path);
   std::error_code ignored;
   std::set<fs::path> candidates;
   if (fs::is_regular_file(path, ignored)) candidates.insert(path);

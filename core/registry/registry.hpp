@@ -5,6 +5,7 @@
 #include <set>
 
 #include "config/faults.hpp"
+#include "registry/families.hpp"
 #include "registry/plugin_file.hpp"
 #include "trainyard/export.hpp"
 
@@ -18,6 +19,10 @@ struct Component {
   const Entry* entry = nullptr;
   Value schema;
 
+  /// Whether it takes options from the config beside its weights.
+  bool is_configurable() const {
+    return schema["configurable"] == true || schema["readsSource"] == true;
+  }
   /// Whether its plugin came with the installation.
   bool is_bundled() const;
   /// The schema, with the ports and promises that these checked options give the component.
@@ -43,6 +48,7 @@ class Registry {
   /// What `use` may say, sorted; with the plugin's name where two offer a component.
   Names offered(Kind kind) const;
   const std::vector<PluginFile>& files() const { return files_; }
+  Families& families() { return families_; }
   /// "KIND NAME" for each component that was asked for and that no plugin offers.
   const std::set<std::string>& missing() const { return missing_; }
   /// By symbol and file.
@@ -54,6 +60,7 @@ class Registry {
   std::string remedy_for_unknown(Kind kind, const std::string& use) const;
 
   std::vector<PluginFile> files_;
+  FamilyFiles families_;
   std::set<std::string> missing_;
   Names barren_;  // Folders of plugins.paths that gave nothing.
   std::map<std::string, Component> loaded_;

@@ -4,10 +4,11 @@
 
 #include "config/globs.hpp"
 #include "store/checkpoints.hpp"
-#include "trainyard/digest.hpp"
 
 namespace trainyard::host {
 namespace {
+
+using Conversion = Importer::Conversion;
 
 class Renamer {
  public:
@@ -43,57 +44,51 @@ class Renamer {
   std::vector<std::pair<std::regex, std::string>> patterns_;
 };
 
-// The parts of a run's checkpoint that stand for its weights. RUN@best means those that scored
-// best, which is the weight set that the run validated.
-Names parts_for(const RunAddress& run, const Checkpoint& checkpoint) {
-  const Value set = read_manifest(run.folder)["experiment"]["run"]["eval_weights"];
-  const Value& best_by = checkpoint.manifest["best_by"];
-  if (run.which != "best" || !set.is_text() || !checkpoint.has(weights_part(set.as_text())) ||
-      (best_by.is_text() && best_by.as_text().find(" train/") != std::string::npos))
-    return {weights_part("")};
-  return {weights_part(""), weights_part(set.as_text())};
-}
+// The tensors of each source that no model has taken. Several models may share a source.
+class Leftovers {
+ public:
+  struct Of {
+    std::string key;
+    bool is_run = false;
+    std::set<std::string> all, accounted, other_parts;
+  };
+  Of& of(const fs::path& path) { return sources_[path]; }
 
-TensorFile open_source(const Value& path, const std::string& key, TensorFiles& files) {
-  if (const auto run = RunAddress::parse(path.as_text())) {
-    const Checkpoint checkpoint = Checkpoints(run->folder).find(run->which, /*weights_only=*/true);
-    const Names parts = parts_for(*run, checkpoint);
-    TensorFile file = files.open(checkpoint.file(parts.front()));
-    if (parts.size() > 1) {
-      inform(fmt::format("{}: taking {}, which scored best", key,
-                         checkpoint.file(parts.back()).filename().string()));
-      file.overlay(files.open(checkpoint.file(parts.back())));
+  void report() const {
+    for (const auto& [path, source] : sources_) {
+      Names expected, unexpected;
+      for (const std::string& name : source.all) {
+        if (source.accounted.contains(name)) continue;
+        (source.is_run || source.other_parts.contains(name) ? expected : unexpected)
+            .push_back(name);
+      }
+      if (!expected.empty())
+        inform(fmt::format("{}: not needed from {}: {}", source.key, shown(path),
+                           some_of(expected, 3)));
+      if (unexpected.empty()) continue;
+      warn(fmt::format(
+          "{}: no model uses {} of the tensors in {}: {}. If they belong to this model, its config "
+          "or "
+          "its options do not describe it. Otherwise `only` says which tensors are meant.",
+          source.key, unexpected.size(), shown(path), some_of(unexpected, 4)));
     }
-    return file;
   }
-  if (origin_of(path).is_path && !fs::exists(path.as_text())) {
-    raise_fault(path, key, shown(path.as_text()) + " does not exist",
-                "name a file or folder of tensors, a run folder, or hf:ORG/NAME");
-  }
-  return files.open(path.as_text());
-}
 
-std::string fingerprint_of(const std::string& path, TensorFiles& files) {
-  const auto run = RunAddress::parse(path);
-  if (!run) return files.fingerprint(path);
-  const Checkpoint checkpoint = Checkpoints(run->folder).find(run->which, /*weights_only=*/true);
-  std::string checksums;
-  for (const std::string& part : parts_for(*run, checkpoint))
-    checksums += checkpoint.checksum(part);
-  return checksums;
-}
-
-Value path_in(const Value& source) { return source.is_table() ? source["path"] : source; }
+ private:
+  std::map<fs::path, Of> sources_;
+};
 
 // Loads one model from its sources in turn.
 class ModelLoader {
  public:
-  ModelLoader(const std::string& node, Weights& weights, Faults& faults)
+  ModelLoader(const std::string& node, Graph& graph, Leftovers& leftovers, Faults& faults)
       : prefix_(node + "."),
         key_("model." + node + ".weights"),
-        weights_(weights),
+        importer_(graph.node(node).model->unguarded().as<Importer>()),
+        graph_(graph),
+        leftovers_(leftovers),
         faults_(faults) {
-    std::ranges::copy_if(weights.pieces(), std::back_inserter(pieces_),
+    std::ranges::copy_if(graph.weights().pieces(), std::back_inserter(pieces_),
                          [&](const Piece& piece) { return piece.name.starts_with(prefix_); });
   }
 
@@ -102,168 +97,214 @@ class ModelLoader {
     const Value source =
         given.is_table() ? given : placed_at(Value::table({{"path", given}}), given);
     TensorFile file = guarded(key_, [&] { return open_source(source["path"], key_, files); });
-    const Renamer rename(source["rename"], key_);
-    std::map<std::string, std::string> offered;  // From the model's names to the file's.
-    for (const auto& entry : file.tensors()) {
-      if (const auto [at, fresh] = offered.emplace(rename(entry.first), entry.first); !fresh) {
-        faults_.add(source, key_,
-                    fmt::format("`rename` turns both {} and {} into {}", at->second, entry.first,
-                                at->first));
-      }
-    }
+    const bool is_run = RunAddress::parse(source["path"].as_text()).has_value();
+    const Offer offer = offer_of(file, source, is_run, files);
+    Leftovers::Of& ledger = open_ledger(file, offer, is_run);
+    optional_.insert(offer.import.optional.begin(), offer.import.optional.end());
+
     Globs only(source["only"], key_ + ".only");
     Globs skip(source["skip"], key_ + ".skip");
     Globs grow(source["grow"], key_ + ".grow");
-    std::size_t count = 0;
+    std::set<std::string> read;
+    bool wants_any = false;
     for (const Piece& piece : pieces_) {
       const std::string name = piece.name.substr(prefix_.size());
       const std::int64_t dimensions = std::ssize(piece.shape());
       const bool chosen = only.matches(name, dimensions) || only.empty();
-      const bool may_grow = grow.matches(name, dimensions);
+      const bool may_grow =
+          grow.matches(name, dimensions) || std::ranges::count(offer.import.growing, name) > 0;
+      const std::vector<Conversion> found = find(offer, piece);
+      for (const Conversion& each : found) ledger.accounted.insert(each.source);
       if (skip.matches(name, dimensions)) {
         settled_.insert(name);
       } else if (chosen) {
         wanted_.insert(name);
-        const auto found = find(offered, piece);
-        if (found == offered.end()) continue;
-        copy(file, found->second, piece, may_grow, source);
-        offered.erase(found);
+        wants_any = true;
+        if (found.empty()) continue;
+        if (copy(file, found.front(), piece, may_grow, source)) compare_copies(file, found);
         settled_.insert(name);
-        ++count;
+        loaded_.insert(name);
+        for (const Conversion& each : found) read.insert(each.source);
       }
     }
     for (const Globs* globs : {&only, &skip, &grow}) globs->report_unused(faults_);
-    for (const auto& entry : offered) unused_.push_back(entry.first);
-    inform(fmt::format("{}: {} of the {} tensors in {}", key_, count, file.tensors().size(),
+    Names rest;
+    for (const auto& [renamed, name] : offer.names) {
+      if (!read.contains(name)) rest.push_back(renamed);
+    }
+    unused_.insert(unused_.end(), rest.begin(), rest.end());
+    if (!only.empty()) ledger.accounted = ledger.all;
+    if (read.empty() && wants_any) report_idle(source, is_run, rest);
+    inform(fmt::format("{}: {} of the {} tensors in {}", key_, read.size(), file.tensors().size(),
                        shown(file.path())));
   }
 
   std::string finish(const Value& sources) {
-    Names missing;
-    std::ranges::set_difference(wanted_, settled_, std::back_inserter(missing));
+    Names missing, fresh;
+    for (const std::string& name : wanted_) {
+      if (!settled_.contains(name)) (optional_.contains(name) ? fresh : missing).push_back(name);
+    }
     if (!missing.empty()) {
       faults_.add(sources, key_, "no source has " + some_of(missing),
                   unused_.empty()
                       ? "add a source, or `skip` them"
                       : "`skip` them, or `rename` to them; left over are " + some_of(unused_, 4));
+    } else if (!fresh.empty()) {
+      inform(fmt::format("{}: not in the source, and so untrained: {}", key_, some_of(fresh, 4)));
+    }
+    for (const Piece& piece : pieces_) {
+      if (!loaded_.contains(piece.name.substr(prefix_.size())))
+        graph_.deferred_values().draw(piece, graph_.weights());
     }
     return digest_.hex();
   }
 
  private:
+  struct Offer {
+    std::map<std::string, std::string> names;  // From those after `rename` to the file's.
+    Importer::Import import;
+  };
+
+  Offer offer_of(const TensorFile& file, const Value& source, bool is_run, TensorFiles& files) {
+    const Renamer rename(source["rename"], key_);
+    Offer offer;
+    for (const auto& entry : file.tensors()) {
+      if (const auto [at, fresh] = offer.names.emplace(rename(entry.first), entry.first); !fresh) {
+        faults_.add(source, key_,
+                    fmt::format("`rename` turns both {} and {} into {}", at->second, entry.first,
+                                at->first));
+      }
+    }
+    if (importer_ == nullptr) return offer;
+    Names names;  // A run has the model's own names.
+    for (const auto& entry : offer.names) names.push_back(entry.first);
+    offer.import = guarded(key_, [&] {
+      return is_run ? importer_->import_from({}, {})
+                    : importer_->import_from(names, config_of(source, key_, files));
+    });
+    return offer;
+  }
+
+  Leftovers::Of& open_ledger(const TensorFile& file, const Offer& offer, bool is_run) {
+    Leftovers::Of& ledger = leftovers_.of(file.path());
+    ledger.key = key_;
+    ledger.is_run = is_run;
+    for (const auto& entry : file.tensors()) ledger.all.insert(entry.first);
+    for (const std::string& name : offer.import.constants)
+      ledger.accounted.insert(offer.names.at(name));
+    for (const std::string& name : offer.import.other_parts)
+      ledger.other_parts.insert(offer.names.at(name));
+    return ledger;
+  }
+
   // A run's checkpoint has NODE.NAME, a published file NAME, and either may know a tied weight
-  // under another of its names.
-  std::map<std::string, std::string>::iterator find(std::map<std::string, std::string>& offered,
-                                                    const Piece& piece) const {
+  // under several of its names. The sources that this gives are the file's own names.
+  std::vector<Conversion> find(const Offer& offer, const Piece& piece) const {
     Names names{piece.name};
     if (piece.layout != nullptr)
       names.insert(names.end(), piece.layout->aliases.begin(), piece.layout->aliases.end());
-    for (const std::string& name : names) {
-      for (const std::string& spelling : {name.substr(prefix_.size()), name}) {
-        if (const auto found = offered.find(spelling); found != offered.end()) return found;
+    std::vector<Conversion> found;
+    for (const std::string& whole : names) {
+      const std::string name = whole.substr(prefix_.size());
+      const std::size_t before = found.size();
+      std::ranges::copy_if(offer.import.conversions, std::back_inserter(found),
+                           [&](const Conversion& each) { return each.name == name; });
+      for (const std::string& spelling : {name, whole}) {
+        if (found.size() == before && offer.names.contains(spelling))
+          found.push_back({name, spelling});
       }
     }
-    return offered.end();
+    for (Conversion& each : found) each.source = offer.names.at(each.source);
+    return found;
   }
 
-  void copy(TensorFile& file, const std::string& name, const Piece& piece, bool may_grow,
+  bool copy(TensorFile& file, const Conversion& from, const Piece& piece, bool may_grow,
             const Value& source) {
-    const at::IntArrayRef has = file.tensors().at(name).shape;
-    const at::IntArrayRef needs = piece.shape();
-    const bool could_grow =
-        !has.empty() && !needs.empty() && has[0] < needs[0] && has.slice(1) == needs.slice(1);
+    const at::IntArrayRef has = file.tensors().at(from.source).shape;
+    const at::IntArrayRef needs = from.convert ? at::IntArrayRef(from.shape) : piece.shape();
+    const bool could_grow = !from.convert && !has.empty() && !needs.empty() && has[0] < needs[0] &&
+                            has.slice(1) == needs.slice(1);
     if (has != needs && !(may_grow && could_grow)) {
+      const std::string it = from.name == from.source ? "it" : from.name;
       faults_.add(source, key_,
-                  c10::str(name, " has the shape ", has, " in ", shown(file.path()),
+                  c10::str(from.source, " has the shape ", has, " in ", shown(file.path()),
                            ", but the model needs ", needs),
-                  could_grow ? "name it in `skip`, or in `grow` to fill its first rows"
-                             : "name it in `skip`, or change the model's options");
-      return;
+                  could_grow
+                      ? "name " + it + " in `skip`, or in `grow` to fill its first rows"
+                      : "name " + it + " in `skip`, or change the model's options or its config");
+      return false;
     }
-    at::Tensor tensor = file.read(name);
-    digest_.add(piece.name).add(tensor.const_data_ptr(), tensor.nbytes());
-    if (has != needs) {
-      const at::Tensor grown = weights_.whole(piece).clone();
-      grown.narrow(0, 0, has[0]).copy_(tensor);
-      tensor = grown;
+    digest_.add(piece.name);
+    if (from.convert) {
+      const at::Tensor tensor = file.read(from.source);
+      digest_.add(tensor.const_data_ptr(), tensor.nbytes());
+      graph_.weights().assign(piece, guarded(key_, [&] { return from.convert(tensor); }));
+      return true;
     }
-    weights_.assign(piece, tensor);
+    if (has != needs && !loaded_.contains(from.name))
+      graph_.deferred_values().draw(piece, graph_.weights());
+    file.fill(from.source, piece, graph_.weights(), &digest_);
+    return true;
+  }
+
+  void compare_copies(TensorFile& file, const std::vector<Conversion>& copies) const {
+    const auto digest_of = [&](const std::string& name) {
+      Digest digest;
+      file.read_parts(name, [&](std::int64_t /*first*/, const at::Tensor& elements) {
+        digest.add(elements.const_data_ptr(), elements.nbytes());
+      });
+      return digest.hex();
+    };
+    for (const Conversion& other : std::span(copies).subspan(1)) {
+      if (digest_of(other.source) == digest_of(copies.front().source)) continue;
+      warn(fmt::format(
+          "{}: the model ties {} to {}, but they differ in {}, and only the latter is loaded. If "
+          "its config is mistaken, untie them in the model's options.",
+          key_, other.source, copies.front().source, shown(file.path())));
+    }
+  }
+
+  // A run may have saved only some of its models.
+  void report_idle(const Value& source, bool is_run, const Names& offered) {
+    const std::string message =
+        fmt::format("{} gives the model nothing; it holds {}", shown(source["path"].as_text()),
+                    offered.empty() ? "no tensors" : some_of(offered, 3));
+    if (is_run) return warn(key_ + ": " + message);
+    faults_.add(source, key_, message, "`rename` its tensors to the model's, or remove the source");
   }
 
   std::string prefix_;
   std::string key_;
-  Weights& weights_;
+  Importer* importer_;
+  Graph& graph_;
+  Leftovers& leftovers_;
   Faults& faults_;
   Pieces pieces_;
   std::set<std::string> wanted_;
+  std::set<std::string> loaded_;
   std::set<std::string> settled_;  // Loaded or skipped.
+  std::set<std::string> optional_;
   Names unused_;
   Digest digest_;
 };
 
 }  // namespace
 
-void configure_models(Planner& planner, const Plan& plan, TensorFiles& files,
-                      const fs::path& stored) {
-  for (const auto& [name, table] : plan.stages(Kind::model)) {
-    if (const auto source = origin_of(table["use"]).source; source && source->folder == stored)
-      continue;
-    for (const Value& given : table["weights"].items()) {
-      const Component& component = planner.registry().get(Kind::model, table["use"]);
-      const Value path = path_in(given);
-      if (component.schema["configurable"] != true || given["config"] == false || !path.is_text())
-        continue;
-      const std::string key = "model." + name + ".weights";
-      const Value config = guarded(key, [&] { return files.config(path.as_text()); });
-      if (config.is_none()) continue;
-      try {
-        planner.add_defaults(name, component.entry->options_for(config), path);
-      } catch (const std::exception& error) {
-        raise_fault(
-            path, key,
-            fmt::format("the config of {} does not fit {}: {}", shown(path.as_text()),
-                        component.name, message_of(error)),
-            "use another model, or write { path = ..., config = false } and give the options");
-      }
-      break;
-    }
-  }
-}
-
-void track_initial_weights(const Plan& plan, TensorFiles& files, TrackedInputs& inputs,
-                           bool may_download) {
-  for (const auto& [name, table] : plan.stages(Kind::model)) {
-    Names paths;
-    bool at_hand = true;
-    for (const Value& source : table["weights"].items()) {
-      if (!path_in(source).is_text()) continue;
-      paths.push_back(path_in(source).as_text());
-      at_hand &= origin_of(path_in(source)).is_path;
-    }
-    if (paths.empty() || (!at_hand && !may_download)) continue;
-    Names spelt;
-    for (const std::string& path : paths) spelt.push_back(shown(path));
-    inputs.add("model." + name, "weights", Role::weights, join(spelt), [paths, &files] {
-      Digest digest;
-      for (const std::string& path : paths) digest.add(fingerprint_of(path, files));
-      return digest.hex();
-    });
-  }
-}
-
-Value load_initial_weights(const Plan& plan, Weights& weights, TensorFiles& files,
+Value load_initial_weights(const Plan& plan, Graph& graph, TensorFiles& files,
                            const std::function<bool(const std::string&)>& picks) {
   Faults faults;
+  Leftovers leftovers;
   Value fingerprints = Value::table();
   for (const auto& [name, table] : plan.stages(Kind::model)) {
     if (picks && !picks(name)) continue;
-    ModelLoader loader(name, weights, faults);
+    ModelLoader loader(name, graph, leftovers, faults);
     for (const Value& source : table["weights"].items()) loader.load(source, files);
     fingerprints.set(
         name, table["weights"].items().empty() ? "from the seed" : loader.finish(table["weights"]));
   }
   faults.raise();
-  weights.synchronize();
+  if (!picks) leftovers.report();
+  graph.weights().synchronize();
   return fingerprints;
 }
 

@@ -1,7 +1,5 @@
 #include "store/tensor_files.hpp"
 
-#include "trainyard/digest.hpp"
-
 namespace trainyard::host {
 
 TensorFile::TensorFile(fs::path path, const Staged<Checkpointer>& format) : path_(std::move(path)) {
@@ -17,7 +15,41 @@ at::Tensor TensorFile::read(const std::string& name) {
   return guarded(shown(path_), [&] { return reader_->read(name); });
 }
 
-void TensorFile::load(const Pieces& pieces, const Weights& weights, bool partial) {
+void TensorFile::read_parts(const std::string& name,
+                            const std::function<void(std::int64_t, const at::Tensor&)>& visit) {
+  if (overlay_ && overlay_->tensors_.contains(name)) return overlay_->read_parts(name, visit);
+  auto* parts = reader_->as<PartReader>();
+  const std::int64_t size = c10::multiply_integers(tensors_.at(name).shape);
+  for (std::int64_t first = 0; first < size; first += kPartElements) {
+    const at::Tensor part = guarded(shown(path_), [&] {
+      return parts != nullptr ? parts->read_part(name, first, std::min(kPartElements, size - first))
+                              : at::Tensor();
+    });
+    if (!part.defined()) return visit(0, read(name).flatten());
+    visit(first, part);
+  }
+}
+
+void TensorFile::fill(const std::string& name, const Piece& piece, Weights& weights,
+                      Digest* digest) {
+  const auto note = [digest](const at::Tensor& tensor) {
+    if (digest != nullptr) digest->add(tensor.const_data_ptr(), tensor.nbytes());
+  };
+  if (Weights::takes_parts(piece)) {
+    return read_parts(name, [&](std::int64_t first, const at::Tensor& elements) {
+      note(elements);
+      weights.assign_part(piece, first, elements);
+    });
+  }
+  const at::Tensor tensor = read(name);
+  note(tensor);
+  if (tensor.sizes() == piece.shape()) return weights.assign(piece, tensor);
+  const at::Tensor grown = weights.whole(piece).clone();
+  grown.narrow(0, 0, tensor.size(0)).copy_(tensor);
+  weights.assign(piece, grown);
+}
+
+void TensorFile::load(const Pieces& pieces, Weights& weights, bool partial) {
   for (const Piece& piece : pieces) {
     const auto found = tensors_.find(piece.name);
     if (found == tensors_.end()) {
@@ -30,7 +62,7 @@ void TensorFile::load(const Pieces& pieces, const Weights& weights, bool partial
                   at::IntArrayRef(found->second.shape), ", but ", piece.shape(),
                   " is needed; has a plugin changed since it was written?");
     }
-    weights.assign(piece, read(piece.name));
+    fill(piece.name, piece, weights);
   }
 }
 
@@ -98,11 +130,24 @@ Value TensorFiles::config(const fs::path& path) {
   return config;
 }
 
+std::optional<std::string> TensorFiles::read_beside(const fs::path& path, const std::string& name) {
+  std::optional<std::string> text;
+  find([&](const auto& format) {
+    const auto* files = format.unguarded().template as<SideFiles>();
+    if (files != nullptr) text = files->read_beside(path, name);
+    return text.has_value();
+  });
+  return text;
+}
+
 void write_pieces(const Staged<Checkpointer>& format, const fs::path& path, const Pieces& pieces,
-                  const std::function<at::Tensor(const Piece&)>& whole, bool is_first) {
+                  const std::function<at::Tensor(const Piece&)>& whole, bool is_first,
+                  std::optional<at::ScalarType> dtype) {
   std::vector<TensorInfo> layout;
-  for (const Piece& piece : pieces)
-    layout.push_back({piece.name, piece.local.scalar_type(), piece.shape().vec()});
+  for (const Piece& piece : pieces) {
+    const bool casts = dtype && piece.local.is_floating_point();
+    layout.push_back({piece.name, casts ? *dtype : piece.local.scalar_type(), piece.shape().vec()});
+  }
   const std::string where = "cannot write " + shown(path);
   if (!is_first) {
     for (const Piece& piece : pieces) whole(piece);
@@ -113,7 +158,14 @@ void write_pieces(const Staged<Checkpointer>& format, const fs::path& path, cons
   for_each_on_host(
       pieces.size(), [&](std::size_t i) { return whole(pieces[i]); },
       [&](std::size_t i, const at::Tensor& tensor) {
-        guarded(where, [&] { writer->write(pieces[i].name, tensor.contiguous()); });
+        guarded(where, [&] {
+          const at::Tensor cast = tensor.to(layout[i].dtype);
+          if (!cast.is_same(tensor) && (cast.isinf() != tensor.isinf()).any().item<bool>()) {
+            throw Error(pieces[i].name, " reaches ", tensor.abs().max().item(), ", which ",
+                        dtype_name(cast.scalar_type()), " cannot hold; use bfloat16 or float32");
+          }
+          writer->write(pieces[i].name, cast.contiguous());
+        });
       });
   guarded(where, [&] { writer->close(); });
 }

@@ -4,6 +4,7 @@
 #include "graph/weights.hpp"
 #include "plan/plan.hpp"
 #include "trainyard/checkpointer.hpp"
+#include "trainyard/digest.hpp"
 #include "trainyard/services.hpp"
 
 namespace trainyard::host {
@@ -16,11 +17,17 @@ class TensorFile {
   const fs::path& path() const { return path_; }
   const std::map<std::string, TensorInfo>& tensors() const { return tensors_; }
   at::Tensor read(const std::string& name);
+  /// Shows `visit` the tensor's flat elements, and the number of the first, a part at a time.
+  void read_parts(const std::string& name,
+                  const std::function<void(std::int64_t, const at::Tensor&)>& visit);
+  /// Copies a tensor into the first rows of a piece, and adds its bytes to `digest`, if any.
+  void fill(const std::string& name, const Piece& piece, Weights& weights,
+            Digest* digest = nullptr);
   /// From here on the tensors that `other` has are read from there.
   void overlay(TensorFile other) { overlay_ = std::make_unique<TensorFile>(std::move(other)); }
 
   /// Fills each piece from the tensor of its name. Unless `partial`, the file must have them all.
-  void load(const Pieces& pieces, const Weights& weights, bool partial = false);
+  void load(const Pieces& pieces, Weights& weights, bool partial = false);
 
  private:
   fs::path path_;
@@ -42,6 +49,8 @@ class TensorFiles final : public TensorFormats {
   std::string fingerprint(const fs::path& path);
   /// What was published with the weights at `path`, or none.
   Value config(const fs::path& path);
+  /// The text of a file beside them, if there is one.
+  std::optional<std::string> read_beside(const fs::path& path, const std::string& name);
 
  private:
   /// The first that `fits`, or null. Each is created when it is first asked.
@@ -54,8 +63,10 @@ class TensorFiles final : public TensorFormats {
   std::vector<fs::path> opened_;  // What checkpointers have asked `reader` for.
 };
 
-/// Collective. Gathers the pieces one at a time, and writes them on the first rank.
+/// Collective. Gathers the pieces one at a time, and writes them on the first rank. With a
+/// `dtype`, the floating-point ones are cast to it.
 void write_pieces(const Staged<Checkpointer>& format, const fs::path& path, const Pieces& pieces,
-                  const std::function<at::Tensor(const Piece&)>& whole, bool is_first);
+                  const std::function<at::Tensor(const Piece&)>& whole, bool is_first,
+                  std::optional<at::ScalarType> dtype = {});
 
 }  // namespace trainyard::host

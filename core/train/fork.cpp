@@ -83,7 +83,7 @@ Value Fork::load_weights() {
     return was_left_out;
   });
   Value digests =
-      load_initial_weights(job_.plan(), weights, job_.files(),
+      load_initial_weights(job_.plan(), job_.graph(), job_.files(),
                            [&](const std::string& model) { return incomplete.contains(model); });
   load_part(weights_part(""), pieces, [&](const Piece& piece, const TensorFile& /*file*/) {
     return !fresh_weights_.contains(piece.name);

@@ -3,7 +3,7 @@
 #include <ATen/DeviceAccelerator.h>
 
 #include "config/render.hpp"
-#include "store/initial_weights.hpp"
+#include "store/model_configs.hpp"
 #include "store/run_folder.hpp"
 #include "train/fit.hpp"
 #include "train/progress.hpp"
@@ -85,10 +85,8 @@ Job::Job(const Sources& sources, Purpose purpose, const JobOptions& options)
   machine_ = set_up_machine(draft, placement_, stages_.services().device, group_);
 
   files_.emplace(draft, stages_);
-  if (!sources.is_stored || options.is_fork) {
-    configure_models(planner_, planner_.resolve(), *files_,
-                     options.is_fork ? sources.run_folder() : fs::path());
-  }
+  configure_models(planner_, planner_.resolve(), stages_, *files_,
+                   sources.is_stored ? sources.run_folder() : fs::path());
   datasets_.emplace(planner_.resolve(), stages_, stored_facts(sources), purpose);
   plan_.emplace(datasets_->complete(planner_));
   feed_.emplace(plan_->run, *datasets_,

@@ -15,8 +15,6 @@ struct JobOptions {
   Group* group = nullptr;
   /// Gives the run of a needed pipeline. By default that is looked for, and not trained.
   std::function<std::optional<NeededRun>(const Need&, Group&)> meet;
-  /// Whether a stored pipeline may have been given new models.
-  bool is_fork = false;
 };
 
 class Job {

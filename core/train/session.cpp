@@ -40,8 +40,7 @@ class Session {
   Session(const Start& start, Group* group)
       : start_(start),
         job_(start.sources, Purpose::train,
-             {start.placement, group, std::bind_front(train_needed, std::cref(start)),
-              start.command == Command::fork}),
+             {start.placement, group, std::bind_front(train_needed, std::cref(start))}),
         review_(start, job_) {}
 
   Ending run() {
@@ -77,8 +76,7 @@ class Session {
     if (is_finished) others = changed_variables(site_.before, circumstances(job_), job_.plan());
     try {
       if (has_old_weights(site_.before) && !site_.is_forking() && (is_run || is_partial)) {
-        const Value digests =
-            load_initial_weights(job_.plan(), job_.graph().weights(), job_.files());
+        const Value digests = load_initial_weights(job_.plan(), job_.graph(), job_.files());
         std::ranges::copy(changed_old_weights(site_.before, digests), std::back_inserter(others));
       }
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): they may be long gone.
@@ -106,7 +104,7 @@ class Session {
     } else if (site_.checkpoint) {
       load_trained_weights(job_.plan(), *site_.checkpoint, "", graph, job_.files());
     } else {
-      initial = load_initial_weights(job_.plan(), graph.weights(), job_.files());
+      initial = load_initial_weights(job_.plan(), graph, job_.files());
     }
     Learner learner(job_, site_.timetable);
     review_.compare(site_, false);

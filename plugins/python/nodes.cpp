@@ -4,7 +4,7 @@
 namespace trainyard::python {
 namespace {
 
-class PythonModel final : public Model {
+class PythonModel final : public Model, public Exporter {
  public:
   struct Options : CallableOptions {
     std::vector<std::string> outputs{"output"};
@@ -44,6 +44,19 @@ class PythonModel final : public Model {
   NamedTensors weights() override { return tensors_of(object_.call("weights")); }
   NamedTensors statistics() override { return tensors_of(object_.call("statistics")); }
   void set_training(bool training) override { object_.call(training ? "train" : "evaluate"); }
+
+  void* query(std::string_view name) override {
+    const bool offers = name == Exporter::kInterface && object_.call("can_export").size() > 0;
+    return offers ? static_cast<Exporter*>(this) : nullptr;
+  }
+  void export_to(Folder& /*folder*/, const Request& request) override {
+    if (request.is_shared) throw Error("a folder holds one model; choose it with --only");
+    if (!request.format.empty() && request.format != "hf")
+      throw Error("a Python model writes only what its save_pretrained does; leave --format out");
+    object_.call("export", {{"folder", request.path.string()},
+                            {"dtype", request.dtype ? dtype_name(*request.dtype) : std::string()},
+                            {"classes", to_json(request.facts["class_names"])}});
+  }
 
  private:
   static Value table_of(const Options& options, const Context& context) {

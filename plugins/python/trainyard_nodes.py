@@ -98,6 +98,21 @@ class Model(Node):
     def weights(self, _: Fields) -> Fields:
         return dict(self.module.named_parameters(remove_duplicate=False))
 
+    def can_export(self, _: Fields) -> Fields:
+        return {"method": "save_pretrained"} if hasattr(self.module, "save_pretrained") else {}
+
+    def export(self, fields: Fields) -> Fields:
+        module: Any = self.module
+        if fields["dtype"]:
+            module.to(getattr(torch, fields["dtype"]))
+        names = [str(name) for name in json.loads(fields["classes"]) or []]
+        config: Any = getattr(module, "config", None)
+        if names and len(getattr(config, "id2label", None) or {}) == len(names):
+            config.id2label = dict(enumerate(names))
+            config.label2id = {name: number for number, name in enumerate(names)}
+        module.save_pretrained(fields["folder"])
+        return {}
+
     def train(self, _: Fields) -> Fields:
         self.module.train()
         for part in self.module.modules():

@@ -65,6 +65,11 @@ OptionSpec& OptionSpec::fact(const std::string& name) {
   return *this;
 }
 
+OptionSpec& OptionSpec::from_model(const std::string& fact) {
+  schema_->set("modelFact", fact);
+  return *this;
+}
+
 OptionSpec& OptionSpec::at_least(double limit) {
   element().set("minimum", limit);
   return *this;

@@ -20,6 +20,13 @@ void refuse_second_derivative(const char* what, const char* remedy) {
 
 Queryable::~Queryable() = default;
 Adapters::~Adapters() = default;
+Exporter::~Exporter() = default;
+Families::~Families() = default;
+Importer::~Importer() = default;
+InitialValues::~InitialValues() = default;
+ModelSource::~ModelSource() = default;
+PartReader::~PartReader() = default;
+SideFiles::~SideFiles() = default;
 FollowsMetrics::~FollowsMetrics() = default;
 KnowsShape::~KnowsShape() = default;
 MovesPixels::~MovesPixels() = default;

@@ -58,6 +58,7 @@ struct Problem {
   double dropout;
   bool causal;
   at::Generator generator;
+  std::int64_t window_left;  // How many keys before its own a query sees; all if negative.
 };
 
 // The output, or in the backward pass the gradients of q, k, v and the bias.
@@ -68,6 +69,8 @@ Tensors solve(const Problem& p) {
   at::Tensor scores = p.q.matmul(k.mT()) * p.scale;
   if (p.bias.defined()) scores += p.bias;
   if (p.causal) scores.masked_fill_(at::ones_like(scores, at::kBool).triu(1), -INFINITY);
+  if (p.window_left >= 0)
+    scores.masked_fill_(at::ones_like(scores, at::kBool).tril(-p.window_left - 1), -INFINITY);
   const at::Tensor odds = at::_safe_softmax(scores, -1);
   const at::Tensor kept =
       p.dropout > 0 ? at::empty_like(odds).bernoulli_(1 - p.dropout, p.generator) / (1 - p.dropout)
@@ -135,15 +138,17 @@ void attend(Call& call) {
   at::Tensor seed = call.wide(call.has("rng_state") ? "rng_state" : "philox_seed");
   if (!backward) seed = at::zeros({}, at::kLong);
   if (!backward && dropout > 0) seed.random_(cpu_generator(query.device()));
-  const Problem problem{call.wide("query"),
-                        call.wide("key"),
-                        call.wide("value"),
-                        call.wide("attn_bias"),
-                        call.wide(call.has("grad_out") ? "grad_out" : "grad_out_"),
-                        call["scale"].toOptional<double>().value_or(1 / std::sqrt(query.size(-1))),
-                        dropout,
-                        call["is_causal"].toBool(),
-                        at::detail::createCPUGenerator(seed.item<std::int64_t>())};
+  const Problem problem{
+      call.wide("query"),
+      call.wide("key"),
+      call.wide("value"),
+      call.wide("attn_bias"),
+      call.wide(call.has("grad_out") ? "grad_out" : "grad_out_"),
+      call["scale"].toOptional<double>().value_or(1 / std::sqrt(query.size(-1))),
+      dropout,
+      call["is_causal"].toBool(),
+      at::detail::createCPUGenerator(seed.item<std::int64_t>()),
+      ragged ? call["window_size_left"].toOptional<std::int64_t>().value_or(-1) : -1};
   call.wide("out");  // The backward pass reads it too.
   Tensors results = is_dry() ? Tensors() : ragged ? solve_ragged(problem, call) : solve(problem);
   for (const at::Tensor& like : {problem.q, problem.k, problem.v}) {

@@ -13,7 +13,8 @@ constexpr std::array kWeightFiles{"model.safetensors",
                                   "diffusion_pytorch_model.safetensors",
                                   "diffusion_pytorch_model.safetensors.index.json",
                                   "pytorch_model.bin",
-                                  "pytorch_model.bin.index.json"};
+                                  "pytorch_model.bin.index.json",
+                                  "diffusion_pytorch_model.bin"};
 
 bool is_index(const fs::path& path) { return path.string().ends_with(".index.json"); }
 
@@ -97,7 +98,7 @@ class Source {
   std::string file_;
 };
 
-class Shards final : public TensorReader {
+class Shards final : public TensorReader, public PartReader {
  public:
   Shards(const std::vector<fs::path>& files, TensorFormats& formats) {
     for (const fs::path& file : files) {
@@ -116,13 +117,21 @@ class Shards final : public TensorReader {
     return readers_[owners_.at(name)]->read(name);
   }
 
+  void* query(std::string_view name) override {
+    return name == PartReader::kInterface ? static_cast<PartReader*>(this) : nullptr;
+  }
+  at::Tensor read_part(const std::string& name, std::int64_t first, std::int64_t count) override {
+    auto* parts = readers_[owners_.at(name)]->as<PartReader>();
+    return parts != nullptr ? parts->read_part(name, first, count) : at::Tensor();
+  }
+
  private:
   std::vector<std::unique_ptr<TensorReader>> readers_;
   std::map<std::string, std::size_t> owners_;
   std::vector<TensorInfo> infos_;
 };
 
-class Pretrained final : public Checkpointer {
+class Pretrained final : public Checkpointer, public SideFiles {
  public:
   struct Options {};
 
@@ -144,6 +153,16 @@ class Pretrained final : public Checkpointer {
   Value config(const fs::path& path) const override {
     const std::optional<fs::path> file = Source(path, context_).find("config.json");
     return file ? read_json(*file) : Value();
+  }
+
+  void* query(std::string_view name) override {
+    return name == SideFiles::kInterface ? static_cast<SideFiles*>(this) : nullptr;
+  }
+  std::optional<std::string> read_beside(const fs::path& path,
+                                         const std::string& name) const override {
+    if (!hub::stays_inside(name)) throw Error(name, " lies outside the model's folder");
+    const std::optional<fs::path> file = Source(path, context_).find(name);
+    return file ? std::optional(read_text(*file, kMaxJsonBytes)) : std::nullopt;
   }
 
  private:

@@ -40,7 +40,7 @@ std::int64_t bytes_of(const TensorInfo& info) {
   return bytes;
 }
 
-class Reader final : public TensorReader {
+class Reader final : public TensorReader, public PartReader {
  public:
   explicit Reader(const std::filesystem::path& path) : file_(path, std::ios::binary) {
     if (!file_) throw Error(std::strerror(errno));
@@ -72,19 +72,30 @@ class Reader final : public TensorReader {
     return infos;
   }
 
+  void* query(std::string_view name) override {
+    return name == PartReader::kInterface ? static_cast<PartReader*>(this) : nullptr;
+  }
+
   at::Tensor read(const std::string& name) override {
+    return read_from(name, 0, tensors_.at(name).info.shape);
+  }
+  at::Tensor read_part(const std::string& name, std::int64_t first, std::int64_t count) override {
+    return read_from(name, first, count);
+  }
+
+ private:
+  at::Tensor read_from(const std::string& name, std::int64_t first, at::IntArrayRef shape) {
     const auto& [info, type, offset, bytes] = tensors_.at(name);
     if (info.dtype == at::ScalarType::Undefined)
       throw Error("the tensor ", name, " has the type ", type,
                   ", which is not supported; convert it, or name it in `skip`");
-    at::Tensor tensor = at::empty(info.shape, info.dtype);
-    file_.seekg(start_ + offset)
+    at::Tensor tensor = at::empty(shape, info.dtype);
+    file_.seekg(start_ + offset + first * tensor.element_size())
         .read(static_cast<char*>(tensor.data_ptr()), static_cast<std::streamsize>(tensor.nbytes()));
     if (!file_) throw Error("cannot read the tensor ", name, "; was the file changed meanwhile?");
     return tensor;
   }
 
- private:
   struct Stored {
     TensorInfo info;
     std::string type;

@@ -1,42 +1,54 @@
-#include "bpe.hpp"
-
+// Byte-pair encoding: a word's characters are merged in the order of a list of pairs.
 #include <queue>
+
+#include "vocabulary.hpp"
 
 namespace trainyard::tokens {
 namespace {
-
-constexpr std::int64_t kMaxId = 1 << 24;
 
 std::uint64_t key_of(std::int32_t left, std::int32_t right) {
   return static_cast<std::uint64_t>(left) << 32 | static_cast<std::uint32_t>(right);
 }
 
-bool has_target(std::string_view marks) {
-  return std::ranges::any_of(marks, [](char mark) { return (mark & kTarget) != 0; });
-}
+class Bpe final : public Vocabulary {
+ public:
+  explicit Bpe(Json model);
 
-}  // namespace
+  // A character with no token, no fallback and no unknown token is dropped, as the `tokenizers`
+  // library drops it.
+  void encode(TextView word, Encoding& out) const override;
+
+ private:
+  struct Merge {
+    std::int32_t rank;
+    std::int32_t result;
+  };
+  struct Symbol {
+    std::int32_t id;  // Negative once it is merged away.
+    bool target;
+    std::int32_t before = 0;
+    std::int32_t after = 0;
+  };
+
+  std::vector<Symbol> characters_of(TextView word) const;
+  const Merge* merge_of(std::int32_t left, std::int32_t right) const;
+
+  std::unordered_map<std::uint64_t, Merge> merges_;
+  std::optional<std::int32_t> unknown_;
+  std::string suffix_;  // Of a word's last token.
+  bool fuses_unknown_;
+  bool ignores_merges_;
+};
 
 Bpe::Bpe(Json model)
-    : fuses_unknown_(entry(model, "fuse_unk", false)),
+    : suffix_(text_entry(model, "end_of_word_suffix")),
+      fuses_unknown_(entry(model, "fuse_unk", false)),
       ignores_merges_(entry(model, "ignore_merges", false)) {
-  // Old files name no type.
-  const std::string type = text_entry(
-      model, "type", model["merges"].error() == simdjson::SUCCESS ? "BPE" : "without merges");
-  if (type != "BPE") refuse("model", type);
-  for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
-    if (!text_entry(model, affix).empty()) refuse("option", affix);
-  }
+  if (!text_entry(model, "continuing_subword_prefix").empty())
+    refuse("option", "continuing_subword_prefix");
   if (entry(model, "dropout", 0.0) > 0) refuse("option", "dropout");
 
-  for (const auto [token, id] : model["vocab"].get_object()) {
-    if (id.get_uint64().value() >= kMaxId) throw Error("the id of '", token, "' is above ", kMaxId);
-    vocabulary_[token] = static_cast<std::int32_t>(id.get_int64().value());
-  }
-  const auto need = [&](std::string_view token) {
-    if (const auto id = id_of(token)) return *id;
-    throw Error("it uses the token '", token, "', which is not in its vocabulary");
-  };
+  add_all(model["vocab"]);
   std::int32_t rank = 0;
   for (const Json merge : model["merges"].get_array()) {  // "left right", or [left, right].
     const std::string_view both = merge.is_string() ? merge.get_string().value() : "";
@@ -48,15 +60,7 @@ Bpe::Bpe(Json model)
   }
   if (const std::string unknown = text_entry(model, "unk_token"); !unknown.empty())
     unknown_ = need(unknown);
-  for (int byte = 0; byte < 256 && entry(model, "byte_fallback", false); ++byte) {
-    fallback_[byte] = id_of(std::string{'<', '0', 'x', "0123456789ABCDEF"[byte >> 4],
-                                        "0123456789ABCDEF"[byte & 15], '>'});
-  }
-}
-
-std::optional<std::int32_t> Bpe::id_of(std::string_view token) const {
-  const auto found = vocabulary_.find(token);
-  return found == vocabulary_.end() ? std::nullopt : std::optional(found->second);
+  find_bytes(model);
 }
 
 const Bpe::Merge* Bpe::merge_of(std::int32_t left, std::int32_t right) const {
@@ -68,15 +72,17 @@ std::vector<Bpe::Symbol> Bpe::characters_of(TextView word) const {
   std::vector<Symbol> symbols;
   symbols.reserve(word.bytes.size());
   bool after_unknown = false;
+  std::string last;
   for (std::size_t at = 0; at < word.bytes.size(); at += character_size(word.bytes[at])) {
-    const std::string_view character = word.bytes.substr(at, character_size(word.bytes[at]));
+    std::string_view character = word.bytes.substr(at, character_size(word.bytes[at]));
+    if (!suffix_.empty() && at + character.size() == word.bytes.size())
+      character = last.append(character).append(suffix_);
     const bool target = (word.marks[at] & kTarget) != 0;
     const bool fuses = std::exchange(after_unknown, false) && fuses_unknown_;
     if (const auto id = id_of(character)) {
       symbols.push_back({*id, target});
-    } else if (std::ranges::all_of(
-                   character, [&](std::uint8_t byte) { return fallback_[byte].has_value(); })) {
-      for (const std::uint8_t byte : character) symbols.push_back({*fallback_[byte], target});
+    } else if (const std::vector<std::int32_t> bytes = as_bytes(character); !bytes.empty()) {
+      for (const std::int32_t byte : bytes) symbols.push_back({byte, target});
     } else if (unknown_) {
       if (!fuses) symbols.push_back({*unknown_, target});
       after_unknown = true;
@@ -86,10 +92,8 @@ std::vector<Bpe::Symbol> Bpe::characters_of(TextView word) const {
 }
 
 void Bpe::encode(TextView word, Encoding& out) const {
-  if (const auto id = ignores_merges_ ? id_of(word.bytes) : std::nullopt) {
-    out.ids.push_back(*id);
-    return out.targets.push_back(has_target(word.marks));
-  }
+  if (const auto id = ignores_merges_ ? id_of(word.bytes) : std::nullopt)
+    return out.add(*id, word.marks);
   std::vector<Symbol> symbols = characters_of(word);
   const auto count = static_cast<std::int32_t>(symbols.size());
 
@@ -128,5 +132,9 @@ void Bpe::encode(TextView word, Encoding& out) const {
     out.targets.push_back(symbol.target);
   }
 }
+
+}  // namespace
+
+std::unique_ptr<Vocabulary> read_bpe(Json model) { return std::make_unique<Bpe>(model); }
 
 }  // namespace trainyard::tokens

@@ -14,8 +14,10 @@ struct TokenizerOptions {
   static void describe(Spec<Options>& spec) {
     spec.option("tokenizer", &Options::tokenizer,
                 "A tokenizer.json, its folder, hf:ORG/NAME, or builtin:bytes.")
-        .required();
-    spec.option("added_tokens", &Options::added_tokens, "Special tokens to add after its own.");
+        .required()
+        .from_model("tokenizer");
+    spec.option("added_tokens", &Options::added_tokens, "Special tokens to add after its own.")
+        .from_model("added_tokens");
   }
 };
 

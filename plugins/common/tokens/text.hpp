@@ -2,6 +2,7 @@
 #pragma once
 
 #include <simdjson.h>
+#include <utf8proc.h>
 
 #include <functional>
 #include <memory>
@@ -50,6 +51,24 @@ inline std::size_t character_size(char lead) {
   return std::max(1, std::countl_one(static_cast<std::uint8_t>(lead)));
 }
 
+inline bool starts_character(char byte) { return (byte & 0xc0) != 0x80; }
+
+/// Calls `visit(its code point, begin, end)` for each character of valid UTF-8.
+template <class Visit>
+void for_each_character(std::string_view text, const Visit& visit) {
+  for (std::size_t at = 0; at < text.size(); at += character_size(text[at])) {
+    utf8proc_int32_t point = 0;
+    utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(&text[at]),
+                     std::ssize(text.substr(at)), &point);
+    visit(point, at, at + character_size(text[at]));
+  }
+}
+
+inline std::string spelling_of(std::int32_t point) {
+  std::array<utf8proc_uint8_t, 4> encoded{};
+  return {encoded.begin(), encoded.begin() + utf8proc_encode_char(point, encoded.data())};
+}
+
 /// An entry of a JSON object, or `fallback` if it is absent or null.
 template <class T>
 T entry(Json object, const char* key, T fallback) {
@@ -76,7 +95,8 @@ inline void for_each_component(Json parent, const char* key, const char* list,
 
 [[noreturn]] inline void refuse(const char* kind, const std::string& name) {
   throw Error("its ", kind, " ", name,
-              " is not supported; only BPE tokenizers of the kinds of GPT-2 and Llama are");
+              " is not supported; docs/language.md lists what is, and a Python transform can run "
+              "any tokenizer");
 }
 
 }  // namespace trainyard::tokens

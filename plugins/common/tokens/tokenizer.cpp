@@ -1,7 +1,5 @@
 #include "tokenizer.hpp"
 
-#include "pattern.hpp"
-
 namespace trainyard::tokens {
 namespace {
 
@@ -30,7 +28,7 @@ bool is_space(std::string_view character) {
 // Where the white space that ends at `end`, or starts at `begin`, starts or ends.
 std::size_t before_space(std::string_view text, std::size_t end) {
   for (std::size_t at = end; at-- > 0;) {
-    if ((text[at] & 0xc0) == 0x80) continue;
+    if (!starts_character(text[at])) continue;
     if (!is_space(text.substr(at, end - at))) break;
     end = at;
   }
@@ -59,18 +57,17 @@ Tokenizer::Tokenizer(const TokenizerOptions& options, const Context& context) {
 void Tokenizer::read(const TokenizerFiles& files, const std::vector<std::string>& more) {
   root_ = parser_.parse(files.tokenizer);
   config_ = files.config;
-  bpe_.emplace(root_["model"].value());
+  vocabulary_ = Vocabulary::read(root_["model"].value());
   normalizers_ = read_normalizers(root_);
   pre_tokenizers_ = read_pre_tokenizers(root_);
   decoders_ = read_decoders(root_);
-  for_each_component(root_, "post_processor", "processors",
-                     [&](const std::string& type, Json processor) {
-                       if (type == "TemplateProcessing") return read_template(processor);
-                       if (type != "ByteLevel")
-                         refuse("post_processor", type);  // That one only moves offsets.
-                     });
+  frame_ = Frame::read(root_);
+  for (std::vector<std::int64_t>* side = &prefix_; const Frame::Part& part : frame_.single) {
+    if (part.text >= 0) side = &suffix_;
+    if (part.text < 0) side->push_back(part.id);
+  }
 
-  for (const auto& [token, id] : bpe_->vocabulary()) {
+  for (const auto& [token, id] : vocabulary_->tokens()) {
     spellings_.resize(std::max<std::size_t>(spellings_.size(), id + 1));
     spellings_[id] = token;
   }
@@ -95,7 +92,10 @@ void Tokenizer::add_token(const Value& token) {
   if (id == size()) spellings_.push_back(content);
   added_ids_[content] = id;
   added_.edit_items().emplace_back(token).set("id", id);
-  if (token["special"] == true) special_ids_.insert(id);
+  if (token["special"] == true) {
+    special_ids_.insert(id);
+    vocabulary_->reserve(static_cast<std::int32_t>(id));
+  }
 
   Added added{content, id, token["special"] == true, token["lstrip"] == true,
               token["rstrip"] == true};
@@ -121,23 +121,9 @@ std::string Tokenizer::special_token(const char* key,
   return found == usual.end() || config_.find(key) != nullptr ? "" : *found;
 }
 
-void Tokenizer::read_template(Json processor) {
-  std::vector<std::int64_t>* side = &prefix_;
-  for (const Json piece : processor["single"].get_array()) {
-    if (piece["Sequence"].error() == simdjson::SUCCESS) {
-      side = &suffix_;
-      continue;
-    }
-    for (const Json id :
-         processor["special_tokens"][piece["SpecialToken"]["id"].get_string().value()]["ids"]
-             .get_array())
-      side->push_back(id.get_int64());
-  }
-}
-
 std::optional<std::int64_t> Tokenizer::id_of(std::string_view token) const {
   if (const auto found = added_ids_.find(token); found != added_ids_.end()) return found->second;
-  return bpe_->id_of(token);
+  return vocabulary_->id_of(token);
 }
 
 std::optional<std::pair<std::size_t, std::size_t>> Tokenizer::find_special(
@@ -183,7 +169,7 @@ Encoding Tokenizer::encode(const Text& text) const {
   split_at_added(text.view(), added_index_[0], out, [&](TextView raw) {
     run(normalizers_, raw, [&](TextView normalized) {
       split_at_added(normalized, added_index_[1], out, [&](TextView plain) {
-        run(pre_tokenizers_, plain, [&](TextView word) { bpe_->encode(word, out); });
+        run(pre_tokenizers_, plain, [&](TextView word) { vocabulary_->encode(word, out); });
       });
     });
   });

@@ -1,9 +1,10 @@
 // Reads Hugging Face's tokenizer.json, and gives the ids that the `tokenizers` library gives.
 #pragma once
 
-#include "bpe.hpp"
 #include "files.hpp"
+#include "frame.hpp"
 #include "steps.hpp"
+#include "vocabulary.hpp"
 
 namespace trainyard::tokens {
 
@@ -31,6 +32,10 @@ class Tokenizer {
   const std::string& eos() const { return eos_; }
   const std::vector<std::int64_t>& prefix() const { return prefix_; }
   const std::vector<std::int64_t>& suffix() const { return suffix_; }
+  const Frame& frame() const { return frame_; }
+  /// The token that tokenizer_config.json names under `key`, or else the first of the usual ones
+  /// that is an added token. Empty if there is none.
+  std::string special_token(const char* key, std::initializer_list<const char*> usual) const;
 
   /// tokenizer.json, with the added tokens, and what was known of tokenizer_config.json.
   TokenizerFiles files() const;
@@ -46,15 +51,14 @@ class Tokenizer {
 
   void read(const TokenizerFiles& files, const std::vector<std::string>& more);
   void add_token(const Value& token);
-  std::string special_token(const char* key, std::initializer_list<const char*> usual) const;
-  void read_template(Json processor);
   void split_at_added(TextView text, const AddedIndex& index, Encoding& out,
                       const Emit& rest) const;
 
   simdjson::dom::parser parser_;
   Json root_;
   Value config_;
-  std::optional<Bpe> bpe_;
+  std::unique_ptr<Vocabulary> vocabulary_;
+  Frame frame_;
   std::vector<Step> normalizers_;
   std::vector<Step> pre_tokenizers_;
   std::vector<Decoder> decoders_;

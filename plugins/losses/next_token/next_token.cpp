@@ -28,20 +28,46 @@ struct Scored {
   at::Tensor dlogits;  // Times `scale`; undefined if that is 0.
 };
 
-Scored score(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& labels,
-             double scale) {
+// The port `head`: a matrix, or from a model that caps its logits, that matrix and the cap.
+struct Head {
+  explicit Head(const Field& field) {
+    const auto* both = field.is_object() ? field.object().as<NestedFields>() : nullptr;
+    weight = both != nullptr ? both->fields.tensor("weight") : field.tensor();
+    if (both != nullptr) cap = both->fields.tensor("cap").item<double>();
+  }
+
+  at::Tensor weight;
+  double cap = 0;
+};
+
+// Turns the logits into cap * tanh(logits / cap), and returns the slope of that. A cap of 0 is
+// none.
+at::Tensor apply_cap(const at::Tensor& logits, double cap) {
+  if (cap == 0) return {};
+  at::Tensor slope = logits.div_(cap).tanh_().square().neg_().add_(1);
+  logits.mul_(cap);
+  return slope;
+}
+
+Scored score(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& labels, double scale,
+             double cap) {
   if (gpu::takes({x, weight})) {
     // With rows of whole packs, whatever the vocabulary's size.
     at::Tensor logits =
         x.new_empty({x.size(0), (weight.size(0) + 7) / 8 * 8}).slice(1, 0, weight.size(0));
     at::mm_out(logits, x, weight.t());
-    return {gpu::cross_entropy(logits, labels, scale).sum(), logits};
+    const at::Tensor slope = apply_cap(logits, cap);
+    const at::Tensor sum = gpu::cross_entropy(logits, labels, scale).sum();
+    return {sum, slope.defined() ? logits.mul_(slope) : logits};
   }
   const at::Tensor wanted = labels.unsqueeze(1);
-  const at::Tensor log_probabilities = layers::product(x, weight.t()).log_softmax(1, at::kFloat);
+  at::Tensor logits = layers::product(x, weight.t());
+  const at::Tensor slope = apply_cap(logits, cap);
+  const at::Tensor log_probabilities = std::exchange(logits, {}).log_softmax(1, at::kFloat);
   const at::Tensor sum = -log_probabilities.gather(1, wanted).sum();
   if (scale == 0) return {sum};
   log_probabilities.exp_().scatter_add_(1, wanted, at::full_like(wanted, -1, at::kFloat));
+  if (slope.defined()) log_probabilities.mul_(slope);
   return {sum, (scale != 1 ? log_probabilities.mul_(scale) : log_probabilities).to(x.dtype())};
 }
 
@@ -49,7 +75,7 @@ struct Chunked : torch::autograd::Function<Chunked> {
   // hidden: [M, width]; head: [vocabulary, width]; labels: [M].
   static at::Tensor forward(AutogradContext* context, const at::Tensor& hidden,
                             const at::Tensor& head, const at::Tensor& labels, std::int64_t rows,
-                            bool records) {
+                            bool records, double cap) {
     const at::DeviceType device = hidden.device().type();
     const at::ScalarType dtype = at::autocast::is_autocast_enabled(device)
                                      ? at::autocast::get_autocast_dtype(device)
@@ -64,7 +90,7 @@ struct Chunked : torch::autograd::Function<Chunked> {
     for (std::int64_t at = 0; at < hidden.size(0); at += rows) {
       const at::Tensor x = hidden.slice(0, at, at + rows).to(dtype);
       const auto [part, dlogits] =
-          score(x, weight, labels.slice(0, at, at + rows), records ? scale : 0);
+          score(x, weight, labels.slice(0, at, at + rows), records ? scale : 0, cap);
       sum += part;
       if (!records) continue;
       if (at::Tensor own = dhidden.defined() ? dhidden.slice(0, at, at + rows) : dhidden;
@@ -88,7 +114,7 @@ struct Chunked : torch::autograd::Function<Chunked> {
 
   static Tensors backward(AutogradContext* context, const Tensors& gradients) {
     refuse_second_derivative("next_token", "use cross_entropy on the model's logits");
-    Tensors result(5);
+    Tensors result(6);
     const at::Tensor factor = gradients[0] / context->saved_data["scale"].toDouble();
     for (const auto& [name, place] : {std::pair("hidden", 0), {"head", 1}}) {
       const at::Tensor gradient = std::exchange(context->saved_data[name], {}).toTensor();
@@ -118,7 +144,10 @@ struct NextTokenOptions {
 void describe_ports(Spec<NextTokenOptions>& spec) {
   spec.promise(Promise::capturable);
   spec.input("hidden", "[N, T, width]");
-  spec.input("head", "[vocabulary, width]: the matrix that makes logits of them.");
+  spec.input(
+      "head",
+      "[vocabulary, width]: the matrix that makes logits of them. A model that caps its logits "
+      "gives the cap with it.");
   spec.input("labels", "int64 [N, T]. Token t predicts label t + 1, unless that is -100.");
   spec.example(
       "inputs = { hidden.normal = [2, 3, 4], head = { normal = [5, 4], whole = true }, labels = "
@@ -138,7 +167,7 @@ struct Labelled {
 
 Labelled labelled_in(const Fields& in) {
   const at::Tensor hidden = in.tensor("hidden");
-  const at::Tensor head = in.tensor("head");
+  const at::Tensor head = Head(in.at("head")).weight;
   const at::Tensor labels = in.tensor("labels");
   if (hidden.dim() != 3 || head.dim() != 2 || head.size(1) != hidden.size(2) ||
       labels.sizes() != hidden.sizes().slice(0, 2) || labels.is_floating_point()) {
@@ -159,10 +188,10 @@ Labelled labelled_in(const Fields& in) {
 
 Terms next_token_terms(const Fields& in, const NextTokenOptions& options) {
   const auto [places, hidden, wanted] = labelled_in(in);
-  const at::Tensor head = in.tensor("head");
+  const auto [head, cap] = Head(in.at("head"));
   const bool records =
       at::GradMode::is_enabled() && (hidden.requires_grad() || head.requires_grad());
-  return {Chunked::apply(hidden, head, wanted, options.rows(head), records), places.numel()};
+  return {Chunked::apply(hidden, head, wanted, options.rows(head), records, cap), places.numel()};
 }
 
 struct NextToken final : Loss {
@@ -213,7 +242,7 @@ struct ExactMatch final : Metric {
 
   Terms forward(const Fields& in) override {
     const auto [places, hidden, wanted] = labelled_in(in);
-    const at::Tensor head = in.tensor("head");
+    const at::Tensor head = Head(in.at("head")).weight;
     const at::Tensor labels = in.tensor("labels");
     Tensors guesses;
     for (const at::Tensor& some : hidden.split(options.rows(head)))

@@ -1,17 +1,12 @@
 #pragma once
 
+#include <trainyard/layers/transformer.hpp>
+
 #include "ttt.hpp"
 
 namespace trainyard::dit {
 
-/// A matrix that starts as Glorot's uniform rule has it.
-std::shared_ptr<layers::Linear> add_glorot(torch::nn::Module& parent, const std::string& name,
-                                           std::int64_t inputs, std::int64_t outputs);
-
-/// LayerNorm(sum) * (1 + scale) + shift, for a sum of [N, T, width] and the others of [N, width].
-layers::SumAndNorm modulated(const layers::PendingSum& in, const at::Tensor& shift,
-                             const at::Tensor& scale, bool for_product = true);
-
+/// A modulated transformer layer, and the matrix that makes its shifts, scales and gates.
 class DitBlock : public torch::nn::Module {
  public:
   explicit DitBlock(const Options& options);
@@ -19,15 +14,16 @@ class DitBlock : public torch::nn::Module {
   /// The new x; with TTT's `statistics`, also its inner losses. `condition` is already activated.
   Tensors forward(const at::Tensor& x, const at::Tensor& condition) const;
   /// Those of test-time training, which computes in float32.
-  Tensors exact_parameters() const;
+  const Tensors& exact_parameters() const { return exact_; }
+  const std::shared_ptr<layers::TransformerLayer>& layer() const { return layer_; }
+
+  /// To the names of the DiT paper's code.
+  static layers::Renaming renaming() { return {{".layer.", "."}, {".o_proj.", ".proj."}}; }
 
  private:
-  Tensors mix(const at::Tensor& x) const;
-
-  Options options_;
-  std::shared_ptr<layers::Linear> modulation_, qkv_, proj_, fc1_, fc2_;
-  std::shared_ptr<Ttt> forwards_, backwards_;
-  std::shared_ptr<layers::Norm> norm_;
+  std::shared_ptr<layers::Linear> modulation_;
+  std::shared_ptr<layers::TransformerLayer> layer_;
+  Tensors exact_;
 };
 
 }  // namespace trainyard::dit

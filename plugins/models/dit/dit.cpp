@@ -30,7 +30,7 @@ at::Tensor summary_of(const at::Tensor& tokens) {
   return at::stack({x.mean(1), x.square().mean(1).sqrt(), x.abs().amax(1)}, 1);
 }
 
-class Dit final : public ModuleModel {
+class Dit final : public layers::Network {
  public:
   using Options = dit::Options;
   static void describe(Spec<Options>& spec) {
@@ -39,8 +39,8 @@ class Dit final : public ModuleModel {
   }
 
   Dit(const Options& o, Context& context)
-      : options_(o),
-        context_(context),
+      : Network(context, DitBlock::renaming(), o.lora),
+        options_(o),
         positions_(position_table(o.shape[1] / o.patch_size, o.shape[2] / o.patch_size, o.width,
                                   context.device())),
         frequencies_(at::exp(at::arange(kTimeFeatures / 2, context.device()) *
@@ -55,6 +55,7 @@ class Dit final : public ModuleModel {
                 ->weight) {
     for (std::int64_t i = 0; i < o.depth; ++i) {
       const auto block = add<DitBlock>(*this, c10::str("blocks.", i), o);
+      adapt(c10::str("blocks.", i, ".layer"), block->layer());
       blocks_.emplace_back(
           block, declare_mixed_block(context, block->parameters(), block->exact_parameters()));
     }
@@ -62,6 +63,7 @@ class Dit final : public ModuleModel {
         add<Linear>(*this, "final_layer.adaLN_modulation.1", o.width, 2 * o.width, true, 0);
     head_ = add<Linear>(*this, "final_layer.linear", o.width,
                         patch_values() * (o.learn_variance ? 2 : 1), true, 0);
+    finish();
   }
 
   Fields forward(const Fields& in) override {
@@ -81,7 +83,7 @@ class Dit final : public ModuleModel {
     Tensors inner_losses;
     for (const auto& [module, block] : blocks_) {
       const Tensors out =
-          context_.block(block, {x, condition}, [module = module](const Tensors& inputs) {
+          context().block(block, {x, condition}, [module = module](const Tensors& inputs) {
             return module->forward(inputs[0], inputs[1]);
           });
       x = out[0];
@@ -90,9 +92,11 @@ class Dit final : public ModuleModel {
     }
 
     const Tensors by = modulation_->forward(condition).chunk(2, 1);
+    const at::Tensor normed =
+        layers::add_norm({x}, by[1], by[0], {.offset = 1, .for_product = true}).y;
     const Tensors halves =
-        layers::unpatchify(head_->forward(modulated({x}, by[0], by[1]).y),
-                           options_.shape[1] / options_.patch_size, options_.patch_size)
+        layers::unpatchify(head_->forward(normed), options_.shape[1] / options_.patch_size,
+                           options_.patch_size)
             .split(options_.shape[0], 1);
     Fields out{{"prediction", halves[0]}};
     if (options_.learn_variance) out.set("variance", halves[1]);
@@ -124,7 +128,7 @@ class Dit final : public ModuleModel {
     if (!is_training() || options_.class_dropout == 0) return labels;
     const Tensors dropped = from_host(labels.device(), [this] {
       std::vector<std::int64_t> drops;
-      for (Random& random : context_.sample_randoms())
+      for (Random& random : context().sample_randoms())
         drops.push_back(random.chance(options_.class_dropout) ? 1 : 0);
       return Tensors{at::tensor(drops, at::kLong).to(at::kBool)};
     });
@@ -132,7 +136,6 @@ class Dit final : public ModuleModel {
   }
 
   Options options_;
-  Context& context_;
   at::Tensor positions_;
   at::Tensor frequencies_;
   std::shared_ptr<layers::PatchEmbedding> patches_;

@@ -45,6 +45,7 @@ void describe(Spec<Options>& spec) {
   spec.option("causal", &O::causal,
               "TTT: a token sees only the updates up to its own, and not its whole chunk's.");
   spec.option("learn_steps", &O::learn_steps, "TTT: learn the step size of each place in a chunk.");
+  layers::Lora::offer(spec).since("0.2");
   for (const char* mixer : {"softmax", "linear", "ttt_linear", "ttt_mlp"}) {
     spec.example(c10::str(
         "options = { shape = [2, 4, 6], classes = 3, width = 8, depth = 2, heads = 2, chunk = 4, "

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <trainyard/trainyard.hpp>
+#include <trainyard/layers/network.hpp>
 
 namespace trainyard::dit {
 
@@ -25,6 +25,7 @@ struct Options : TttOptions {
   bool learn_variance = false;
   bool statistics = false;
   double frequency_shift = 0;
+  std::optional<layers::Lora> lora;
 };
 
 void describe(Spec<Options>& spec);

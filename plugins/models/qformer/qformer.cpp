@@ -1,13 +1,7 @@
-#include <trainyard/device.hpp>
-#include <trainyard/layers/basic.hpp>
-
-#include "../published.hpp"
+#include "../../common/families/model.hpp"
 
 namespace trainyard {
 namespace {
-
-using layers::add;
-using layers::Linear;
 
 /// By default BLIP-2's.
 struct QFormerOptions {
@@ -23,94 +17,40 @@ struct QFormerOptions {
   double dropout = 0.1;
   double attention_dropout = 0.1;
   double init_std = 0.02;
+  std::optional<layers::Lora> lora;
 };
 
-// The end of a branch: its last matrix, and the norm after the sum.
-struct Output : torch::nn::Module {
-  Output(std::int64_t inputs, const QFormerOptions& o)
-      : dense(add<Linear>(*this, "dense", inputs, o.width, true, o.init_std)),
-        norm(
-            add<layers::Norm>(*this, "LayerNorm", o.width, layers::NormOptions{.eps = o.norm_eps})),
-        dropout(o.dropout) {}
-
-  at::Tensor join(const at::Tensor& x, const at::Tensor& branch) const {
-    return norm->forward(x + at::dropout(branch, dropout, is_training()));
-  }
-
-  std::shared_ptr<Linear> dense;
-  std::shared_ptr<layers::Norm> norm;
-  double dropout;
-};
-
-class Attention : public torch::nn::Module {
- public:
-  Attention(std::int64_t source_width, const QFormerOptions& o)
-      : heads_(o.heads),
-        dropout_(o.attention_dropout),
-        query_(add<Linear>(*this, "attention.query", o.width, o.width, true, o.init_std)),
-        key_(add<Linear>(*this, "attention.key", source_width, o.width, true, o.init_std)),
-        value_(add<Linear>(*this, "attention.value", source_width, o.width, true, o.init_std)),
-        output_(add<Output>(*this, "output", o.width, o)) {}
-
-  at::Tensor forward(const at::Tensor& x, const at::Tensor& source) const {
-    const auto by_head = [&](const Linear& matrix, const at::Tensor& from) {
-      return matrix.forward(from).unflatten(2, {heads_, -1});
-    };
-    const at::Tensor mixed =
-        layers::attend(by_head(*query_, x), by_head(*key_, source), by_head(*value_, source),
-                       {.dropout = is_training() ? dropout_ : 0});
-    return output_->join(x, output_->dense->forward(mixed));
-  }
-
- private:
-  std::int64_t heads_;
-  double dropout_;
-  std::shared_ptr<Linear> query_, key_, value_;
-  std::shared_ptr<Output> output_;
-};
-
-class Layer : public torch::nn::Module {
- public:
-  Layer(bool crosses, const QFormerOptions& o)
-      : activation_(o.activation),
-        own_(add<Attention>(*this, "attention", o.width, o)),
-        cross_(crosses ? add<Attention>(*this, "crossattention", o.input_width, o) : nullptr),
-        expand_(
-            add<Linear>(*this, "intermediate_query.dense", o.width, o.mlp_width, true, o.init_std)),
-        output_(add<Output>(*this, "output_query", o.mlp_width, o)) {}
-
-  at::Tensor forward(at::Tensor x, const at::Tensor& source) const {
-    x = own_->forward(x, x);
-    if (cross_) x = cross_->forward(x, source);
-    return output_->join(x, output_->dense->after(activation_, *expand_, x));
-  }
-
- private:
-  std::string activation_;
-  std::shared_ptr<Attention> own_, cross_;
-  std::shared_ptr<Linear> expand_;
-  std::shared_ptr<Output> output_;
-};
-
-Value options_for(const Value& config) {
-  if (config["model_type"] != "blip-2") throw Error("it describes ", published::kind_of(config));
-  const Value& own = config["qformer_config"];
-  Value options = published::take(own, {{"hidden_size", "width"},
-                                        {"num_hidden_layers", "depth"},
-                                        {"num_attention_heads", "heads"},
-                                        {"intermediate_size", "mlp_width"},
-                                        {"encoder_hidden_size", "input_width"},
-                                        {"cross_attention_frequency", "cross_every"},
-                                        {"layer_norm_eps", "norm_eps"},
-                                        {"hidden_dropout_prob", "dropout"},
-                                        {"attention_probs_dropout_prob", "attention_dropout"}});
-  if (own["hidden_act"].is_text())
-    options.set("activation", published::activation(own["hidden_act"]));
-  if (config["num_query_tokens"].is_number()) options.set("queries", config["num_query_tokens"]);
-  return options;
+// The names of transformers.
+const layers::Renaming& renaming() {
+  static const layers::Renaming rules{{".q_proj.", ".attention.query."},
+                                      {".k_proj.", ".attention.key."},
+                                      {".v_proj.", ".attention.value."},
+                                      {".o_proj.", ".output.dense."},
+                                      {".attn.", ".attention."},
+                                      {".cross_attn.", ".crossattention."},
+                                      {".norm1.", ".attention.output.LayerNorm."},
+                                      {".cross_norm.", ".crossattention.output.LayerNorm."},
+                                      {".mlp.fc1.", ".intermediate_query.dense."},
+                                      {".mlp.fc2.", ".output_query.dense."},
+                                      {".norm2.", ".output_query.LayerNorm."}};
+  return rules;
 }
 
-class QFormer final : public ModuleModel {
+std::shared_ptr<layers::TransformerLayer> build_layer(const QFormerOptions& o, bool crosses) {
+  layers::AttentionOptions attention{
+      .width = o.width, .heads = o.heads, .dropout = o.attention_dropout, .spread = o.init_std};
+  const auto own = std::make_shared<layers::Attention>(attention);
+  attention.source_width = o.input_width;
+  const auto cross = crosses ? std::make_shared<layers::Attention>(attention) : nullptr;
+  const layers::TransformerLayerOptions layer{
+      .norm = {.eps = o.norm_eps},
+      .mlp = {o.width, o.mlp_width, o.activation, false, true, o.init_std},
+      .dropout = o.dropout,
+      .norms = layers::NormPlace::after_sum};
+  return std::make_shared<layers::TransformerLayer>(own, layer, cross);
+}
+
+class QFormer final : public families::Model {
  public:
   using Options = QFormerOptions;
 
@@ -118,7 +58,6 @@ class QFormer final : public ModuleModel {
     using O = Options;
     spec.doc("BLIP-2's Q-Former: learned queries that read a picture's tokens.");
     spec.input("tokens", "[N, T, input_width]").output("tokens", "[N, queries, width]");
-    spec.configure(options_for);
     spec.option("queries", &O::queries, "How many tokens it gives.").at_least(1);
     spec.option("width", &O::width, "Of a query.").at_least(1);
     spec.option("depth", &O::depth, "The number of layers.").at_least(1);
@@ -136,6 +75,7 @@ class QFormer final : public ModuleModel {
         .at_least(0)
         .below(1);
     spec.option("init_std", &O::init_std, "The deviation of the initial weights.").above(0);
+    layers::Lora::offer(spec).since("0.2");
     spec.example(
         "options = { queries = 3, width = 8, depth = 2, heads = 2, mlp_width = 9, input_width = 5 "
         "}\n"
@@ -147,40 +87,48 @@ class QFormer final : public ModuleModel {
     });
   }
 
+  static const families::Kind& kind() {
+    static const families::Kind kind{"qformer", [] { return families::schema_of(describe); }};
+    return kind;
+  }
+
+  static Configured configure(const Value& given, ModelSource& source) {
+    Value options = families::Reading(kind(), given, source).options;
+    options.erase("family");
+    return {options};
+  }
+
   QFormer(const Options& o, Context& context)
-      : options_(o),
-        context_(context),
+      : Model(kind(), "blip2_qformer", context, renaming(), o.lora),
+        options_(o),
         queries_(register_parameter("query_tokens",
-                                    at::empty({1, o.queries, o.width}).normal_(0, o.init_std))),
-        norm_(add<layers::Norm>(*this, "layernorm", o.width,
-                                layers::NormOptions{.eps = o.norm_eps})) {
-    for (std::int64_t i = 0; i < o.depth; ++i) {
-      const auto layer =
-          add<Layer>(*this, c10::str("encoder.layer.", i), i % o.cross_every == 0, o);
-      layers_.emplace_back(layer, declare_mixed_block(context, layer->parameters()));
-    }
+                                    layers::normal_values({1, o.queries, o.width}, o.init_std))),
+        norm_(layers::add<layers::Norm>(*this, "layernorm", o.width,
+                                        layers::NormOptions{.eps = o.norm_eps})) {
+    for (std::int64_t i = 0; i < o.depth; ++i)
+      add_layer(c10::str("encoder.layer.", i), build_layer(o, i % o.cross_every == 0));
+    finish();
+  }
+
+  // No library loads a Q-Former with its queries from a folder of its own.
+  void* query(std::string_view name) override {
+    return name == Exporter::kInterface ? nullptr : Model::query(name);
   }
 
   Fields forward(const Fields& in) override {
     const at::Tensor source = in.tensor("tokens");
     if (source.dim() != 3 || source.size(2) != options_.input_width)
       throw Error("expected tokens of [N, T, ", options_.input_width, "]; set `input_width`");
-    at::Tensor x = at::dropout(norm_->forward(queries_).expand({source.size(0), -1, -1}),
-                               options_.dropout, is_training());
-    for (const auto& [layer, block] : layers_) {
-      x = context_.block(block, {x, source}, [layer = layer](const Tensors& inputs) {
-        return Tensors{layer->forward(inputs[0], inputs[1])};
-      })[0];
-    }
-    return {{"tokens", x}};
+    const at::Tensor x = at::dropout(norm_->forward(queries_).expand({source.size(0), -1, -1}),
+                                     options_.dropout, is_training());
+    const auto reading = [&](std::int64_t) { return layers::Sequence{.source = source}; };
+    return {{"tokens", run_layers(x, reading).x.sum()}};
   }
 
  private:
   Options options_;
-  Context& context_;
   at::Tensor queries_;
   std::shared_ptr<layers::Norm> norm_;
-  std::vector<std::pair<std::shared_ptr<Layer>, Block>> layers_;
 };
 
 }  // namespace

@@ -1,22 +1,15 @@
 #include <trainyard/device.hpp>
-#include <trainyard/layers/basic.hpp>
 #include <trainyard/layers/batch_norm.hpp>
 #include <trainyard/layers/products.hpp>
 
+#include "../../common/families/images.hpp"
 #include "../pictures.hpp"
-#include "../published.hpp"
+#include "options.hpp"
 
 namespace trainyard {
 namespace {
 
 using torch::nn::Module;
-
-// The number of blocks in each of the four stages, by depth.
-const std::map<std::int64_t, std::array<int, 4>> kBlocks{{18, {2, 2, 2, 2}},
-                                                         {34, {3, 4, 6, 3}},
-                                                         {50, {3, 4, 6, 3}},
-                                                         {101, {3, 4, 23, 3}},
-                                                         {152, {3, 8, 36, 3}}};
 
 // A convolution and its batch norm, registered with `parent` under two names.
 struct ConvNorm {
@@ -75,61 +68,36 @@ class Residual final : public Module {
   std::optional<ConvNorm> shortcut_;
 };
 
-class ResNet final : public ModuleModel {
+class ResNet final : public families::Model {
  public:
-  struct Options {
-    std::int64_t classes = 0;
-    std::int64_t depth = 18;
-    std::int64_t channels = 3;
-    bool sync_batch_norm = false;
-  };
+  using Options = resnet::Options;
+  static void describe(Spec<Options>& spec) { resnet::describe(spec); }
 
-  static void describe(Spec<Options>& spec) {
-    spec.promise(Promise::capturable);
-    spec.doc("ResNet, under the tensor names of torchvision and timm.");
-    spec.input("image", "[N, channels, H, W], floating point.");
-    spec.output("logits", "[N, classes]")
-        .output("features", "[N, 512], or [N, 2048] from depth 50 on.");
-    spec.option("classes", &Options::classes, "The number of logits; 0 for no head.")
-        .fact("classes")
-        .at_least(0);
-    spec.option("depth", &Options::depth, "18, 34, 50, 101 or 152.");
-    spec.option("channels", &Options::channels, "Of the pictures.").at_least(1);
-    spec.option("sync_batch_norm", &Options::sync_batch_norm, "Take statistics over all ranks.");
-    spec.check([](const Options& options) {
-      if (!kBlocks.contains(options.depth))
-        throw OptionError("depth", "expected 18, 34, 50, 101 or 152, got ", options.depth);
-    });
-    spec.configure([](const Value& config) {
-      for (const auto& [depth, blocks] : kBlocks) {
-        if (config["architecture"] == c10::str("resnet", depth) &&
-            config["model_args"].entries().empty())
-          return Value::table({{"depth", depth}});
-      }
-      throw Error("it describes ", published::kind_of(config),
-                  ", and not one of timm's plain ResNets, such as hf:timm/resnet50.a1_in1k");
-    });
+  static Configured configure(const Value& given, ModelSource& source) {
+    return families::with_image_facts({resnet::kind(), given, source}, source);
   }
 
   ResNet(const Options& options, Context& context)
-      : context_(context),
+      : Model(resnet::kind(), options.family, context, {}),
         collectives_(options.sync_batch_norm ? context.as<Collectives>() : nullptr),
-        stem_(*this, "conv1", "bn1", {options.channels, 64, 7, 2}, collectives_) {
-    std::int64_t inputs = 64;
-    for (int stage = 0; stage < 4; ++stage) {
+        stem_(*this, "conv1", "bn1", {options.channels, options.stem_width, 7, 2}, collectives_) {
+    const resnet::Stages stages = resnet::stages_of(options);
+    std::int64_t inputs = options.stem_width;
+    for (std::size_t stage = 0; stage < stages.blocks.size(); ++stage) {
       const auto list = register_module(c10::str("layer", stage + 1), std::make_shared<Module>());
-      const std::int64_t width = 64 << stage;
-      for (int i = 0; i < kBlocks.at(options.depth)[stage]; ++i) {
+      const std::int64_t width = stages.widths[stage], inner = width / 4;
+      for (int i = 0; i < stages.blocks[stage]; ++i) {
         const std::int64_t stride = i == 0 && stage > 0 ? 2 : 1;
         std::vector<ConvNorm::Shape> shapes{{inputs, width, 3, stride}, {width, width, 3, 1}};
-        if (options.depth >= 50)
-          shapes = {{inputs, width, 1, 1}, {width, width, 3, stride}, {width, 4 * width, 1, 1}};
+        if (stages.bottleneck)
+          shapes = {{inputs, inner, 1, 1}, {inner, inner, 3, stride}, {inner, width, 1, 1}};
         const auto residual = list->register_module(
             std::to_string(i), std::make_shared<Residual>(shapes, stride, collectives_));
         blocks_.emplace_back(residual, declare_mixed_block(context, residual->parameters()));
-        inputs = shapes.back().outputs;
+        inputs = width;
       }
     }
+    optional_.edit_items().emplace_back("fc.*");
     if (options.classes > 0)
       head_ = register_module(
           "fc", std::make_shared<layers::Linear>(inputs, options.classes, true, 0.01));
@@ -142,7 +110,7 @@ class ResNet final : public ModuleModel {
                   ", H, W]; set `channels`, here or on the dataset");
     x = at::max_pool2d(stem_.forward(x.to(at::MemoryFormat::ChannelsLast)).relu_(), 3, 2, 1);
     for (const auto& [residual, block] : blocks_) {
-      x = context_.block(block, {x}, [residual = residual](const Tensors& inputs) {
+      x = context().block(block, {x}, [residual = residual](const Tensors& inputs) {
         return Tensors{residual->forward(inputs[0])};
       })[0];
     }
@@ -152,7 +120,12 @@ class ResNet final : public ModuleModel {
   }
 
  private:
-  Context& context_;
+  void add_files(Folder& folder, const Request& request, const families::Family& family,
+                 Value& config) override {
+    families::add_preprocessing(folder, request, family, {stem_.weight.size(1), 0, 0}, config,
+                                context());
+  }
+
   Collectives* collectives_;
   ConvNorm stem_;
   std::vector<std::pair<std::shared_ptr<Residual>, Block>> blocks_;

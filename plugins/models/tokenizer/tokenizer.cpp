@@ -1,4 +1,4 @@
-#include "../../common/tokens/tokenizer.hpp"
+#include "../../common/tokens/published.hpp"
 
 namespace trainyard {
 namespace {
@@ -41,21 +41,8 @@ class TokenizerNode final : public Model, public Publishable {
   NamedTensors published_tensors() override { return {}; }
 
   std::vector<std::pair<std::string, std::string>> published_files() override {
-    auto [json, config] = tokenizer_.files();
-    // Some of transformers' own classes put their own rules in place of the file's.
-    config.set("tokenizer_class", "PreTrainedTokenizerFast");
-    if (const auto text = tokens::read_chat_template(source_, context_))
-      config.set("chat_template", *text);
-    Value generation = Value::table();
-    for (const auto& [name, token] :
-         {std::pair("bos_token", tokenizer_.bos()), {"eos_token", tokenizer_.eos()}}) {
-      if (token.empty()) continue;
-      config.set(name, token);
-      generation.set(name + std::string("_id"), *tokenizer_.id_of(token));
-    }
-    return {{"tokenizer.json", json},
-            {"tokenizer_config.json", to_json(config, 2) + "\n"},
-            {"generation_config.json", to_json(generation, 2) + "\n"}};
+    const auto files = tokens::published_files(tokenizer_, source_, context_);
+    return {files.begin(), files.end()};
   }
 
  private:

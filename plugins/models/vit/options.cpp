@@ -8,7 +8,8 @@ void describe_backbone(Spec<Options>& spec) {
   spec.option("classes", &O::classes, "The number of logits; 0 for no head.")
       .fact("classes")
       .at_least(0);
-  spec.option("image_size", &O::image_size, "A side, or [height, width].")
+  spec.option("image_size", &O::image_size,
+              "A side, or [height, width]. A published table of positions is resized to fit.")
       .min_length(1)
       .at_least(1);
   spec.option("channels", &O::channels, "Of the pictures.").at_least(1);
@@ -20,8 +21,8 @@ void describe_backbone(Spec<Options>& spec) {
   spec.option("activation", &O::activation, "In the MLPs.").one_of(layers::activations());
   spec.option("norm_eps", &O::norm_eps, "Of the layer norms.").above(0);
   spec.option("init_std", &O::init_std, "The deviation of the initial weights.").above(0);
-  spec.option("pool", &O::pool, "The head reads the class token, or the patches' mean.")
-      .one_of({"token", "mean"});
+  spec.option("pool", &O::pool, "The head reads the class token, the patches' mean, or both.")
+      .one_of({"token", "mean", "token_and_mean"});
   spec.option("class_token", &O::class_token, "Whether a learned token comes before the patches.");
   spec.option("dropout", &O::dropout, "Of the embeddings and each branch's output.")
       .at_least(0)
@@ -36,7 +37,7 @@ void describe_backbone(Spec<Options>& spec) {
   spec.option("names", &O::names, "Whose tensor names it has: a class of transformers, or timm.")
       .one_of({"ViTForImageClassification", "ViTModel", "Blip2VisionModel", "timm"});
   spec.check([](const O& o) {
-    if (!o.class_token && o.classes > 0 && o.pool == "token")
+    if (!o.class_token && o.classes > 0 && o.pool != "mean")
       throw OptionError("pool",
                         R"(there is no class token for the head to read; set it to "mean")");
     if (o.image_size.size() > 2 || o.image_size.front() % o.patch_size != 0 ||
@@ -46,6 +47,28 @@ void describe_backbone(Spec<Options>& spec) {
                         o.patch_size, "), got ", at::IntArrayRef(o.image_size));
     }
   });
+}
+
+void describe_variants(Spec<Options>& spec) {
+  using O = Options;
+  layers::Lora::offer(spec).since("0.2");
+  spec.option("gated", &O::gated, "Whether the MLPs have a gate, as in SwiGLU.").since("0.2");
+  spec.option("layer_scale", &O::layer_scale,
+              "LayerScale: multiplies each branch by a learned vector that starts at this value.")
+      .since("0.2");
+  spec.option("patch_bias", &O::patch_bias, "Whether the patches' embedding has a bias.")
+      .since("0.2");
+  spec.option("first_norm", &O::first_norm, "A norm before the first layer, as in CLIP.")
+      .since("0.2");
+  spec.option("norm_tokens", &O::norm_tokens,
+              "With false, the last norm is only for `features`, as in CLIP.")
+      .since("0.2");
+  spec.option("attention_pool", &O::attention_pool,
+              "A learned query reads the tokens to make `features`, as in SigLIP.")
+      .since("0.2");
+  spec.option("projection", &O::projection, "A matrix takes `features` to this width.")
+      .at_least(1)
+      .since("0.2");
 }
 
 void describe_attention(Spec<Options>& spec) {
@@ -123,13 +146,18 @@ void describe(Spec<Options>& spec) {
   spec.output("logits", "[N, classes]");
   spec.output("tokens", "[N, tokens, width], after the last norm; the class token comes first.");
   spec.output(
+      "features",
+      "[N, width], or [N, projection]: the attention pool's result, or else the class token, "
+      "or else the patches' mean.");
+  spec.output(
       "balance",
       "[N], with routed experts: their balancing term, averaged over layers, for the loss `mean`.");
   spec.output(
       "load",
       "[expert layers, experts], with routed experts: their tokens, for the metric `expert_load`.");
-  spec.configure(options_for);
+  families::offer_family(spec);
   describe_backbone(spec);
+  describe_variants(spec);
   describe_attention(spec);
   describe_experts(spec);
 }

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <trainyard/layers/attention.hpp>
-#include <trainyard/trainyard.hpp>
+#include "../../common/families/model.hpp"
 
 namespace trainyard::vit {
 
@@ -25,6 +24,16 @@ struct Options : layers::LatentOptions {
   double drop_path = 0;
   std::string names = "ViTForImageClassification";
 
+  std::optional<std::string> family;
+  std::optional<layers::Lora> lora;
+  bool gated = false;
+  std::optional<double> layer_scale;
+  bool patch_bias = true;
+  bool first_norm = false;
+  bool norm_tokens = true;
+  bool attention_pool = false;
+  std::optional<std::int64_t> projection;
+
   std::string positions = "learned";
   bool rotary_values = false;
   std::string attention = "plain";
@@ -43,7 +52,17 @@ void describe(Spec<Options>& spec);
 
 /// From the layers' own names to those that `names` asks for.
 layers::Renaming renaming(const std::string& names);
-/// The options that a config.json of transformers or timm implies.
-Value options_for(const Value& config);
+/// Whether those have one matrix for queries, keys and values.
+bool joins_attention(const std::string& names);
+/// Tensors under the layers' own names, as a model with these `names` has them.
+NamedTensors named_as(const std::string& names, const NamedTensors& tensors);
+/// The family of a model whose option `family` is not set.
+std::string usual_family(const std::string& names);
+/// And the names that a family's description is written for.
+std::string names_of(const std::string& family);
+const families::Kind& kind();
+
+/// Resizes the grid of a table of positions, [1, extra + rows * columns, width], bicubically.
+at::Tensor resized_positions(const at::Tensor& table, at::IntArrayRef from, at::IntArrayRef to);
 
 }  // namespace trainyard::vit

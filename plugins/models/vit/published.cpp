@@ -1,91 +1,100 @@
-// The names and configs of published ViTs.
-#include "../published.hpp"
+// What the descriptions of ViTs cannot say: timm's names of sizes, the four sets of tensor names
+// that the option `names` offers, and the resizing of positions.
+#include <regex>
 
 #include "options.hpp"
 
 namespace trainyard::vit {
 namespace {
 
-Value from_transformers(const Value& config) {
-  Value options = published::take(config, {{"image_size", "image_size"},
-                                           {"num_channels", "channels"},
-                                           {"patch_size", "patch_size"},
-                                           {"hidden_size", "width"},
-                                           {"num_hidden_layers", "depth"},
-                                           {"num_attention_heads", "heads"},
-                                           {"intermediate_size", "mlp_width"},
-                                           {"layer_norm_eps", "norm_eps"},
-                                           {"qkv_bias", "attention_bias"},
-                                           {"hidden_dropout_prob", "dropout"},
-                                           {"attention_probs_dropout_prob", "attention_dropout"}});
-  if (config["hidden_act"].is_text())
-    options.set("activation", published::activation(config["hidden_act"]));
-  if (config["architectures"] == Value::list({"ViTModel"})) options.set("names", "ViTModel");
-  return options;
-}
-
-// Its files leave out what has the default value.
-Value from_blip2(const Value& config) {
-  Value options = Value::table({{"names", "Blip2VisionModel"},
-                                {"classes", 0},
-                                {"patch_size", 14},
-                                {"width", 1408},
-                                {"depth", 39},
-                                {"heads", 16},
-                                {"mlp_width", 6144},
-                                {"norm_eps", 1e-6}});
-  const Value given = from_transformers(config);
-  for (const auto& [name, value] : given.entries()) options.set(name, value);
-  return options;
-}
-
-// Its architecture is vit_SIZE_patchP_SIDE. Any further word changes what is computed.
-Value from_timm(const Value& config) {
+// timm's architecture is vit_SIZE_patchP_SIDE, and its model_args override what that implies.
+void spell_out_timm(Value& config) {
+  if (!config["architecture"].is_text()) return;
   static const std::map<std::string, std::array<int, 3>> sizes{{"tiny", {192, 12, 3}},
                                                                {"small", {384, 12, 6}},
                                                                {"base", {768, 12, 12}},
                                                                {"large", {1024, 24, 16}},
                                                                {"huge", {1280, 32, 16}}};
-  const std::vector<std::string_view> words = c10::split(config["architecture"].as_text(), '_');
-  const auto is_number = [](std::string_view word) {
-    return !word.empty() && word.size() < 6 &&
-           word.find_first_not_of("0123456789") == std::string::npos;
-  };
-  if (words.size() != 4 || (words[0] != "vit" && words[0] != "deit") ||
-      !sizes.contains(std::string(words[1])) || !words[2].starts_with("patch") ||
-      !is_number(words[2].substr(5)) || !is_number(words[3])) {
-    throw Error("it describes ", published::kind_of(config));
-  }
-  if (config["global_pool"].is_text() && config["global_pool"] != "token")
-    throw Error("its global_pool is ", config["global_pool"].str());
-  const auto [width, depth, heads] = sizes.at(std::string(words[1]));
-  Value options = Value::table({{"names", "timm"},
-                                {"norm_eps", 1e-6},
-                                {"width", width},
-                                {"depth", depth},
-                                {"heads", heads},
-                                {"patch_size", std::stoi(std::string(words[2].substr(5)))},
-                                {"image_size", std::stoi(std::string(words[3]))}});
-  const Value changed = published::take(config["model_args"], {{"embed_dim", "width"},
-                                                               {"depth", "depth"},
-                                                               {"num_heads", "heads"},
-                                                               {"img_size", "image_size"},
-                                                               {"patch_size", "patch_size"},
-                                                               {"in_chans", "channels"}});
-  if (changed.entries().size() != config["model_args"].entries().size())
-    throw Error("not all of its model_args are known: ", config["model_args"].str());
-  for (const auto& [name, value] : changed.entries()) options.set(name, value);
-  return options;
+  static const std::regex form(R"((?:vit|deit)_([a-z]{1,5})_patch(\d{1,5})_(\d{1,5}))");
+  const std::string name = config["architecture"].as_text().substr(0, 64);
+  std::smatch words;
+  if (!std::regex_match(name, words, form) || !sizes.contains(words[1]))
+    throw Error("it describes a model of the kind \"", name, "\", which is no plain ViT");
+  const auto [width, depth, heads] = sizes.at(words[1]);
+  Value all = Value::table({{"embed_dim", width},
+                            {"depth", depth},
+                            {"num_heads", heads},
+                            {"patch_size", std::stoi(words[2])},
+                            {"img_size", std::stoi(words[3])}});
+  for (const auto& [key, value] : config["model_args"].entries()) all.set(key, value);
+  config.set("model_args", all);
+}
+
+void complete(Value& options) {
+  const Value size = options["image_size"];
+  options.set("image_size", size.is_list()
+                                ? Value::list({size.items().front(), size.items().back()})
+                                : Value::list({size, size}));
+  if (options["mlp_width"].is_none()) options.set("mlp_width", 4 * options["width"].as_integer());
+  const bool has_head = options["classes"].is_number() && options["classes"] != 0;
+  options.set(has_head ? "projection" : "pool", {});  // No published classifier reads `features`.
 }
 
 }  // namespace
 
-Value options_for(const Value& config) {
-  if (config["model_type"] == "vit") return from_transformers(config);
-  if (config["model_type"] == "blip-2") return from_blip2(config["vision_config"]);
-  if (config["model_type"] == "blip_2_vision_model") return from_blip2(config);
-  if (config["architecture"].is_text()) return from_timm(config);
-  throw Error("it describes ", published::kind_of(config));
+const families::Kind& kind() {
+  static const families::Kind kind{
+      "vit",
+      [] { return families::schema_of(describe); },
+      spell_out_timm,
+      complete,
+      {"family", "names", "lora", "init_std", "dropout", "attention_dropout", "drop_path"}};
+  return kind;
+}
+
+bool joins_attention(const std::string& names) {
+  return names == "timm" || names == "Blip2VisionModel";
+}
+
+std::string usual_family(const std::string& names) {
+  return names == "timm" ? "timm_vit" : names == "Blip2VisionModel" ? "blip2_vision" : "vit";
+}
+
+std::string names_of(const std::string& family) {
+  for (const char* names : {"timm", "Blip2VisionModel"}) {
+    if (usual_family(names) == family) return names;
+  }
+  return Options().names;
+}
+
+NamedTensors named_as(const std::string& names, const NamedTensors& tensors) {
+  const std::map<std::string, at::Tensor> by_name(tensors.begin(), tensors.end());
+  const auto respelt = [](const std::string& name, const char* from, const char* to) {
+    return layers::renamed({{name, {}}}, {{from, to}}).front().first;
+  };
+  NamedTensors result;
+  for (const auto& [name, tensor] : tensors) {
+    const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
+    if (!joins_attention(names) && has(".qkv.")) {
+      for (int i = 0; const char* part : {".q_proj.", ".k_proj.", ".v_proj."})
+        result.emplace_back(respelt(name, ".qkv.", part), tensor.chunk(3)[i++]);
+    } else if (joins_attention(names) && has(".q_proj.")) {
+      result.emplace_back(respelt(name, ".q_proj.", ".qkv."),
+                          at::cat({tensor, by_name.at(respelt(name, ".q_", ".k_")),
+                                   by_name.at(respelt(name, ".q_", ".v_"))}));
+    } else if (!joins_attention(names) || !(has(".k_proj.") || has(".v_proj."))) {
+      result.emplace_back(name, tensor);
+    }
+  }
+  return layers::renamed(result, renaming(names));
+}
+
+at::Tensor resized_positions(const at::Tensor& table, at::IntArrayRef from, at::IntArrayRef to) {
+  const std::int64_t extra = table.size(1) - from[0] * from[1];
+  const at::Tensor all = table.to(at::kFloat);
+  const at::Tensor grid = all.slice(1, extra).mT().unflatten(2, from);
+  return at::cat({all.slice(1, 0, extra), at::upsample_bicubic2d(grid, to, false).flatten(2).mT()},
+                 1);
 }
 
 layers::Renaming renaming(const std::string& names) {

@@ -2,11 +2,13 @@
 
 #include <trainyard/layers/basic.hpp>
 
+#include "../../common/coders/coders.hpp"
 #include "../pictures.hpp"
-#include "coders.hpp"
 
 namespace trainyard::vq {
 namespace {
+
+using coders::Coder;
 
 at::Tensor unit(const at::Tensor& vectors) {
   const at::Tensor exact = vectors.to(at::kFloat);
@@ -15,7 +17,7 @@ at::Tensor unit(const at::Tensor& vectors) {
 
 class Vq final : public ModuleModel {
  public:
-  struct Options : Shape {
+  struct Options : coders::Shape {
     std::int64_t codes = 16384;
     std::int64_t code_width = 8;
     bool reconstruct = false;
@@ -31,13 +33,7 @@ class Vq final : public ModuleModel {
     spec.output("quantization",
                 "With `reconstruct`: the codebook's and the commitment term, for the loss `mean`.");
     spec.method("decode", "From `codes` of [N, rows, columns] to `image`.");
-    spec.option("channels", &O::channels, "Of the pictures.").at_least(1);
-    spec.option("widths", &O::widths, "Of each level. Each after the first halves the sides.")
-        .min_length(1)
-        .at_least(1);
-    spec.option("blocks", &O::blocks, "Residual blocks in a level; the decoder has one more.")
-        .at_least(1);
-    spec.option("groups", &O::groups, "Of the group norms.").at_least(1);
+    O::describe_sizes(spec);
     spec.option("latent_width", &O::latent_width, "Of the encoder's output.").at_least(1);
     spec.option("codes", &O::codes, "The codebook's size.").at_least(1);
     spec.option("code_width", &O::code_width,
@@ -50,14 +46,6 @@ class Vq final : public ModuleModel {
         "options = { channels = 1, widths = [4, 4], blocks = 1, groups = 2, latent_width = 4, "
         "codes = 9 }\n"
         "inputs.image.normal = [2, 1, 4, 4]");
-    spec.check([](const O& o) {
-      if (o.widths.size() > 12) throw OptionError("widths", "there can be at most 12 levels");
-      for (const std::int64_t width : o.widths) {
-        if (width % o.groups != 0)
-          throw OptionError("widths", "the width ", width, " is no multiple of `groups` (",
-                            o.groups, "); change one");
-      }
-    });
   }
 
   explicit Vq(const Options& o)
@@ -75,11 +63,7 @@ class Vq final : public ModuleModel {
     const at::Tensor image = floating_pictures(in);
     if (image.numel() == 0 && !options_.reconstruct)
       return {{"codes", image.new_empty({0}, at::kLong)}};
-    const std::int64_t stride = std::int64_t{1} << (options_.widths.size() - 1);
-    if (image.dim() != 4 || image.size(1) != options_.channels || image.size(2) % stride != 0 ||
-        image.size(3) % stride != 0)
-      throw Error("expected pictures of ", options_.channels,
-                  " channels, with sides that are multiples of ", stride);
+    options_.check(image);
     const at::Tensor wanted =
         unit(narrow_->forward(encoder_->forward(image)).permute({0, 2, 3, 1}));
     const at::Tensor book = unit(codebook_);

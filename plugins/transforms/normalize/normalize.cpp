@@ -28,8 +28,13 @@ class Normalize final : public Transform {
     spec.promise(Promise::maps_bytes);
     spec.doc("Gives (x - mean) / std as float32, after scaling uint8 to [0, 1].");
     spec.input("image", "[C, ...]").output("image", "The same shape.");
-    spec.option("mean", &Options::mean, "One for all channels, or one each.").min_length(1);
-    spec.option("std", &Options::std, "One for all channels, or one each.").min_length(1).above(0);
+    spec.option("mean", &Options::mean, "One for all channels, or one each.")
+        .min_length(1)
+        .from_model("image_mean");
+    spec.option("std", &Options::std, "One for all channels, or one each.")
+        .min_length(1)
+        .above(0)
+        .from_model("image_std");
   }
 
   explicit Normalize(Options options) : options_(std::move(options)) {}

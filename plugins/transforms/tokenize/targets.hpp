@@ -1,9 +1,8 @@
 // From a row's tokens to the fields that a language model trains on.
 #pragma once
 
-#include <mutex>
-
 #include "../../common/tokens/tokenizer.hpp"
+#include "row_tally.hpp"
 
 namespace trainyard {
 
@@ -27,18 +26,9 @@ struct TargetOptions : tokens::TokenizerOptions {
 class Targets {
  public:
   Targets(const TargetOptions& options, const Context& context)
-      : limit_(options.max_length.value_or(INT64_MAX)), context_(context) {}
-  Targets(const Targets&) = delete;
-  Targets& operator=(const Targets&) = delete;
-
-  ~Targets() {
-    for (const Tally* tally : {&cut_, &idle_}) {
-      if (!tally->rows.empty())
-        context_.log(
-            Severity::warning,
-            c10::str(tally->rows.size(), " of the rows that this process read ", tally->many));
-    }
-  }
+      : limit_(options.max_length.value_or(INT64_MAX)),
+        idle_("has no target, and teaches nothing", "had no target", context),
+        cut_("is cut at max_length", "were cut at max_length", context) {}
 
   Fields fields_of(const tokens::Encoding& row, const Fields& in) const {
     const std::int64_t length = std::min(limit_, std::ssize(row.ids));
@@ -53,37 +43,17 @@ class Targets {
   Fields fields_of(at::IntArrayRef ids, at::IntArrayRef labels, std::int64_t whole_length,
                    const Fields& in) const {
     const std::int64_t count = std::ssize(labels) - std::ranges::count(labels, -100);
-    if (std::ssize(ids) < whole_length) note(cut_, ids, whole_length, in);
-    if (count == 0) note(idle_, ids, whole_length, in);
+    if (std::ssize(ids) < whole_length) cut_.note(ids, whole_length, in);
+    if (count == 0) idle_.note(ids, whole_length, in);
     return {{"ids", at::tensor(ids, at::kLong)},
             {"labels", at::tensor(labels, at::kLong)},
             {"targets", at::scalar_tensor(count, at::kLong)}};
   }
 
  private:
-  struct Tally {
-    const char* one;
-    const char* many;
-    std::set<std::string> rows;  // So that a second epoch counts none again.
-  };
-
-  void note(Tally& tally, at::IntArrayRef ids, std::int64_t length, const Fields& in) const {
-    const Field* place = in.find("place");
-    const std::scoped_lock lock(mutex_);
-    if (tally.rows.empty())
-      context_.log(Severity::warning, c10::str(place != nullptr ? place->text() : "a row", " (",
-                                               length, " tokens) ", tally.one));
-    tally.rows.insert(Digest()
-                          .add(place != nullptr ? place->text() : "")
-                          .add(ids.data(), ids.size() * sizeof(std::int64_t))
-                          .hex());
-  }
-
   std::int64_t limit_;
-  const Context& context_;
-  mutable std::mutex mutex_;
-  mutable Tally cut_{"is cut at max_length", "were cut at max_length"};
-  mutable Tally idle_{"has no target, and teaches nothing", "had no target"};
+  RowTally idle_;
+  RowTally cut_;
 };
 
 }  // namespace trainyard

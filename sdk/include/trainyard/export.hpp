@@ -3,6 +3,7 @@
 #include <type_traits>
 
 #include "trainyard/context.hpp"
+#include "trainyard/published.hpp"
 #include "trainyard/spec.hpp"
 
 namespace trainyard {
@@ -15,6 +16,8 @@ struct Entry {
   Value (*options_for)(const Value& config);
   /// Only a component whose schema has `portsFromOptions` has this member.
   Value (*ports_for)(const Value& options);
+  /// Likewise for `readsSource`.
+  Configured (*configure)(const Value& given, ModelSource& source);
 };
 
 template <Kind kind, class Component>
@@ -30,10 +33,14 @@ struct Exported {
   /// A component whose ports and promises depend on its options declares them in
   /// `static void describe_ports(const Options&, Description&)`.
   static constexpr bool kHasOwnPorts = requires { &Component::describe_ports; };
+  /// See Configured.
+  static constexpr bool kReadsSource =
+      requires(const Value& given, ModelSource& source) { Component::configure(given, source); };
 
   static Value describe() {
     Value schema = spec().schema();
     if (kHasOwnPorts) schema.set("portsFromOptions", true);
+    if (kReadsSource) schema.set("readsSource", true);
     return schema;
   }
   static Value ports_for(const Value& options) {
@@ -53,8 +60,12 @@ struct Exported {
     }
   }
   static Value options_for(const Value& config) { return spec().options_for(config); }
+  static Configured configure(const Value& given, ModelSource& source) {
+    if constexpr (kReadsSource) return Component::configure(given, source);
+    return {};
+  }
 
-  static constexpr Entry kEntry{&describe, &check, &create, &options_for, &ports_for};
+  static constexpr Entry kEntry{&describe, &check, &create, &options_for, &ports_for, &configure};
 };
 
 }  // namespace trainyard

@@ -21,6 +21,9 @@ class TRAINYARD_API OptionSpec {
   OptionSpec& required();
   /// Its default is this fact of the training dataset, such as "classes".
   OptionSpec& fact(const std::string& name);
+  /// If the pipeline's published model knows this fact, such as "tokenizer", that comes before the
+  /// default. See Configured in published.hpp.
+  OptionSpec& from_model(const std::string& fact);
   OptionSpec& at_least(double limit);
   OptionSpec& at_most(double limit);
   OptionSpec& above(double limit);

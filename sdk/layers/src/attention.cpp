@@ -9,9 +9,10 @@ namespace {
 
 // From [N, T, heads, head width] to [N, T, heads * value width].
 at::Tensor attend_within(at::Tensor queries, at::Tensor keys, at::Tensor values,
-                         const Sequence& sequence, double dropout) {
-  if (sequence.packing && sequence.causal && !sequence.mask.defined() && sequence.cache == nullptr)
-    return sequence.packing->attend_causally(queries, keys, values, dropout);
+                         const Sequence& sequence, double dropout, double cap = 0) {
+  const Visibility visibility{sequence.mask, sequence.causal, dropout, sequence.window, cap};
+  if (sequence.packing && !sequence.mask.defined() && sequence.cache == nullptr)
+    return sequence.packing->attend(queries, keys, values, visibility);
   for (at::Tensor* part : {&queries, &keys, &values}) {
     if (sequence.packing) *part = sequence.packing->unpack(*part);
   }
@@ -19,8 +20,7 @@ at::Tensor attend_within(at::Tensor queries, at::Tensor keys, at::Tensor values,
     keys = cache->keys = cache->keys.defined() ? at::cat({cache->keys, keys}, 1) : keys;
     values = cache->values = cache->values.defined() ? at::cat({cache->values, values}, 1) : values;
   }
-  const at::Tensor joined =
-      attend(queries, keys, values, {sequence.mask, sequence.causal, dropout});
+  const at::Tensor joined = attend(queries, keys, values, visibility);
   return sequence.packing ? sequence.packing->pack(joined) : joined;
 }
 
@@ -31,20 +31,28 @@ Attention::Attention(const AttentionOptions& options) : options_(options) {
   if (options_.head_width == 0) options_.head_width = options.width / options.heads;
   const std::int64_t queries = options_.heads * options_.head_width;
   const std::int64_t keys = options_.key_heads * options_.head_width;
-  const auto add_input = [&](const char* name, std::int64_t outputs) {
-    inputs_.push_back(register_module(
-        name, std::make_shared<Linear>(options.width, outputs, options.bias, options.spread)));
+  const std::int64_t source = options.source_width > 0 ? options.source_width : options.width;
+  const auto matrix = [&](const char* name, std::int64_t inputs, std::int64_t outputs, bool bias) {
+    auto linear = add<Linear>(*this, name, inputs, outputs, bias, options.spread);
+    if (options.glorot) linear->draw_glorot();
+    return linear;
   };
+  if (options.joined && options.source_width > 0)
+    throw Error("cross-attention cannot have one joined matrix");
   if (options.joined) {
-    add_input("qkv", queries + 2 * keys);
+    inputs_ = {matrix("qkv", options.width, queries + 2 * keys, options.bias)};
   } else {
-    add_input("q_proj", queries);
-    add_input("k_proj", keys);
-    add_input("v_proj", keys);
+    inputs_ = {matrix("q_proj", options.width, queries, options.bias),
+               matrix("k_proj", source, keys, options.bias),
+               matrix("v_proj", source, keys, options.bias)};
   }
-  output_ = register_module(
-      "o_proj",
-      std::make_shared<Linear>(queries, options.width, options.output_bias, options.spread));
+  output_ = matrix("o_proj", queries, options.width, options.output_bias);
+  if (options.norms == AttentionOptions::Norms::none) return;
+  const bool by_head = options.norms == AttentionOptions::Norms::each_head;
+  for (const auto& [name, width] : {std::pair("q_norm", queries), {"k_norm", keys}}) {
+    norms_.push_back(add<Norm>(*this, name, by_head ? options_.head_width : width, options.norm,
+                               options.norm_offset));
+  }
 }
 
 Tensors Attention::project(const at::Tensor& x, const Sequence& sequence) const {
@@ -54,13 +62,18 @@ Tensors Attention::project(const at::Tensor& x, const Sequence& sequence) const 
   const std::array heads{options_.heads, options_.key_heads, options_.key_heads};
   const std::optional<Rotary>& rotary = sequence.rotary;
   const int turned = !rotary ? 0 : options_.rotary_values ? 3 : 2;
-  const at::Tensor joined = options_.joined ? inputs_[0]->forward(x) : Linear::together(inputs_, x);
+  const bool crosses = options_.source_width > 0;
+  const at::Tensor joined = options_.joined ? inputs_[0]->forward(x)
+                            : crosses       ? at::Tensor()
+                                            : Linear::together(inputs_, x);
   Tensors parts;
   if (!joined.defined()) {
-    for (const auto& input : inputs_) parts.push_back(by_head(input->forward(x)));
-  } else if (!rotary && gpu::takes(joined)) {
+    for (const auto& input : inputs_)
+      parts.push_back(by_head(input->forward(crosses && !parts.empty() ? sequence.source : x)));
+  } else if (norms_.empty() && !rotary && gpu::takes(joined)) {
     return on_gpu::split_heads(by_head(joined), heads, {}, /*in_place=*/true);
-  } else if (rotary && on_gpu::can_rotate(by_head(joined), rotary->cos_, rotary->sin_)) {
+  } else if (norms_.empty() && rotary &&
+             on_gpu::can_rotate(by_head(joined), rotary->cos_, rotary->sin_)) {
     return on_gpu::split_heads(
         by_head(joined), heads,
         {{}, {}, turned, rotary->cos_, rotary->sin_, rotary->pairs_ == Rotary::Pairs::adjacent},
@@ -68,19 +81,35 @@ Tensors Attention::project(const at::Tensor& x, const Sequence& sequence) const 
   } else {
     parts = by_head(joined).split_with_sizes(heads, 2);
   }
+  for (std::size_t i = 0; i < norms_.size(); ++i) {
+    const at::Tensor rows =
+        options_.norms == AttentionOptions::Norms::each_head ? parts[i] : parts[i].flatten(2);
+    parts[i] =
+        norms_[i]->after({rows}, /*for_product=*/true).y.to(rows.dtype()).view(parts[i].sizes());
+  }
   for (int i = 0; i < turned; ++i) parts[i] = rotary->apply(parts[i]);
   return parts;
 }
 
 at::Tensor Attention::forward(const at::Tensor& x, const Sequence& sequence) const {
   const double dropout = is_training() ? options_.dropout : 0;
-  if (options_.joined && !sequence.rotary && !sequence.packing && sequence.cache == nullptr) {
-    return output_->forward(
-        attend_joined(inputs_[0]->forward(x).unflatten(2, {-1, options_.head_width}),
-                      options_.heads, {sequence.mask, sequence.causal, dropout}));
+  if (options_.source_width > 0) {
+    if (!sequence.source.defined()) throw Error("cross-attention needs the sequence's source");
+  } else if (options_.joined && !sequence.rotary && !sequence.packing &&
+             sequence.cache == nullptr && norms_.empty() && !options_.score_scale) {
+    return output_->forward(attend_joined(
+        inputs_[0]->forward(x).unflatten(2, {-1, options_.head_width}), options_.heads,
+        {sequence.mask, sequence.causal, dropout, sequence.window, options_.score_cap}));
   }
-  const Tensors parts = project(x, sequence);
-  return output_->forward(attend_within(parts[0], parts[1], parts[2], sequence, dropout));
+  // The positions, mask and cache of a sequence are those of x, and say nothing of its source.
+  const Sequence across{.source = sequence.source};
+  const Sequence& own = options_.source_width > 0 ? across : sequence;
+  Tensors parts = project(x, own);
+  if (const double gain = options_.score_scale.value_or(0) * std::sqrt(options_.head_width);
+      options_.score_scale && std::abs(gain - 1) > 1e-9)
+    parts[0] = parts[0] * gain;
+  return output_->forward(
+      attend_within(parts[0], parts[1], parts[2], own, dropout, options_.score_cap));
 }
 
 LatentAttention::LatentAttention(const AttentionOptions& options, const LatentOptions& latent)

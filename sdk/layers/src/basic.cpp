@@ -6,7 +6,7 @@
 namespace trainyard::layers {
 
 Linear::Linear(std::int64_t inputs, std::int64_t outputs, bool has_bias, double spread)
-    : weight(register_parameter("weight", at::empty({outputs, inputs}).normal_(0, spread))) {
+    : weight(register_parameter("weight", normal_values({outputs, inputs}, spread))) {
   if (has_bias) bias = register_parameter("bias", at::zeros({outputs}));
 }
 
@@ -42,6 +42,11 @@ at::Tensor Linear::together(const std::vector<std::shared_ptr<Linear>>& layers,
   return on_gpu::linear(x, weights, biases);
 }
 
+void Linear::draw_glorot() {
+  const double bound = std::sqrt(6 / static_cast<double>(weight.size(0) + weight.size(1)));
+  weight.detach().uniform_(-bound, bound);
+}
+
 void Linear::add_lora(const LoraOptions& options) {
   lora_ = options;
   const auto add = [&](const char* name, const at::Tensor& values) {
@@ -58,21 +63,26 @@ at::Tensor Linear::merged_weight() const {
                    lora_.alpha / static_cast<double>(lora_.rank));
 }
 
-Norm::Norm(std::int64_t width, NormOptions options)
-    : options_(options), weight_(register_parameter("weight", at::ones({width}))) {
+Norm::Norm(std::int64_t width, NormOptions options, double offset)
+    : options_(options),
+      offset_(offset),
+      weight_(register_parameter("weight", at::full({width}, 1 - offset, at::kFloat))) {
   if (!options.rms) bias_ = register_parameter("bias", at::zeros({width}));
 }
 
-at::Tensor Norm::forward(const at::Tensor& x) const { return norm(x, weight_, bias_, options_); }
+at::Tensor Norm::forward(const at::Tensor& x) const {
+  return offset_ == 0 ? norm(x, weight_, bias_, options_) : after({x}, false).y;
+}
 
 SumAndNorm Norm::after(const PendingSum& in, bool for_product) const {
-  return add_norm(in, weight_, bias_, {.norm = options_, .for_product = for_product});
+  return add_norm(in, weight_, bias_, {options_, offset_, for_product});
 }
 
 Mlp::Mlp(const MlpOptions& options) : activation_(options.activation) {
   const auto add = [&](const char* name, std::int64_t inputs, std::int64_t outputs) {
-    return register_module(name,
-                           std::make_shared<Linear>(inputs, outputs, options.bias, options.spread));
+    auto matrix = layers::add<Linear>(*this, name, inputs, outputs, options.bias, options.spread);
+    if (options.glorot) matrix->draw_glorot();
+    return matrix;
   };
   if (options.gated) gate_ = add("gate", options.width, options.hidden);
   fc1_ = add("fc1", options.width, options.hidden);

@@ -25,7 +25,7 @@ Experts::Output Experts::forward(const at::Tensor& x) const {
     return routing_.sigmoid ? logits.sigmoid() : logits.softmax(2);
   }();
   const auto normalized = [&](const at::Tensor& some) {
-    return routing_.sigmoid ? some / (some.sum(2, true) + 1e-20) : some;
+    return routing_.sigmoid || routing_.renormalize ? some / (some.sum(2, true) + 1e-20) : some;
   };
   const auto [best, chosen] = scores.topk(k, 2);
 
@@ -34,8 +34,10 @@ Experts::Output Experts::forward(const at::Tensor& x) const {
                                 .scatter_add_(1, picks, at::ones_like(picks));
   const at::Tensor load = counts.sum(0);
   const at::Tensor balance =
-      (counts * normalized(scores).mean(1)).sum(1) *
-      (static_cast<double>(routing_.experts) / static_cast<double>(picks.size(1)));
+      routing_.by_token
+          ? at::stack({scores, at::zeros_like(scores).scatter_(2, chosen, 1)}, 2)
+          : (counts * normalized(scores).mean(1)).sum(1) *
+                (static_cast<double>(routing_.experts) / static_cast<double>(picks.size(1)));
 
   const bool in_tiles = gpu::takes(x) && std::ranges::none_of(experts_, [](const auto& expert) {
                           return expert->fc1_->has_lora() || expert->fc2_->has_lora() ||

@@ -79,11 +79,16 @@ struct Attend : torch::autograd::Function<Attend> {
   }
 };
 
+bool has_window(const at::Tensor& keys, const Visibility& visibility) {
+  return visibility.window > 0 && visibility.window < keys.size(1);
+}
+
 bool suits_kernel(const Tensors& parts, const Visibility& visibility) {
   const at::Tensor &queries = parts[0], &keys = parts[1], &values = parts[2];
-  return has_kernel({queries, keys, values}) && visibility.dropout == 0 && queries.size(1) > 1 &&
-         keys.size(1) <= kMostKeys && queries.size(0) == keys.size(0) &&
-         queries.size(3) == keys.size(3) && queries.size(2) % keys.size(2) == 0 &&
+  return has_kernel({queries, keys, values}) && visibility.dropout == 0 && visibility.cap == 0 &&
+         !has_window(keys, visibility) && queries.size(1) > 1 && keys.size(1) <= kMostKeys &&
+         queries.size(0) == keys.size(0) && queries.size(3) == keys.size(3) &&
+         queries.size(2) % keys.size(2) == 0 &&
          keys.sizes().slice(0, 3) == values.sizes().slice(0, 3) &&
          std::ranges::all_of(parts, [](const at::Tensor& part) { return part.stride(3) == 1; });
 }
@@ -96,10 +101,52 @@ Optional whole_mask(const Tensors& parts, const at::Tensor& mask) {
       .expand({parts[0].size(0), 1, parts[0].size(1), keys});
 }
 
+// bool [N or 1, 1, T, S]: all that the visibility says.
+at::Tensor mask_for(const at::Tensor& queries, const at::Tensor& keys, const Visibility& how) {
+  const I earlier = keys.size(1) - queries.size(1);
+  at::Tensor sees = keys.new_ones({1, 1, queries.size(1), keys.size(1)}, at::kBool);
+  if (how.causal && !how.mask.defined()) sees = sees.tril(earlier);
+  if (how.window > 0) sees = sees.triu(earlier - how.window + 1);
+  return how.mask.defined() ? sees & how.mask : sees;
+}
+
+at::Tensor attend_in_window(const at::Tensor& queries, const at::Tensor& keys,
+                            const at::Tensor& values, const Visibility& how) {
+  const I rows = queries.size(0), length = queries.size(1);
+  if (queries.is_cuda() && !how.mask.defined() && length == keys.size(1)) {
+    const auto in_line = [](const at::Tensor& x) { return x.flatten(0, 1).unsqueeze(0); };
+    const at::Tensor starts =
+        at::arange(0, rows * length + 1, length, queries.options().dtype(at::kInt));
+    const at::Tensor flashed =
+        flash_attend(in_line(queries), in_line(keys), in_line(values), {starts, length}, how);
+    if (flashed.defined()) return flashed.view({rows, length, -1});
+  }
+  return attend(queries, keys, values, {mask_for(queries, keys, how), false, how.dropout});
+}
+
+at::Tensor attend_with_cap(const at::Tensor& queries, const at::Tensor& keys,
+                           const at::Tensor& values, const Visibility& how) {
+  const auto by_head = [&](const at::Tensor& x) {  // [N, heads, tokens, width]
+    const I group = queries.size(2) / x.size(2);
+    return x.transpose(1, 2).unsqueeze(2).expand({-1, -1, group, -1, -1}).flatten(1, 2);
+  };
+  const at::Tensor scores = by_head(queries).matmul(by_head(keys).mT()).to(at::kFloat);
+  const at::Tensor odds = ((scores / (how.cap * std::sqrt(keys.size(3)))).tanh() * how.cap)
+                              .masked_fill(~mask_for(queries, keys, how), -INFINITY)
+                              .softmax(3);
+  return at::dropout(odds, how.dropout, true)
+      .to(values.dtype())
+      .matmul(by_head(values))
+      .transpose(1, 2)
+      .flatten(2);
+}
+
 }  // namespace
 
 at::Tensor attend(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
                   const Visibility& visibility) {
+  if (visibility.cap > 0) return attend_with_cap(queries, keys, values, visibility);
+  if (has_window(keys, visibility)) return attend_in_window(queries, keys, values, visibility);
   const bool causal = visibility.causal && !visibility.mask.defined();
   if (const Tensors parts{queries, keys, values}; suits_kernel(parts, visibility)) {
     return Attend::apply(queries, Optional(keys), Optional(values),

@@ -53,13 +53,20 @@ at::Tensor attend_with_aten(const at::Tensor& queries, at::Tensor keys, at::Tens
 }
 
 at::Tensor flash_attend(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
-                        const Ragged& ragged, double dropout) {
+                        const Ragged& ragged, const Visibility& visibility) {
   if (!queries.is_cuda() || ragged.longest < 2 || queries.size(3) % 8 != 0 ||
-      !suits_flash(queries, keys, values, dropout))
+      visibility.mask.defined() || visibility.cap > 0 ||
+      !suits_flash(queries, keys, values, visibility.dropout))
     return {};
+  std::optional<std::int64_t> before, after;
+  if (visibility.window > 0 && visibility.window < ragged.longest) {
+    before = visibility.window - 1;
+    after = visibility.causal ? 0 : ragged.longest;
+  }
   const auto results = at::_flash_attention_forward(
       queries.squeeze(0), keys.squeeze(0), values.squeeze(0), ragged.starts, ragged.starts,
-      ragged.longest, ragged.longest, dropout, /*is_causal=*/true, /*return_debug_mask=*/false);
+      ragged.longest, ragged.longest, visibility.dropout, visibility.causal,
+      /*return_debug_mask=*/false, /*scale=*/{}, before, after);
   return std::get<0>(results).flatten(1).unsqueeze(0);
 }
 

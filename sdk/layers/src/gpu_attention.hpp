@@ -16,9 +16,9 @@ struct Ragged {
   std::int64_t longest;
 };
 
-/// Causal flash attention within each sequence, for tensors of [1, tokens, heads, width].
-/// Undefined if that kernel does not take them.
+/// Flash attention within each sequence, for tensors of [1, tokens, heads, width]. Undefined if
+/// that kernel does not take them, or this visibility.
 at::Tensor flash_attend(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
-                        const Ragged& ragged, double dropout);
+                        const Ragged& ragged, const Visibility& visibility);
 
 }  // namespace trainyard::layers

@@ -16,7 +16,7 @@ RowMap map_of(const at::Tensor& real, at::Device device) {
 
 Packing::Packing(const at::Tensor& real) : shape_{real.size(0), real.size(1)} {
   const at::Tensor known = on_host(real).to(at::kBool);
-  const at::Tensor lengths = known.sum(1);
+  const at::Tensor& lengths = lengths_ = known.sum(1);
   const at::Tensor ends = lengths.masked_select(lengths > 0).cumsum(0, at::kInt);
   starts_ = upload(at::constant_pad_nd(ends, {1, 0}), real.device());
   longest_ = lengths.numel() > 0 ? lengths.max().item<std::int64_t>() : 0;
@@ -24,6 +24,11 @@ Packing::Packing(const at::Tensor& real) : shape_{real.size(0), real.size(1)} {
   const at::Tensor aligned = at::arange(shape_[1]) < lengths.unsqueeze(1);
   map_ = map_of(known, real.device());
   aligned_map_ = aligned.equal(known) ? map_ : map_of(aligned, real.device());
+}
+
+bool Packing::is_worthwhile(const at::Tensor& real) {
+  const at::Tensor known = on_host(real);
+  return known.any().item<bool>() && (real.is_cuda() || !known.all().item<bool>());
 }
 
 at::Tensor Packing::pack(const at::Tensor& padded) const { return pack(padded, map_); }
@@ -41,11 +46,20 @@ at::Tensor Packing::unpack(const at::Tensor& packed, const std::optional<RowMap>
 
 at::Tensor Packing::attend_causally(const at::Tensor& queries, const at::Tensor& keys,
                                     const at::Tensor& values, double dropout) const {
-  const at::Tensor flashed = flash_attend(queries, keys, values, {starts_, longest_}, dropout);
+  return attend(queries, keys, values, {.causal = true, .dropout = dropout});
+}
+
+at::Tensor Packing::attend(const at::Tensor& queries, const at::Tensor& keys,
+                           const at::Tensor& values, Visibility visibility) const {
+  const at::Tensor flashed = flash_attend(queries, keys, values, {starts_, longest_}, visibility);
   if (flashed.defined()) return flashed;
-  // With all padding at the rows' ends, no real token sees it, and no mask is needed.
-  return pack(attend(unpack(queries, aligned_map_), unpack(keys, aligned_map_),
-                     unpack(values, aligned_map_), {.causal = true, .dropout = dropout}),
+  // With all padding at the rows' ends, no causal token sees it. An empty row sees its first place.
+  if (!visibility.causal && aligned_map_) {
+    visibility.mask =
+        upload(at::arange(shape_[1]) < lengths_.clamp_min(1).view({-1, 1, 1, 1}), queries.device());
+  }
+  return pack(layers::attend(unpack(queries, aligned_map_), unpack(keys, aligned_map_),
+                             unpack(values, aligned_map_), visibility),
               aligned_map_);
 }
 

@@ -1,15 +1,16 @@
 #include "trainyard/layers/patches.hpp"
 
+#include "trainyard/layers/basic.hpp"
 #include "trainyard/layers/products.hpp"
 
 namespace trainyard::layers {
 
 PatchEmbedding::PatchEmbedding(std::int64_t channels, std::int64_t side, std::int64_t width,
-                               double spread) {
+                               double spread, bool has_bias) {
   const auto inner = register_module("proj", std::make_shared<Module>());
-  weight = inner->register_parameter("weight",
-                                     at::empty({width, channels, side, side}).normal_(0, spread));
-  bias = inner->register_parameter("bias", at::zeros({width}));
+  weight =
+      inner->register_parameter("weight", normal_values({width, channels, side, side}, spread));
+  if (has_bias) bias = inner->register_parameter("bias", at::zeros({width}));
 }
 
 // As the matrix product that it is.

@@ -23,14 +23,19 @@ at::Tensor sinusoids(const at::Tensor& positions, const at::Tensor& frequencies)
   return at::cat({angles.sin(), angles.cos()}, -1);
 }
 
-Rotary::Rotary(const at::Tensor& positions, const at::Tensor& frequencies, Pairs pairs)
+Rotary::Rotary(const at::Tensor& positions, const at::Tensor& frequencies, Pairs pairs, double gain)
     : pairs_(pairs) {
   const at::Tensor angles = angles_of(positions, frequencies).unsqueeze(-2);
   cos_ = angles.cos();
   sin_ = angles.sin();
+  if (gain == 1) return;
+  cos_ = cos_ * gain;
+  sin_ = sin_ * gain;
 }
 
 at::Tensor Rotary::apply(const at::Tensor& x) const {
+  if (const std::int64_t turned = 2 * cos_.size(-1); turned < x.size(-1))
+    return at::cat({apply(x.slice(-1, 0, turned)), x.slice(-1, turned)}, -1);
   if (pairs_ == Pairs::adjacent && on_gpu::can_rotate(x, cos_, sin_))
     return on_gpu::split_heads(x, x.size(2), {{}, {}, 1, cos_, sin_, true}, false)[0];
   if (pairs_ == Pairs::adjacent) {

@@ -1,26 +1,66 @@
 #include "trainyard/layers/transformer.hpp"
 
+#include <trainyard/error.hpp>
 #include <trainyard/kernels.hpp>
 
 namespace trainyard::layers {
 
 TransformerLayer::TransformerLayer(std::shared_ptr<Mixer> mixer,
-                                   const TransformerLayerOptions& options)
-    : options_(options),
-      norm1_(register_module("norm1", std::make_shared<Norm>(options.mlp.width, options.norm))),
-      mixer_(register_module("attn", std::move(mixer))),
-      norm2_(register_module("norm2", std::make_shared<Norm>(options.mlp.width, options.norm))) {
-  if (options.mlp.hidden > 0) mlp_ = register_module("mlp", std::make_shared<Mlp>(options.mlp));
-  if (options.routing.experts == 0) return;
-  MlpOptions expert = options.mlp;
-  expert.hidden = options.expert_hidden;
-  experts_ = register_module("moe", std::make_shared<Experts>(expert, options.routing));
+                                   const TransformerLayerOptions& options,
+                                   std::shared_ptr<Mixer> cross_mixer)
+    : options_(options) {
+  add_branch("norm1", "ls1", [&] { return register_module("attn", std::move(mixer)); });
+  if (cross_mixer) {
+    add_branch("cross_norm", "cross_ls",
+               [&] { return register_module("cross_attn", std::move(cross_mixer)); });
+  }
+  add_branch("norm2", "ls2", [&] {
+    if (options.mlp.hidden > 0) mlp_ = add<Mlp>(*this, "mlp", options.mlp);
+    MlpOptions expert = options.mlp;
+    expert.hidden = options.expert_hidden;
+    if (options.routing.experts > 0) experts_ = add<Experts>(*this, "moe", expert, options.routing);
+    return nullptr;
+  });
 }
 
-at::Tensor TransformerLayer::dropped(const at::Tensor& branch) const {
-  at::Tensor kept = at::dropout(branch, options_.dropout, is_training());
-  if (!is_training() || options_.drop_path == 0) return kept;
-  return kept * at::dropout(branch.new_ones({branch.size(0), 1, 1}), options_.drop_path, true);
+// The parts are registered in the order in which they run.
+void TransformerLayer::add_branch(const std::string& norm, const std::string& scale,
+                                  const std::function<std::shared_ptr<Mixer>()>& add_body) {
+  const NormPlace place = options_.norms;
+  const auto add_norm = [&](const std::string& name) {
+    return add<Norm>(*this, name, options_.mlp.width, options_.norm, options_.norm_offset);
+  };
+  Branch& branch = branches_.emplace_back();
+  if (place == NormPlace::before || place == NormPlace::around) branch.norm = add_norm(norm);
+  branch.mixer = add_body();
+  if (place == NormPlace::after_branch || place == NormPlace::around)
+    branch.norm_out = add_norm(norm + "_out");
+  if (options_.layer_scale) {
+    branch.scale = add<Module>(*this, scale)
+                       ->register_parameter("gamma", at::full({options_.mlp.width},
+                                                              *options_.layer_scale, at::kFloat));
+  }
+  if (place == NormPlace::after_sum) branch.norm = add_norm(norm);
+}
+
+// Another library's mixer may need its input in float32, and so does the experts' router.
+bool TransformerLayer::only_multiplies(const Branch& branch) const {
+  if (!branch.mixer) return !experts_;
+  return branch.mixer->as<Attention>() != nullptr || branch.mixer->as<LatentAttention>() != nullptr;
+}
+
+at::Tensor TransformerLayer::run(const Branch& branch, const at::Tensor& x,
+                                 const Sequence& sequence, Experts::Output& routed) const {
+  if (!branch.mixer && experts_) routed = experts_->forward(x);
+  at::Tensor y = branch.mixer ? branch.mixer->forward(x, sequence)
+                 : !experts_  ? mlp_->forward(x)
+                 : mlp_       ? mlp_->forward(x) + routed.y
+                              : routed.y;
+  if (branch.norm_out) y = branch.norm_out->forward(y);
+  y = at::dropout(y, options_.dropout, is_training());
+  if (branch.scale.defined()) y = y * branch.scale;
+  if (!is_training() || options_.drop_path == 0) return y;
+  return y * at::dropout(y.new_ones({y.size(0), 1, 1}), options_.drop_path, true);
 }
 
 Tensors TransformerLayer::forward(const at::Tensor& x, const Sequence& sequence) const {
@@ -32,19 +72,37 @@ Tensors TransformerLayer::forward(const at::Tensor& x, const Sequence& sequence)
 }
 
 Tensors TransformerLayer::advance(const Tensors& stream, const Sequence& sequence) const {
-  // Another library's mixer may need its input in float32, and so does the experts' router.
-  const bool only_multiplies =
-      mixer_->as<Attention>() != nullptr || mixer_->as<LatentAttention>() != nullptr;
-  const SumAndNorm first = norm1_->after(residual_of(stream), only_multiplies);
-  const auto [mixed, normed] =
-      norm2_->after({first.sum, dropped(mixer_->forward(first.y, sequence))}, !experts_);
-  const Experts::Output routed = experts_ ? experts_->forward(normed) : Experts::Output();
-  const at::Tensor branch = dropped(!experts_ ? mlp_->forward(normed)
-                                    : mlp_    ? mlp_->forward(normed) + routed.y
-                                              : routed.y);
-  Tensors out = gpu::takes({mixed, branch}) ? Tensors{mixed, branch} : Tensors{mixed + branch};
+  if (options_.norms == NormPlace::modulated) throw Error("a modulated layer runs by `modulate`");
+  const bool norms_sum = options_.norms == NormPlace::after_sum;
+  PendingSum x = residual_of(stream);
+  Experts::Output routed;
+  for (const Branch& branch : branches_) {
+    SumAndNorm in;
+    if (branch.norm && !norms_sum) {
+      in = branch.norm->after(x, only_multiplies(branch));
+    } else {
+      in.sum = in.y = x.sum();
+    }
+    x = {in.sum, run(branch, in.y, sequence, routed)};
+    if (norms_sum) x = {branch.norm->after(x, false).y};
+  }
+  const bool leaves_sum = x.branch.defined() && gpu::takes({x.x, x.branch});
+  Tensors out = leaves_sum ? Tensors{x.x, x.branch} : Tensors{x.sum()};
   if (experts_) out.insert(out.end(), {routed.balance, routed.load});
   return out;
+}
+
+at::Tensor TransformerLayer::modulate(const at::Tensor& x, const Tensors& by,
+                                      const Sequence& sequence) const {
+  PendingSum sum{x};
+  Experts::Output routed;
+  for (std::size_t i = 0; const Branch& branch : branches_) {
+    const SumAndNorm in = add_norm(sum, by.at(i + 1), by.at(i),
+                                   {options_.norm, /*offset=*/1, only_multiplies(branch)});
+    sum = {in.sum, run(branch, in.y, sequence, routed), by.at(i + 2)};
+    i += 3;
+  }
+  return sum.sum();
 }
 
 PendingSum TransformerLayer::residual_of(const Tensors& stream) {

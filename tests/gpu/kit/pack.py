@@ -14,7 +14,15 @@ from pyarrow import parquet
 ROOT = Path(__file__).resolve().parents[3]
 # These plugins' libraries are large, or have to be installed, and no case needs them.
 LEFT_OUT = {"parquet", "python", "mpi", "cifar", "webdataset"}
-SOURCES = ["configs", "pipelines", "pyproject.toml", "LICENSE", "tests/gpu", "tests/harness.py"]
+SOURCES = [
+    "configs",
+    "families",
+    "pipelines",
+    "pyproject.toml",
+    "LICENSE",
+    "tests/gpu",
+    "tests/harness.py",
+]
 SOURCES += ["tests/bench/measure.py", "tests/bench/twins.py", "tests/parity/phileo_reference.py"]
 SOURCES += ["tests/plugins/synthetic.toml"]
 PYTEST = ["_pytest", "execnet", "iniconfig", "packaging", "pluggy", "py", "pygments", "pytest"]
@@ -47,7 +55,7 @@ def add_binaries(kit: Path, build: Path, environment: Path) -> None:
     subprocess.run([strip, "--strip-unneeded", *files], check=True)
     for name in ("share/trainyard/report", "lib/trainyard/plotly.min.js.gz"):
         copy(build / name, kit / "build" / name)
-    for name in ("configs", "pipelines"):
+    for name in ("configs", "families", "pipelines"):
         (kit / "build/share/trainyard" / name).symlink_to(f"../../../{name}")
 
 

@@ -18,13 +18,19 @@ class Packing {
   /// real: bool [N, T]. It waits for a GPU unless `real` has a host_copy, as a batch's mask does.
   explicit Packing(const at::Tensor& real);
 
+  /// Whether packing gains anything. On a GPU it does even without padding, because flash attention
+  /// for variable lengths does not plan anew for each shape.
+  static bool is_worthwhile(const at::Tensor& real);
+
   /// From [N, T, ...] to [1, real tokens, ...].
   at::Tensor pack(const at::Tensor& padded) const;
   /// And back, with zeros for the padding.
   at::Tensor unpack(const at::Tensor& packed) const;
 
-  /// Causal attention within each row, from packed tensors of [1, tokens, heads, width]. On a GPU
-  /// in 16 bits it is flash attention for variable lengths.
+  /// Attention within each row, from packed tensors of [1, tokens, heads, width], and without a
+  /// mask. On a GPU in 16 bits it is flash attention for variable lengths.
+  at::Tensor attend(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
+                    Visibility visibility) const;
   at::Tensor attend_causally(const at::Tensor& queries, const at::Tensor& keys,
                              const at::Tensor& values, double dropout) const;
 
@@ -35,21 +41,28 @@ class Packing {
   std::optional<RowMap> map_;          // None if there is no padding.
   std::optional<RowMap> aligned_map_;  // The same, as if all padding stood at the rows' ends.
   at::Tensor starts_;
+  at::Tensor lengths_;  // On the CPU.
   std::int64_t longest_ = 0;
   std::array<std::int64_t, 2> shape_;
 };
 
-/// What all layers of one forward pass share. None of it gets a gradient.
+/// What all layers of one forward pass share. None of it gets a gradient, except `source`.
 struct Sequence {
   std::optional<Rotary> rotary;
   /// bool [N, 1, T or 1, T]: true where a query may see a key.
   at::Tensor mask;
   /// Without a mask: each token sees itself and those before it.
   bool causal = false;
-  /// If set, x and `rotary` are packed. A causal sequence then needs no mask for its padding.
+  /// If set, x and `rotary` are packed. The sequence then needs no mask for its padding.
   std::optional<Packing> packing;
   /// If set, x follows the tokens in it, and is added to them.
   KeyValues* cache = nullptr;
+  /// If above 0, a causal token sees only this many: itself and those just before it.
+  std::int64_t window = 0;
+  /// [N, S, source width]: what cross-attention reads. Within a block, set it from the inputs.
+  at::Tensor source;
+  /// If set, a mixer may add tensors to it that describe its work.
+  Tensors* notes = nullptr;
 };
 
 /// Mixes the tokens of x, [N, T, width].
@@ -72,6 +85,20 @@ struct AttentionOptions {
   bool rotary_values = false;
   double dropout = 0;
   double spread = 0.02;
+  /// The matrices start by Glorot's uniform rule instead.
+  bool glorot = false;
+
+  /// If above 0, this is cross-attention: keys and values come from the sequence's `source`.
+  std::int64_t source_width = 0;
+  /// Norms on queries and keys before they are turned: q_norm and k_norm.
+  enum class Norms : std::uint8_t { none, each_head, all_heads };
+  Norms norms = Norms::none;
+  NormOptions norm;
+  double norm_offset = 0;
+  /// The factor of the scores. By default 1 / sqrt(head width).
+  std::optional<double> score_scale;
+  /// See Visibility::cap.
+  double score_cap = 0;
 };
 
 class Attention final : public Mixer {
@@ -86,6 +113,7 @@ class Attention final : public Mixer {
 
   AttentionOptions options_;
   std::vector<std::shared_ptr<Linear>> inputs_;
+  std::vector<std::shared_ptr<Norm>> norms_;
   std::shared_ptr<Linear> output_;
 };
 

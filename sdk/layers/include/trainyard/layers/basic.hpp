@@ -16,6 +16,9 @@ struct LoraOptions {
   double dropout = 0;
 };
 
+/// A new parameter's values, which are normal with this deviation. See also LateValues.
+at::Tensor normal_values(at::IntArrayRef shape, double spread);
+
 /// Weights start normal with the deviation `spread`, and biases at zero.
 class Linear : public torch::nn::Module {
  public:
@@ -35,6 +38,9 @@ class Linear : public torch::nn::Module {
   /// With false, the layer computes as if it had no adapter.
   void use_lora(bool use) { uses_lora_ = use; }
 
+  /// Draws `weight` anew, by Glorot's uniform rule.
+  void draw_glorot();
+
   /// Adds lora_A.weight and lora_B.weight, whose product starts at zero.
   void add_lora(const LoraOptions& options);
   /// `weight`, with the adapter's product added if there is one.
@@ -53,7 +59,8 @@ class Linear : public torch::nn::Module {
 /// Over the last dimension.
 class Norm : public torch::nn::Module {
  public:
-  Norm(std::int64_t width, NormOptions options);
+  /// It scales by `offset` + weight, which starts at 1. Gemma's norms have an offset of 1.
+  Norm(std::int64_t width, NormOptions options, double offset = 0);
 
   at::Tensor forward(const at::Tensor& x) const;
   /// See add_norm.
@@ -61,6 +68,7 @@ class Norm : public torch::nn::Module {
 
  private:
   NormOptions options_;
+  double offset_;
   at::Tensor weight_;
   at::Tensor bias_;
 };
@@ -74,6 +82,8 @@ struct MlpOptions {
   bool gated = false;
   bool bias = true;
   double spread = 0.02;
+  /// The matrices start by Glorot's uniform rule instead.
+  bool glorot = false;
 };
 
 /// fc2(activation(fc1(x)))
@@ -92,19 +102,23 @@ class Mlp : public torch::nn::Module {
   std::shared_ptr<Linear> fc2_;
 };
 
-/// Registers a new `Part` under a dotted name, such as "encoder.layers.0", and returns it.
-template <class Part, class... Arguments>
-std::shared_ptr<Part> add(torch::nn::Module& parent, const std::string& name,
-                          Arguments&&... arguments) {
+/// Registers `part` under a dotted name, such as "encoder.layers.0", and returns it.
+template <class Part>
+std::shared_ptr<Part> attach(torch::nn::Module& parent, const std::string& name,
+                             std::shared_ptr<Part> part) {
   const std::size_t dot = name.find('.');
-  if (dot == std::string::npos)
-    return parent.register_module(name,
-                                  std::make_shared<Part>(std::forward<Arguments>(arguments)...));
+  if (dot == std::string::npos) return parent.register_module(name, std::move(part));
   const std::string first = name.substr(0, dot);
   if (!parent.named_children().contains(first))
     parent.register_module(first, std::make_shared<torch::nn::Module>());
-  return add<Part>(*parent.named_children()[first], name.substr(dot + 1),
-                   std::forward<Arguments>(arguments)...);
+  return attach(*parent.named_children()[first], name.substr(dot + 1), std::move(part));
+}
+
+/// The same for a new `Part`.
+template <class Part, class... Arguments>
+std::shared_ptr<Part> add(torch::nn::Module& parent, const std::string& name,
+                          Arguments&&... arguments) {
+  return attach(parent, name, std::make_shared<Part>(std::forward<Arguments>(arguments)...));
 }
 
 /// Pairs of text and its replacement. A leading ^ ties one to the start of the name.

@@ -11,6 +11,10 @@ struct RoutingOptions {
   /// is.
   bool sigmoid = false;
   double scaling = 1;
+  /// Makes the softmax scores of the chosen add up to 1 too.
+  bool renormalize = false;
+  /// The output `balance` is [N, T, 2, experts]: each token's scores, and a 1 for each choice.
+  bool by_token = false;
 };
 
 /// Routed experts. Each computes only its own tokens, and an optimizer leaves one without any as it

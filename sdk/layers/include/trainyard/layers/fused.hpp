@@ -74,6 +74,10 @@ struct Visibility {
   /// Without a mask: each token sees itself and those before it.
   bool causal = false;
   double dropout = 0;
+  /// If above 0, a query sees only this many keys, up to its own. The queries are the last tokens.
+  std::int64_t window = 0;
+  /// If above 0, the scores become cap * tanh(score / cap). No fused kernel of PyTorch does that.
+  double cap = 0;
 };
 
 /// Softmax attention, from queries of [N, T, heads, width] and keys and values of

@@ -8,7 +8,8 @@ namespace trainyard::layers {
 /// A convolution whose stride is its side, under the names proj.weight and proj.bias.
 class PatchEmbedding : public torch::nn::Module {
  public:
-  PatchEmbedding(std::int64_t channels, std::int64_t side, std::int64_t width, double spread);
+  PatchEmbedding(std::int64_t channels, std::int64_t side, std::int64_t width, double spread,
+                 bool has_bias = true);
 
   /// From [N, channels, H, W] to [N, patches, width], row by row.
   at::Tensor forward(const at::Tensor& image) const;

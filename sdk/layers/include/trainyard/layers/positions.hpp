@@ -19,10 +19,11 @@ class Rotary {
     halves,    // (i, i + width / 2), as in Llama.
   };
 
-  /// positions: [T] or [N, T].
-  Rotary(const at::Tensor& positions, const at::Tensor& frequencies, Pairs pairs);
+  /// positions: [T] or [N, T]. The frequencies are [F], or [N, T, F] for each token's own. What is
+  /// turned is also multiplied by `gain`.
+  Rotary(const at::Tensor& positions, const at::Tensor& frequencies, Pairs pairs, double gain = 1);
 
-  /// x: [N, T, heads, width].
+  /// x: [N, T, heads, width]. Only its first 2 F channels are turned.
   at::Tensor apply(const at::Tensor& x) const;
 
  private:

@@ -1,9 +1,19 @@
+// The one transformer block, which every bundled transformer configures.
 #pragma once
 
 #include "trainyard/layers/attention.hpp"
 #include "trainyard/layers/experts.hpp"
 
 namespace trainyard::layers {
+
+/// Where the norms of a branch f stand.
+enum class NormPlace : std::uint8_t {
+  before,        // x + f(norm(x)), as in Llama and ViT.
+  after_sum,     // norm(x + f(x)), as in BERT.
+  after_branch,  // x + norm(f(x)), as in OLMo 2.
+  around,        // x + norm(f(norm(x))), as in Gemma 2.
+  modulated,     // x + gate * f(norm(x) * (1 + scale) + shift), as in DiT. See `modulate`.
+};
 
 struct TransformerLayerOptions {
   NormOptions norm;
@@ -14,12 +24,20 @@ struct TransformerLayerOptions {
   /// Of each branch's output, by element and by sample.
   double dropout = 0;
   double drop_path = 0;
+  NormPlace norms = NormPlace::before;
+  /// See Norm.
+  double norm_offset = 0;
+  /// LayerScale: each branch is multiplied by a learned vector, which starts at this value.
+  std::optional<double> layer_scale;
 };
 
-/// x += attn(norm1(x)); x += mlp(norm2(x)) + moe(norm2(x))
+/// Adds branches to x in turn: the mixer `attn`, optionally `cross_attn`, and then `mlp` and `moe`
+/// together. Their norms are norm1, cross_norm and norm2, with "_out" added for one that follows
+/// the branch. Their LayerScale vectors are ls1.gamma, cross_ls.gamma and ls2.gamma.
 class TransformerLayer : public torch::nn::Module {
  public:
-  TransformerLayer(std::shared_ptr<Mixer> mixer, const TransformerLayerOptions& options);
+  TransformerLayer(std::shared_ptr<Mixer> mixer, const TransformerLayerOptions& options,
+                   std::shared_ptr<Mixer> cross_mixer = nullptr);
 
   /// The new x; with routed experts, also their balance and load.
   Tensors forward(const at::Tensor& x, const Sequence& sequence) const;
@@ -31,13 +49,27 @@ class TransformerLayer : public torch::nn::Module {
   static PendingSum residual_of(const Tensors& stream);
   bool has_experts() const { return experts_ != nullptr; }
 
+  /// The new x under NormPlace::modulated. `by` has a shift, a scale and a gate for each branch,
+  /// all of [N, width].
+  at::Tensor modulate(const at::Tensor& x, const Tensors& by, const Sequence& sequence) const;
+
  private:
-  at::Tensor dropped(const at::Tensor& branch) const;
+  struct Branch {
+    std::shared_ptr<Mixer> mixer;  // Null for the MLP.
+    std::shared_ptr<Norm> norm;    // Before the branch, or after the sum.
+    std::shared_ptr<Norm> norm_out;
+    at::Tensor scale;
+  };
+
+  void add_branch(const std::string& norm, const std::string& scale,
+                  const std::function<std::shared_ptr<Mixer>()>& add_body);
+  bool only_multiplies(const Branch& branch) const;
+  /// What the branch adds. The experts' part of it is in `routed`.
+  at::Tensor run(const Branch& branch, const at::Tensor& x, const Sequence& sequence,
+                 Experts::Output& routed) const;
 
   TransformerLayerOptions options_;
-  std::shared_ptr<Norm> norm1_;
-  std::shared_ptr<Mixer> mixer_;
-  std::shared_ptr<Norm> norm2_;
+  std::vector<Branch> branches_;
   std::shared_ptr<Mlp> mlp_;
   std::shared_ptr<Experts> experts_;
 };

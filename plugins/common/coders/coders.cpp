@@ -5,7 +5,7 @@
 
 #include <trainyard/layers/basic.hpp>
 
-namespace trainyard::vq {
+namespace trainyard::coders {
 namespace {
 
 using torch::nn::Module;
@@ -25,20 +25,28 @@ auto norm(Module& parent, const std::string& name, std::int64_t groups, std::int
 
 }  // namespace
 
+void Shape::check(const at::Tensor& image) const {
+  const std::int64_t stride = std::int64_t{1} << (widths.size() - 1);
+  if (image.dim() != 4 || image.size(1) != channels || image.size(2) % stride != 0 ||
+      image.size(3) % stride != 0)
+    throw Error("expected pictures of ", channels, " channels, with sides that are multiples of ",
+                stride);
+}
+
 Coder::Coder(const Shape& shape, Direction direction) : groups_(shape.groups) {
   const bool encodes = direction == Direction::encodes;
   std::vector<std::int64_t> widths = shape.widths;
   if (!encodes) std::ranges::reverse(widths);
   width_ = encodes ? shape.channels : shape.latent_width;
   add_conv("conv_in", widths.front());
-  if (!encodes) add_middle();
+  if (!encodes) add_middle(shape.middle_attention);
   for (std::size_t level = 0; level < widths.size(); ++level) {
     const std::string name = c10::str("conv_blocks.", level);
     const bool is_last = level + 1 == widths.size();
     const bool is_coarsest = encodes ? is_last : level == 0;
     for (std::int64_t i = 0; i < shape.blocks + (encodes ? 0 : 1); ++i)
       add_residual(c10::str(name, ".res.", i), widths[level],
-                   is_coarsest ? c10::str(name, ".attn.", i) : "");
+                   is_coarsest && shape.level_attention ? c10::str(name, ".attn.", i) : "");
     if (is_last) break;
     if (encodes) {
       steps_.emplace_back(
@@ -51,7 +59,7 @@ Coder::Coder(const Shape& shape, Direction direction) : groups_(shape.groups) {
       add_conv(name + ".upsample.conv", width_);
     }
   }
-  if (encodes) add_middle();
+  if (encodes) add_middle(shape.middle_attention);
   steps_.emplace_back([last = norm(*this, "norm_out", groups_, width_)](const at::Tensor& x) {
     return at::silu(last->forward(x));
   });
@@ -65,8 +73,8 @@ void Coder::add_conv(const std::string& name, std::int64_t outputs) {
   width_ = outputs;
 }
 
-void Coder::add_middle() {
-  add_residual("mid.0", width_, "mid.1");
+void Coder::add_middle(bool has_attention) {
+  add_residual("mid.0", width_, has_attention ? "mid.1" : "");
   add_residual("mid.2", width_);
 }
 
@@ -108,4 +116,4 @@ at::Tensor Coder::forward(at::Tensor x) const {
   return x;
 }
 
-}  // namespace trainyard::vq
+}  // namespace trainyard::coders

@@ -1,0 +1,113 @@
+#include "store/model_configs.hpp"
+
+#include "config/gaps.hpp"
+#include "store/run_folder.hpp"
+#include "store/weight_sources.hpp"
+
+namespace trainyard::host {
+namespace {
+
+// It opens nothing until it is asked.
+class Source final : public ModelSource {
+ public:
+  Source(const std::string& model, const Plan& plan, Stages& stages, TensorFiles& files)
+      : key_("model." + model),
+        table_(plan.tree["model"][model]),
+        component_(stages.registry().get(Kind::model, table_["use"])),
+        context_(stages.make_context(key_)),
+        files_(files) {
+    for (const std::string& option : plan.written_options.at(model)) {
+      if (component_.schema["properties"].find(option) != nullptr && !has_gaps(table_[option]))
+        given_.set(option, table_[option]);
+    }
+  }
+
+  std::string address() const override { return path_.is_text() ? path_.as_text() : ""; }
+  const Value& config() const override { return config_; }
+  std::optional<std::string> read(const std::string& name) override {
+    return path_.is_text() ? files_.read_beside(path_.as_text(), name) : std::nullopt;
+  }
+  Context& context() override { return *context_; }
+
+  // Where its options count as written.
+  const Value& place() const { return path_.is_text() ? path_ : table_; }
+
+  const Configured& configured() {
+    if (configured_) return *configured_;
+    for (const Value& source : table_["weights"].items()) {
+      config_ = config_of(source, key_ + ".weights", files_);
+      if (config_.is_none()) continue;
+      path_ = path_in(source);
+      break;
+    }
+    explained([this] {
+      if (component_.schema["readsSource"] == true) {
+        configured_ = component_.entry->configure(given_, *this);
+      } else {
+        configured_ = {config_.is_none() ? Value() : component_.entry->options_for(config_)};
+      }
+    });
+    return *configured_;  // NOLINT(bugprone-unchecked-optional-access): set, or it has thrown.
+  }
+
+  Value fact(const std::string& name, bool is_named) {
+    Value answer;
+    if (const auto& ask = configured().fact) explained([&] { answer = ask(name, is_named); });
+    return answer;
+  }
+
+ private:
+  void explained(const std::function<void()>& body) const {
+    try {
+      body();
+    } catch (const UsageError&) {
+      throw;
+    } catch (const OptionError& error) {
+      const Value* option = table_.find(error.option());
+      raise_fault(option != nullptr ? *option : table_, key_ + "." + error.option(), error.what());
+    } catch (const std::exception& error) {
+      if (!path_.is_text()) raise_fault(table_, key_, message_of(error));
+      raise_fault(
+          path_, key_ + ".weights",
+          fmt::format("the config of {} does not fit {}: {}", shown(path_.as_text()),
+                      component_.name, message_of(error)),
+          "use another model, or write { path = ..., config = false } and give the options");
+    }
+  }
+
+  std::string key_;
+  Value table_;
+  const Component& component_;
+  std::unique_ptr<Context> context_;
+  TensorFiles& files_;
+  Value given_ = Value::table();
+  Value path_;
+  Value config_;
+  std::optional<Configured> configured_;
+};
+
+}  // namespace
+
+void configure_models(Planner& planner, const Plan& plan, Stages& stages, TensorFiles& files,
+                      const fs::path& stored) {
+  for (const auto& [name, table] : plan.stages(Kind::model)) {
+    if (table["use"].is_none() ||
+        !planner.registry().get(Kind::model, table["use"]).is_configurable())
+      continue;
+    const auto source = std::make_shared<Source>(name, plan, stages, files);
+    planner.model_facts().add(name, std::bind_front(&Source::fact, source));
+    std::error_code absent;
+    if (const auto file = origin_of(table["use"]).source;
+        file && !stored.empty() && fs::equivalent(file->folder, stored, absent) &&
+        fs::path(file->name).filename() == kPipelineFile)
+      continue;
+    Value options = source->configured().options;
+    for (const std::string& option : plan.written_options.at(name)) {
+      if (options.is_table()) options.erase(option);
+    }
+    planner.add_defaults(name, options, source->place());
+  }
+  planner.model_facts().complete();
+}
+
+}  // namespace trainyard::host

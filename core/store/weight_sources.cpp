@@ -1,0 +1,92 @@
+#include "store/weight_sources.hpp"
+
+#include "config/reader.hpp"
+#include "store/checkpoints.hpp"
+
+namespace trainyard::host {
+namespace {
+
+// The parts of a run's checkpoint that stand for its weights. RUN@best means those that scored
+// best, which is the weight set that the run validated.
+Names parts_for(const RunAddress& run, const Checkpoint& checkpoint) {
+  const Value set = read_manifest(run.folder)["experiment"]["run"]["eval_weights"];
+  const Value& best_by = checkpoint.manifest["best_by"];
+  if (run.which != "best" || !set.is_text() || !checkpoint.has(weights_part(set.as_text())) ||
+      (best_by.is_text() && best_by.as_text().find(" train/") != std::string::npos))
+    return {weights_part("")};
+  return {weights_part(""), weights_part(set.as_text())};
+}
+
+std::string fingerprint_of(const std::string& path, TensorFiles& files) {
+  const auto run = RunAddress::parse(path);
+  if (!run) return files.fingerprint(path);
+  const Checkpoint checkpoint = Checkpoints(run->folder).find(run->which, /*weights_only=*/true);
+  std::string checksums;
+  for (const std::string& part : parts_for(*run, checkpoint))
+    checksums += checkpoint.checksum(part);
+  return checksums;
+}
+
+}  // namespace
+
+TensorFile open_source(const Value& path, const std::string& key, TensorFiles& files) {
+  if (const auto run = RunAddress::parse(path.as_text())) {
+    const Checkpoint checkpoint = Checkpoints(run->folder).find(run->which, /*weights_only=*/true);
+    const Names parts = parts_for(*run, checkpoint);
+    TensorFile file = files.open(checkpoint.file(parts.front()));
+    if (parts.size() > 1) {
+      inform(fmt::format("{}: taking {}, which scored best", key,
+                         checkpoint.file(parts.back()).filename().string()));
+      file.overlay(files.open(checkpoint.file(parts.back())));
+    }
+    return file;
+  }
+  if (origin_of(path).is_path && !fs::exists(path.as_text())) {
+    raise_fault(path, key, shown(path.as_text()) + " does not exist",
+                "name a file or folder of tensors, a run folder, or hf:ORG/NAME");
+  }
+  return files.open(path.as_text());
+}
+
+Value config_of(const Value& source, const std::string& key, TensorFiles& files) {
+  if (source["config"] == false || !path_in(source).is_text()) return {};
+  Value config = guarded(key, [&] { return files.config(path_in(source).as_text()); });
+  for (const Value& ignored : source["ignore_keys"].items()) {
+    const Names parts = split_key(ignored.as_text());
+    Value* table = &config;
+    for (std::size_t i = 0; table != nullptr && i + 1 < parts.size(); ++i)
+      table = table->find(parts[i]);
+    if (config.find(ignored.as_text()) != nullptr) {
+      config.erase(ignored.as_text());
+    } else if (parts.empty() || table == nullptr || table->find(parts.back()) == nullptr) {
+      raise_fault(ignored, key + ".ignore_keys", "the config has no key " + ignored.str(),
+                  suggest(ignored.as_text(), names_in(config)));
+    } else {
+      table->erase(parts.back());
+    }
+  }
+  return config;
+}
+
+void track_initial_weights(const Plan& plan, TensorFiles& files, TrackedInputs& inputs,
+                           bool may_download) {
+  for (const auto& [name, table] : plan.stages(Kind::model)) {
+    Names paths;
+    bool at_hand = true;
+    for (const Value& source : table["weights"].items()) {
+      if (!path_in(source).is_text()) continue;
+      paths.push_back(path_in(source).as_text());
+      at_hand &= origin_of(path_in(source)).is_path;
+    }
+    if (paths.empty() || (!at_hand && !may_download)) continue;
+    Names spelt;
+    for (const std::string& path : paths) spelt.push_back(shown(path));
+    inputs.add("model." + name, "weights", Role::weights, join(spelt), [paths, &files] {
+      Digest digest;
+      for (const std::string& path : paths) digest.add(fingerprint_of(path, files));
+      return digest.hex();
+    });
+  }
+}
+
+}  // namespace trainyard::host

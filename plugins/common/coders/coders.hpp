@@ -1,0 +1,66 @@
+// The convolutional encoder and decoder of latent diffusion's autoencoders, under Janus's tensor
+// names.
+#pragma once
+
+#include <trainyard/trainyard.hpp>
+
+namespace trainyard::coders {
+
+/// By default Janus-Pro's VQ-16.
+struct Shape {
+  std::int64_t channels = 3;
+  std::vector<std::int64_t> widths{128, 128, 256, 256, 512};
+  std::int64_t blocks = 2;
+  std::int64_t groups = 32;
+  std::int64_t latent_width = 256;
+  /// Whether the middle has attention, and whether each block of the coarsest level has.
+  bool middle_attention = true;
+  bool level_attention = true;
+
+  /// The options but `latent_width` and those two.
+  template <class Options>
+  static void describe_sizes(Spec<Options>& spec) {
+    using O = Options;
+    spec.option("channels", &O::channels, "The number of channels in the images.").at_least(1);
+    spec.option("widths", &O::widths,
+                "The channels of each level. Each after the first halves the sides.")
+        .min_length(1)
+        .at_least(1);
+    spec.option("blocks", &O::blocks, "Residual blocks in a level; the decoder has one more.")
+        .at_least(1);
+    spec.option("groups", &O::groups, "The number of groups in the group norms.").at_least(1);
+    spec.check([](const O& o) {
+      if (o.widths.size() > 12) throw OptionError("widths", "there can be at most 12 levels");
+      for (const std::int64_t width : o.widths) {
+        if (width % o.groups != 0)
+          throw OptionError("widths", "the width ", width, " is no multiple of `groups` (",
+                            o.groups, "); change one");
+      }
+    });
+  }
+
+  /// Throws unless the encoder takes these images.
+  void check(const at::Tensor& image) const;
+};
+
+/// Steps that run one after another.
+class Coder : public torch::nn::Module {
+ public:
+  enum class Direction : std::uint8_t { encodes, decodes };
+  Coder(const Shape& shape, Direction direction);
+
+  at::Tensor forward(at::Tensor x) const;
+
+ private:
+  /// With attention after it, if that has a name.
+  void add_residual(const std::string& name, std::int64_t outputs,
+                    const std::string& attention = "");
+  void add_middle(bool has_attention);
+  void add_conv(const std::string& name, std::int64_t outputs);
+
+  std::int64_t groups_;
+  std::int64_t width_;  // After the steps so far.
+  std::vector<std::function<at::Tensor(const at::Tensor&)>> steps_;
+};
+
+}  // namespace trainyard::coders

@@ -1,0 +1,186 @@
+#include "rotary.hpp"
+
+#include <numbers>
+
+namespace trainyard::decoder {
+namespace {
+
+// How much of its own frequency each pair keeps. The rest is that frequency over `factor`.
+at::Tensor kept_share(const at::Tensor& plain, double base, const RopeScaling& s) {
+  const auto context = static_cast<double>(s.original_max_position_embeddings);
+  if (s.rope_type == "linear") return at::zeros_like(plain);
+  if (s.rope_type == "llama3") {
+    const at::Tensor turns = plain * s.original_max_position_embeddings / (2 * std::numbers::pi);
+    return ((turns - s.low_freq_factor) / (s.high_freq_factor - s.low_freq_factor)).clamp(0, 1);
+  }
+  const auto pairs = static_cast<double>(plain.numel());
+  const auto pair_that_turns = [&](double times) {
+    return pairs * std::log(context / (2 * std::numbers::pi * times)) / std::log(base);
+  };
+  double first = pair_that_turns(s.beta_fast), last = pair_that_turns(s.beta_slow);
+  first = std::max(s.truncate ? std::floor(first) : first, 0.0);
+  last = std::min(s.truncate ? std::ceil(last) : last, 2 * pairs - 1);
+  const at::Tensor numbers = at::arange(plain.numel(), plain.options());
+  return 1 - ((numbers - first) / (last != first ? last - first : 1e-3)).clamp(0, 1);
+}
+
+double yarn_gain(double factor, double strength = 1) {
+  return 1 + 0.1 * strength * std::log(std::max(factor, 1.0));
+}
+
+// Takes the base and the share out of a table of transformers, and leaves the scaling or none.
+Value scaling_in(Value rope, const char* base_key, Value& config) {
+  std::erase_if(rope.edit_entries(), [](const auto& entry) { return entry.second.is_none(); });
+  for (const auto& [from, to] :
+       {std::pair("rope_theta", base_key), {"partial_rotary_factor", "partial_rotary_factor"}}) {
+    if (rope.find(from) != nullptr) config.set(to, rope[from]);
+    rope.erase(from);
+  }
+  Value type = rope[rope.find("rope_type") != nullptr ? "rope_type" : "type"];
+  if (type.is_none() || type == "default") return {};
+  if (rope.find("long_factor") != nullptr && (type == "su" || type == "yarn")) type = "longrope";
+  if (type != "linear" && type != "yarn" && type != "longrope" && type != "llama3") {
+    throw Error("its rotary scaling is ", type.str(),
+                ", and only linear, yarn, longrope and llama3 are known");
+  }
+  rope.erase("type");
+  rope.erase("finetuned");
+  rope.set("rope_type", type);
+
+  constexpr const char* kOriginal = "original_max_position_embeddings";
+  const Value& longest = config["max_position_embeddings"];
+  if (!config[kOriginal].is_none()) rope.set(kOriginal, config[kOriginal]);
+  if (rope[kOriginal].is_none()) rope.set(kOriginal, longest);
+  if (rope["factor"].is_none())
+    rope.set("factor", longest.as_number() / rope[kOriginal].as_number());
+  if (rope["attention_factor"].is_none() && rope["mscale"].is_number() && rope["mscale"] != 0 &&
+      rope["mscale_all_dim"].is_number() && rope["mscale_all_dim"] != 0) {
+    const double factor = rope["factor"].as_number();
+    rope.set("attention_factor", yarn_gain(factor, rope["mscale"].as_number()) /
+                                     yarn_gain(factor, rope["mscale_all_dim"].as_number()));
+  }
+  rope.erase("mscale");
+  rope.erase("mscale_all_dim");
+  return rope;
+}
+
+}  // namespace
+
+void RopeScaling::describe(Spec<RopeScaling>& spec) {
+  using R = RopeScaling;
+  spec.option("rope_type", &R::rope_type, "The method.")
+      .one_of({"linear", "llama3", "longrope", "yarn"})
+      .since("0.2");
+  spec.option("factor", &R::factor, "How many times longer the context becomes.").above(0);
+  spec.option("original_max_position_embeddings", &R::original_max_position_embeddings,
+              "The context that the model was first trained on.")
+      .at_least(1);
+  spec.option("low_freq_factor", &R::low_freq_factor,
+              "Llama 3: frequencies that turn at most so often in that context are fully slowed.")
+      .above(0);
+  spec.option("high_freq_factor", &R::high_freq_factor,
+              "Llama 3: those that turn more often than this stay as they are.")
+      .above(0);
+  spec.option("beta_slow", &R::beta_slow, "YaRN's `low_freq_factor`.").above(0).since("0.2");
+  spec.option("beta_fast", &R::beta_fast, "YaRN's `high_freq_factor`.").above(0).since("0.2");
+  spec.option("truncate", &R::truncate, "YaRN: round those limits to whole channels.").since("0.2");
+  spec.option(
+          "attention_factor", &R::attention_factor,
+          "YaRN and LongRoPE: multiplies queries and keys. By default it follows from `factor`.")
+      .above(0)
+      .since("0.2");
+  spec.option("short_factor", &R::short_factor,
+              "LongRoPE: a divisor for each frequency, for rows that fit the original context.")
+      .above(0)
+      .since("0.2");
+  spec.option("long_factor", &R::long_factor, "LongRoPE: the same for longer rows.")
+      .above(0)
+      .since("0.2");
+  spec.check([](const R& s) {
+    if (s.high_freq_factor <= s.low_freq_factor)
+      throw OptionError("rope_scaling", "high_freq_factor must be above low_freq_factor");
+    const bool is_long = s.rope_type == "longrope";
+    if (s.short_factor.has_value() != is_long || s.long_factor.has_value() != is_long)
+      throw OptionError("rope_scaling",
+                        "short_factor and long_factor go with rope_type = \"longrope\"");
+  });
+}
+
+Frequencies::Frequencies(std::int64_t width, double base, const std::optional<RopeScaling>& scaling,
+                         at::Device device)
+    : values_(layers::frequencies(width, base, device)) {
+  if (!scaling) return;
+  const RopeScaling& s = *scaling;
+  if (!s.short_factor || !s.long_factor) {
+    values_ = at::lerp(values_ / s.factor, values_, kept_share(values_, base, s));
+    if (s.rope_type == "yarn") gain_ = s.attention_factor.value_or(yarn_gain(s.factor));
+    return;
+  }
+  if (std::ssize(*s.short_factor) != width / 2 || std::ssize(*s.long_factor) != width / 2)
+    throw OptionError("rope_scaling", "short_factor and long_factor need ", width / 2,
+                      " numbers each");
+  long_values_ = values_ / at::tensor(*s.long_factor, at::kFloat).to(device);
+  values_ = values_ / at::tensor(*s.short_factor, at::kFloat).to(device);
+  limit_ = s.original_max_position_embeddings;
+  gain_ = s.attention_factor.value_or(
+      std::sqrt(1 + std::log(std::max(s.factor, 1.0)) / std::log(*limit_)));
+}
+
+layers::Rotary Frequencies::at(const at::Tensor& positions, const at::Tensor& last) const {
+  return {positions,
+          limit_ ? at::where((last >= *limit_).unsqueeze(2), long_values_, values_) : values_,
+          layers::Rotary::Pairs::halves, gain_};
+}
+
+void flatten_rope(Value& config) {
+  const Value nested = config["rope_parameters"];
+  const bool by_layer =
+      nested.find("full_attention") != nullptr || nested.find("sliding_attention") != nullptr;
+  const Value older = config["rope_scaling"];
+  config.erase("rope_parameters");
+  Value scaling = scaling_in(by_layer ? nested["full_attention"] : nested, "rope_theta", config);
+  if (older.is_table()) scaling = scaling_in(older, "rope_theta", config);
+  config.set("rope_scaling", scaling);
+  if (!by_layer) return;
+  scaling = scaling_in(nested["sliding_attention"], "rope_local_base_freq", config);
+  config.set("rope_local_scaling", scaling);
+}
+
+void nest_local_rope(Value& config) {
+  if (config["rope_local_scaling"].is_none()) return;
+  Value nested = Value::table();
+  for (const auto& [layers, scaling, base] :
+       {std::tuple("full_attention", "rope_scaling", "rope_theta"),
+        {"sliding_attention", "rope_local_scaling", "rope_local_base_freq"}}) {
+    nested
+        .set(layers, config[scaling].is_table() ? config[scaling]
+                                                : Value::table({{"rope_type", "default"}}))
+        .set("rope_theta", config[base]);
+    config.erase(scaling);
+    config.erase(base);
+  }
+  config.set("rope_parameters", nested);
+}
+
+Value essential_scaling(const Value& scaling) {
+  if (scaling.is_none()) return {};
+  static const std::map<std::string, std::vector<const char*>> keys{
+      {"linear", {}},
+      {"llama3", {"low_freq_factor", "high_freq_factor"}},
+      {"longrope", {"attention_factor", "short_factor", "long_factor"}},
+      {"yarn", {"attention_factor", "beta_fast", "beta_slow", "truncate"}}};
+  const std::string type = OptionType<RopeScaling>::read(scaling).rope_type;
+  std::vector<const char*> wanted = keys.at(type);
+  wanted.insert(wanted.begin(), {"rope_type", "factor"});
+  if (type != "linear") wanted.push_back("original_max_position_embeddings");
+  const Value schema = OptionType<RopeScaling>::schema();
+  Value result;
+  for (const char* key : wanted) {
+    const Value& value =
+        scaling[key].is_none() ? schema["properties"][key]["default"] : scaling[key];
+    if (!value.is_none()) result.set(key, value);
+  }
+  return result;
+}
+
+}  // namespace trainyard::decoder

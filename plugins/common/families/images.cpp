@@ -1,0 +1,163 @@
+#include "images.hpp"
+
+namespace trainyard::families {
+namespace {
+
+// For pixels from 0 to 1, as the transform `normalize` has them.
+Value statistic_of(ModelSource& source, bool is_mean) {
+  if (const Value& timm = source.config()["pretrained_cfg"]; timm.is_table())
+    return timm[is_mean ? "mean" : "std"];
+  const Value config = read_json(source, "preprocessor_config.json");
+  Value values = config["do_normalize"] == false ? Value(is_mean ? 0.0 : 1.0)
+                                                 : config[is_mean ? "image_mean" : "image_std"];
+  if (values.is_number()) values = Value::list({values});
+  const double range = config["do_rescale"] == false ? 255
+                       : config["rescale_factor"].is_number()
+                           ? 255 * config["rescale_factor"].as_number()
+                           : 1;
+  if (values.is_none() || std::abs(range - 1) < 1e-6) return values;
+  for (Value& value : values.edit_items()) value = value.as_number() / range;
+  return values;
+}
+
+struct Preparation {
+  Value resize, crop, normalize;
+  Names others;
+
+  void read(const Value& transforms, bool is_training_set) {
+    constexpr std::array kAugmentations{"color_jitter", "erase", "flip", "rand_augment"};
+    for (const Value& step : transforms.items()) {
+      const std::string& use = step["use"].as_text();
+      if (use == "each" || use == "together") {
+        read(step["transforms"], is_training_set);
+      } else if (use == "resize" && resize.is_none() && crop.is_none()) {
+        resize = step;
+      } else if (use == "random_resized_crop" && is_training_set) {
+        resize = crop = step;
+      } else if ((use == "center_crop" || (use == "random_crop" && is_training_set)) &&
+                 crop.is_none()) {
+        crop = step;
+      } else if (use == "normalize" && normalize.is_none()) {
+        normalize = step;
+      } else if (step["tokenizer"].is_none() && use != "caption" &&
+                 !(is_training_set && std::ranges::count(kAugmentations, use) > 0)) {
+        others.push_back(use);
+      }
+    }
+  }
+
+  Value statistic(const char* name, double usual, std::int64_t channels) const {
+    const Value::List& given = normalize[name].items();
+    if (given.size() > 1) return normalize[name];
+    return Value::list(Value::List(channels, given.empty() ? Value(usual) : given.front()));
+  }
+  std::string interpolation() const {
+    return resize.is_none() ? "bicubic" : resize["interpolation"].as_text();
+  }
+};
+
+Value sides_of(const Value& step) {
+  const Value::List& size = step["size"].items();
+  return Value::table({{"height", size.front()}, {"width", size.back()}});
+}
+
+Value for_transformers(const Preparation& how, const Family& family, std::int64_t channels) {
+  const bool keeps_proportions = how.resize["size"].items().size() == 1;
+  const Value usual = family["processor"].is_text() ? family["processor"] : "ViTImageProcessor";
+  const std::map<std::string, int> pillow{{"nearest", 0}, {"bilinear", 2}, {"bicubic", 3}};
+  Value config =
+      Value::table({{"image_processor_type",
+                     keeps_proportions || !how.crop.is_none() ? "CLIPImageProcessor" : usual},
+                    {"do_convert_rgb", channels == 3},
+                    {"do_resize", !how.resize.is_none()},
+                    {"resample", pillow.at(how.interpolation())},
+                    {"do_center_crop", !how.crop.is_none()},
+                    {"do_rescale", true},
+                    {"rescale_factor", 1.0 / 255},
+                    {"do_normalize", true},
+                    {"image_mean", how.statistic("mean", 0, channels)},
+                    {"image_std", how.statistic("std", 1, channels)}});
+  if (keeps_proportions) {
+    config.set("size", Value::table({{"shortest_edge", how.resize["size"].items().front()}}));
+  } else if (!how.resize.is_none()) {
+    config.set("size", sides_of(how.resize));
+  }
+  if (!how.crop.is_none()) config.set("crop_size", sides_of(how.crop));
+  return config;
+}
+
+Value for_timm(const Preparation& how, std::array<std::int64_t, 3> shape, const Value& classes) {
+  if (const Value& last = how.crop.is_none() ? how.resize : how.crop; !last.is_none())
+    shape = {shape[0], sides_of(last)["height"].as_integer(), sides_of(last)["width"].as_integer()};
+  const Value::List& resized = how.resize["size"].items();
+  // timm resizes to the input's size over this share, rounded down.
+  const double share = resized.empty() || resized.front() == shape[1]
+                           ? 1
+                           : static_cast<double>(shape[1]) / (resized.front().as_number() + 1e-6);
+  Value config = Value::table({{"interpolation", how.interpolation()},
+                               {"crop_pct", share},
+                               {"crop_mode", resized.size() == 2 ? "squash" : "center"},
+                               {"mean", how.statistic("mean", 0, shape[0])},
+                               {"std", how.statistic("std", 1, shape[0])},
+                               {"num_classes", classes}});
+  if (shape[1] > 0) config.set("input_size", Value::list({shape.begin(), shape.end()}));
+  return config;
+}
+
+}  // namespace
+
+Configured with_image_facts(const Reading& reading, ModelSource& source) {
+  const bool is_released = reading.family && reading.family->is_released();
+  const auto fact = [&source, is_released](const std::string& name, bool is_named) -> Value {
+    const bool is_mean = name == "image_mean";
+    if (source.address().empty() || (!is_mean && name != "image_std")) return {};
+    Context& context = source.context();
+    if (is_released && !is_named) {  // Such a pipeline has always had the option's default.
+      if (is_mean) {
+        context.log(Severity::warning,
+                    c10::str("a transform normalizes images without a `mean`. For the statistics "
+                             "that this model was trained with, give it host.model = \"",
+                             context.name().substr(context.name().find('.') + 1),
+                             "\"; otherwise write mean = 0"));
+      }
+      return {};
+    }
+    const Value values = statistic_of(source, is_mean);
+    if (values.is_none() && is_mean) {
+      context.log(
+          Severity::warning,
+          "its source does not say how images are normalized; give the transform its `mean` "
+          "and `std`");
+    }
+    return values;
+  };
+  return {reading.options, fact};
+}
+
+void add_preprocessing(Exporter::Folder& folder, const Exporter::Request& request,
+                       const Family& family, std::array<std::int64_t, 3> shape, Value& config,
+                       const Context& context) {
+  const Value& run = request.pipeline["run"];
+  const bool validates = !run["validate"].items().empty();
+  const std::string& dataset =
+      (validates ? run["validate"].items().front() : run["train"]).as_text();
+  Preparation how;
+  how.read(request.pipeline["dataset"][dataset]["transforms"], !validates);
+  if (!how.others.empty() || how.normalize.is_none()) {
+    context.log(Severity::warning,
+                how.others.empty()
+                    ? c10::str("dataset.", dataset,
+                               " has no `normalize`, so the exported "
+                               "preprocessing only scales pixels to [0, 1]")
+                    : c10::str("the exported preprocessing lacks these transforms of dataset.",
+                               dataset, ": ", c10::Join(", ", how.others),
+                               "; apply them yourself wherever the model runs"));
+  }
+  if (family["format"] == "timm") {
+    config.set("pretrained_cfg", for_timm(how, shape, request.table["classes"]));
+  } else {
+    folder.files["preprocessor_config.json"] = json_text(for_transformers(how, family, shape[0]));
+  }
+}
+
+}  // namespace trainyard::families

@@ -1,0 +1,18 @@
+// How an image model's inputs are prepared: read from its source, and written for its export.
+#pragma once
+
+#include "model.hpp"
+
+namespace trainyard::families {
+
+/// The reading's options, with the facts `image_mean` and `image_std` of the source.
+Configured with_image_facts(const Reading& reading, ModelSource& source);
+
+/// Describes the transforms of the pipeline's validation set, or else of its training set, as the
+/// family's library reads them. `shape` is the model's [channels, height, width]; a side of 0 is
+/// free.
+void add_preprocessing(Exporter::Folder& folder, const Exporter::Request& request,
+                       const Family& family, std::array<std::int64_t, 3> shape, Value& config,
+                       const Context& context);
+
+}  // namespace trainyard::families

@@ -1,0 +1,139 @@
+#include "model.hpp"
+
+namespace trainyard::families {
+namespace {
+
+// Their names come from the training set. Without any, the libraries number them.
+void add_classes(Value& config, const Exporter::Request& request, const Family& family) {
+  const Value& classes = request.table["classes"];
+  if (classes.is_none()) return;
+  Value::List names = request.facts["class_names"].items();
+  const bool has_names = std::ssize(names) == classes.as_integer();
+  if (family["format"] == "timm") {
+    config.set("num_classes", classes);
+    if (has_names && !names.empty()) config.set("label_names", Value::list(names));
+    return;
+  }
+  if (classes == 0) return;
+  Value::Table by_number, by_name;
+  for (std::int64_t i = 0; i < classes.as_integer(); ++i) {
+    const std::string name = !has_names           ? c10::str("LABEL_", i)
+                             : names[i].is_text() ? names[i].as_text()
+                                                  : names[i].str();
+    by_number.emplace_back(std::to_string(i), name);
+    by_name.emplace_back(name, i);
+  }
+  config.set("id2label", Value::table(std::move(by_number)));
+  config.set("label2id", Value::table(std::move(by_name)));
+}
+
+// The towers of one model share a folder, and each brings its part of the config.
+Value joined_config(const std::string& earlier, const Value& own, const Family& family) {
+  Value config = parse_json(earlier);
+  for (const auto& [key, value] : own.entries()) {
+    if (config.find(key) != nullptr && (config[key] != value || family["whole"]["key"] == key)) {
+      throw Error("it is no other part of the same model, since both have the config's ", key,
+                  "; choose one with --only, or name a file of tensors");
+    }
+    config.set(key, value);
+  }
+  return config;
+}
+
+}  // namespace
+
+Reading::Reading(const Kind& kind, const Value& given, ModelSource& source, bool is_released) {
+  const Value& config = source.config();
+  if (given["family"].is_text()) {
+    family = Family::named(kind, given["family"].as_text(), source.context());
+  } else if (!config.is_none()) {
+    family = Family::of(kind, config, source.context());
+  } else {
+    return;
+  }
+  if (config.is_none()) {
+    options = family->usual_options(given);
+    return;
+  }
+  if (const Names unknown = family->unknown_keys(config); !unknown.empty()) {
+    const std::string message = c10::str(
+        "the family ", family->name(), " does not know ", c10::Join(", ", unknown),
+        ", which may change the result. If that is not so, add ignore_keys = ",
+        Value::list({unknown.begin(), unknown.end()}).str(), " beside the `path` of the weights");
+    if (!is_released && !family->is_released()) throw Error(message);
+    source.context().log(Severity::warning, "in its config, " + message);
+  }
+  options = family->options_for(config, given);
+  options.set("family", family->name());
+}
+
+Model::Model(const Kind& kind, const std::string& family, Context& context,
+             layers::Renaming renaming, std::optional<layers::Lora> lora)
+    : Network(context, std::move(renaming), std::move(lora)),
+      kind_(kind),
+      family_(Family::named(kind, family, context)) {}
+
+void* Model::query(std::string_view name) {
+  if (name == Importer::kInterface) return static_cast<Importer*>(this);
+  return name == Exporter::kInterface ? static_cast<Exporter*>(this) : Network::query(name);
+}
+
+Importer::Import Model::import_from(const Names& names, const Value& /*config*/) {
+  NamedTensors own = weights();
+  std::ranges::copy(statistics(), std::back_inserter(own));
+  const TensorMap map(family_);
+  Import import = map.import_from(names, own);
+  for (const auto& [name, tensor] : own) {
+    if (matches_any(optional_, name)) import.optional.push_back(name);
+    for (const auto& [alias, original] : tied_) {
+      if (original != name) continue;
+      for (Conversion& copy : map.import_from(names, {{alias, tensor}}).conversions) {
+        copy.name = name;
+        import.conversions.push_back(std::move(copy));
+      }
+    }
+  }
+  import.growing = growing_;
+  return import;
+}
+
+void Model::export_to(Folder& folder, const Request& request) {
+  const Value format = family_["format"].is_text() ? family_["format"] : "hf";
+  const bool converts = !request.format.empty() && format != request.format;
+  if (converts && !family_["converts"][request.format].is_text()) {
+    Names known{format.as_text()};
+    for (const auto& entry : family_["converts"].entries()) known.push_back(entry.first);
+    throw Error("the family ", family_.name(), " has no format '", request.format,
+                "'; write --format ", c10::Join(" or ", known));
+  }
+  const Family family =
+      converts ? Family::named(kind_, family_["converts"][request.format].as_text(), context())
+               : family_;
+
+  Value config = family.config_for(request.table, request.is_shared);
+  add_classes(config, request, family);
+  if (config["model_type"].is_text()) {
+    for (const char* key : {"dtype", "torch_dtype"})  // The second is for transformers 4.
+      config.set(key, dtype_name(request.dtype.value_or(at::kFloat)));
+  }
+  add_files(folder, request, family, config);
+  if (folder.files.contains("config.json"))
+    config = joined_config(folder.files.at("config.json"), config, family);
+  folder.files["config.json"] = json_text(config);
+  const bool is_bare = !request.is_shared && family.holds(family["bare"], request.table);
+  std::ranges::copy(TensorMap(family).exported(tensors_for(family), is_bare),
+                    std::back_inserter(folder.tensors));
+}
+
+Value read_json(ModelSource& source, const std::string& name) {
+  const std::optional<std::string> text = source.read(name);
+  try {
+    return text ? parse_json(*text) : Value();
+  } catch (const Error& error) {
+    throw Error(name, " is ", error.what());
+  }
+}
+
+std::string json_text(const Value& value) { return to_json(value, 2) + "\n"; }
+
+}  // namespace trainyard::families

@@ -1,0 +1,41 @@
+// How a family's files name and lay out a model's tensors. One table serves both directions.
+#pragma once
+
+#include "family.hpp"
+
+namespace trainyard::families {
+
+class TensorMap {
+ public:
+  /// Changes nothing.
+  TensorMap() = default;
+  explicit TensorMap(const Family& family);
+
+  /// Where each of `own` is in a file with tensors of these names, as far as it is there.
+  Importer::Import import_from(const Names& names, const NamedTensors& own) const;
+  /// With `is_bare`, the names lose the family's prefix.
+  NamedTensors exported(const NamedTensors& own, bool is_bare) const;
+
+ private:
+  struct Rule {
+    Names from;  // The parts between dots; * stands for any one.
+    Names to;
+    bool is_anchored = false;
+    std::size_t part = 0;  // Among the tensors that the file joins.
+    bool transposes = false;
+    std::optional<std::int64_t> dimensions;
+  };
+  /// One tensor of a file.
+  struct Joined {
+    std::map<std::size_t, std::pair<std::string, at::Tensor>> parts;
+    bool transposes = false;
+    std::vector<std::int64_t> shape;
+  };
+
+  std::map<std::string, Joined> join(const NamedTensors& own) const;
+
+  std::vector<Rule> rules_;  // The longest first.
+  Value description_;
+};
+
+}  // namespace trainyard::families

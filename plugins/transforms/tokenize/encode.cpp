@@ -1,0 +1,113 @@
+#include "../../common/tokens/tokenizer.hpp"
+#include "row_tally.hpp"
+
+namespace trainyard {
+namespace {
+
+constexpr std::int64_t kIgnored = -100;
+
+class Encode final : public Transform {
+ public:
+  struct Options : tokens::TokenizerOptions {
+    std::optional<std::int64_t> max_length;
+  };
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Turns a text, or a pair of texts, into the tokens that a text encoder takes.");
+    spec.input("text", "Text, or a list of words.");
+    spec.optional_input("pair", "A second text, such as a hypothesis or a passage.");
+    spec.optional_input("tags", "int64 [words]: a class for each word of the list.");
+    spec.optional_input("place", "Text that names the row in a warning.");
+    spec.output("ids", "int64 [T], with the tokenizer's special tokens around the texts.");
+    spec.output("segments", "int64 [T]: BERT's token types, which tell the two texts apart.");
+    spec.output("labels",
+                "int64 [T], with `tags`: a word's class on its first token, and otherwise -100.");
+    tokens::TokenizerOptions::describe(spec);
+    spec.option("max_length", &Options::max_length,
+                "A longer row loses the end of its longer text, keeps its special tokens, and is "
+                "counted in a warning.")
+        .from_model("max_length")
+        .at_least(2);
+    spec.example("options.tokenizer = 'builtin:bytes'\ninputs = { text = 'Hi', pair = 'Hello' }");
+  }
+
+  Encode(const Options& options, Context& context)
+      : tokenizer_(options, context),
+        limit_(options.max_length.value_or(INT64_MAX)),
+        cut_("is cut at max_length", "were cut at max_length", context) {}
+
+  Fields apply(const Fields& in, Random& /*random*/) const override {
+    std::vector<Row> texts{row_of(in.at("text"), in.find("tags"))};
+    if (const Field* pair = in.find("pair")) texts.push_back(row_of(*pair, nullptr));
+    const auto& frame = texts.size() == 1 ? tokenizer_.frame().single : tokenizer_.frame().pair;
+    const std::int64_t special = std::ranges::count(frame, -1, &tokens::Frame::Part::text);
+    if (limit_ <= special)
+      throw Error("max_length is ", limit_, ", and the special tokens alone take ", special,
+                  "; raise it");
+    std::array<std::int64_t, 2> lengths{std::ssize(texts[0].ids),
+                                        texts.size() > 1 ? std::ssize(texts[1].ids) : 0};
+    const std::int64_t whole = special + lengths[0] + lengths[1];
+    if (whole > limit_) shorten(lengths, limit_ - special);
+
+    Row row;
+    std::vector<std::int64_t> segments;
+    for (const tokens::Frame::Part& part : frame) {
+      const bool is_text = part.text >= 0;
+      for (std::int64_t i = 0; i < (is_text ? lengths[part.text] : 1); ++i) {
+        row.ids.push_back(is_text ? texts[part.text].ids[i] : part.id);
+        row.labels.push_back(is_text ? texts[part.text].labels[i] : kIgnored);
+        segments.push_back(part.segment);
+      }
+    }
+    if (whole > limit_) cut_.note(row.ids, whole, in);
+    Fields out{{"ids", at::tensor(row.ids, at::kLong)},
+               {"segments", at::tensor(segments, at::kLong)}};
+    if (in.find("tags") != nullptr) out.set("labels", at::tensor(row.labels, at::kLong));
+    return out;
+  }
+
+ private:
+  struct Row {
+    std::vector<std::int64_t> ids;
+    std::vector<std::int64_t> labels;
+  };
+
+  // The shorter text stays whole if it takes at most half of the room.
+  static void shorten(std::array<std::int64_t, 2>& lengths, std::int64_t room) {
+    const int shorter = lengths[0] > lengths[1] ? 1 : 0;
+    lengths[shorter] = std::min(lengths[shorter], room / 2);
+    lengths[1 - shorter] = room - lengths[shorter];
+  }
+
+  Row row_of(const Field& text, const Field* tags) const {
+    const std::vector<Field> words = text.is_list() ? text.list() : std::vector{text};
+    const at::Tensor classes = tags != nullptr ? tags->tensor() : at::Tensor();
+    if (tags != nullptr && (!text.is_list() || classes.is_floating_point() ||
+                            classes.sizes() != at::IntArrayRef{std::ssize(words)})) {
+      throw Error("`tags` needs a list of words and a class number for each, but got ",
+                  text.summary(), " and ", tags->summary());
+    }
+    Row row;
+    for (std::int64_t i = 0; i < std::ssize(words); ++i) {
+      // Byte-level tokenizers know the start of a word by its space.
+      const auto word = tokens::Text().add(text.is_list() ? " " : "", 0).add(words[i].text(), 0);
+      const std::size_t first = row.ids.size();
+      std::ranges::copy(tokenizer_.encode(word).ids, std::back_inserter(row.ids));
+      row.labels.resize(row.ids.size(), kIgnored);
+      if (tags == nullptr) continue;
+      if (first == row.ids.size())
+        throw Error("word ", i + 1, " has no token to carry its tag; remove it and the tag");
+      row.labels[first] = classes[i].item<std::int64_t>();
+    }
+    return row;
+  }
+
+  tokens::Tokenizer tokenizer_;
+  std::int64_t limit_;
+  RowTally cut_;
+};
+
+}  // namespace
+}  // namespace trainyard
+
+TRAINYARD_EXPORT(transform, encode, trainyard::Encode)

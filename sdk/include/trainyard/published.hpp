@@ -1,0 +1,138 @@
+// For models that start from published weights, and that other libraries load again.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+
+#include "trainyard/context.hpp"
+
+namespace trainyard {
+
+/// The first of a model's `weights` that has a config beside it.
+class TRAINYARD_API ModelSource {
+ public:
+  virtual ~ModelSource();
+
+  /// As the pipeline names it, or empty if no source has a config.
+  virtual std::string address() const = 0;
+  virtual const Value& config() const = 0;
+  /// The text of a file beside the config, or nothing if there is no such file.
+  virtual std::optional<std::string> read(const std::string& name) = 0;
+  virtual Context& context() = 0;
+};
+
+/// What a model's `static Configured configure(const Value& given, ModelSource&)` returns. `given`
+/// holds the options that the pipeline sets. The function throws if it cannot build the source.
+struct Configured {
+  /// They stand in for the options that the pipeline leaves out.
+  Value options;
+  /// Gives other stages a value that they declare with OptionSpec::from_model, or none.
+  /// `is_named` says whether the stage names this model. The ModelSource is still valid then.
+  std::function<Value(const std::string& fact, bool is_named)> fact;
+};
+
+/// The descriptions of model families, through Context::query.
+class TRAINYARD_API Families {
+ public:
+  static constexpr const char* kInterface = "families/1";
+  virtual ~Families();
+
+  /// A table with each families/NAME.toml under its NAME, and with its path under the key `file`.
+  /// Those on the plugin path come before the bundled ones.
+  virtual const Value& descriptions() = 0;
+};
+
+/// Spares a model from drawing initial values that its `weights` will replace. Through
+/// Context::query, in the constructor; layers::LateValues uses it.
+class TRAINYARD_API InitialValues {
+ public:
+  static constexpr const char* kInterface = "initial-values/1";
+  virtual ~InitialValues();
+
+  enum class Loaded : std::uint8_t { none, some, all };
+  /// How many of the model's tensors the pipeline asks to load.
+  virtual Loaded loaded() const = 0;
+  /// If no source fills this contiguous parameter, the host gives it normal values.
+  virtual void defer(const at::Tensor& parameter, double deviation) = 0;
+};
+
+/// A model offers this through `query` if published files name or lay out its tensors differently.
+class TRAINYARD_API Importer {
+ public:
+  static constexpr const char* kInterface = "importer/1";
+  virtual ~Importer();
+
+  struct Conversion {
+    std::string name;    // The model's. A second conversion for it is a tied copy.
+    std::string source;  // The file's.
+    /// If set, it makes the model's tensor from the file's, which must then have `shape`.
+    std::function<at::Tensor(const at::Tensor&)> convert;
+    std::vector<std::int64_t> shape;
+  };
+  struct Import {
+    std::vector<Conversion> conversions;
+    /// The file's tensors that hold nothing learnt, such as a causal mask.
+    std::vector<std::string> constants;
+    /// The file's tensors that are known to serve other purposes, such as another head.
+    std::vector<std::string> other_parts;
+    /// The model's tensors that a file need not have, and those that may have more rows.
+    std::vector<std::string> optional;
+    std::vector<std::string> growing;
+  };
+  /// For a file with tensors of these names. `config` is the one beside it, or none.
+  virtual Import import_from(const std::vector<std::string>& names, const Value& config) = 0;
+};
+
+/// A model offers this through `query` to be exported as a folder.
+class TRAINYARD_API Exporter {
+ public:
+  static constexpr const char* kInterface = "exporter/1";
+  virtual ~Exporter();
+
+  struct Request {
+    std::filesystem::path path;
+    /// What --format says, or empty.
+    std::string format;
+    /// The host casts the floating-point tensors to it.
+    std::optional<at::ScalarType> dtype;
+    /// The whole checked pipeline, this model's table in it, and the training set's Dataset::info.
+    Value pipeline;
+    Value table;
+    Value facts;
+    /// Whether the folder gets other models too. Throw if it cannot hold them together.
+    bool is_shared = false;
+  };
+  struct Folder {
+    /// The file of tensors is STEM.safetensors. There is none without tensors.
+    std::string stem = "model";
+    NamedTensors tensors;
+    /// Their contents, by their paths within the folder.
+    std::map<std::string, std::string> files;
+  };
+  /// Adds to `folder`, which the host then writes; or else writes to the request's path itself.
+  virtual void export_to(Folder& folder, const Request& request) = 0;
+};
+
+/// A checkpointer offers this through `query` if it finds files beside the weights that it opens.
+class TRAINYARD_API SideFiles {
+ public:
+  static constexpr const char* kInterface = "side-files/1";
+  virtual ~SideFiles();
+
+  virtual std::optional<std::string> read_beside(const std::filesystem::path& weights,
+                                                 const std::string& name) const = 0;
+};
+
+/// A TensorReader offers this through `query`, so that a large tensor is never in memory twice.
+class TRAINYARD_API PartReader {
+ public:
+  static constexpr const char* kInterface = "part-reader/1";
+  virtual ~PartReader();
+
+  /// So many elements of a tensor in row-major order, flat. Undefined if it can only be read whole.
+  virtual at::Tensor read_part(const std::string& name, std::int64_t first, std::int64_t count) = 0;
+};
+
+}  // namespace trainyard

@@ -1,0 +1,92 @@
+// A base for models that are made of these layers. It gives them blocks, LoRA and published names.
+#pragma once
+
+#include <set>
+#include <trainyard/trainyard.hpp>
+
+#include "trainyard/layers/transformer.hpp"
+
+namespace trainyard::layers {
+
+/// A model's option `lora`.
+struct Lora : LoraOptions {
+  std::vector<std::string> targets;
+
+  static void describe(Spec<Lora>& spec);
+  /// The options but `targets`.
+  template <class Options>
+  static void describe_sizes(Spec<Options>& spec) {
+    spec.option("rank", &Options::rank, "The rank of each adapter.").at_least(1);
+    spec.option("alpha", &Options::alpha, "An adapter's output is scaled by alpha / rank.")
+        .above(0);
+    spec.option("dropout", &Options::dropout, "The dropout rate of an adapter's input.")
+        .at_least(0)
+        .below(1);
+  }
+  template <class Options>
+  static OptionSpec offer(Spec<Options>& spec) {
+    return spec.option("lora", &Options::lora,
+                       "Freezes the model, except for a classification head, and trains low-rank "
+                       "adapters (LoRA). `export` merges them into the weights.");
+  }
+};
+
+/// While one exists in a model's constructor, `normal_values` draws nothing if the model has
+/// `weights`. Register such a tensor as it is, and neither read nor scale it. The host draws what
+/// no source fills.
+class LateValues {
+ public:
+  /// With `keeps_draws`, it draws as ever unless every tensor is loaded, so that a model which
+  /// begins to use this class keeps its initial values.
+  explicit LateValues(Context& context, bool keeps_draws = false);
+  LateValues(const LateValues&) = delete;
+  LateValues& operator=(const LateValues&) = delete;
+  ~LateValues();
+};
+
+class Network : public ModuleModel, public Publishable, public Adapters {
+ public:
+  void* query(std::string_view name) override;
+  NamedTensors weights() override;
+  void use_adapters(bool use) override;
+  /// Its weights and statistics, with the adapters merged.
+  NamedTensors published_tensors() override;
+  std::vector<std::pair<std::string, std::string>> published_files() override { return {}; }
+
+ protected:
+  /// `renaming` leads from the modules' names to those that users see.
+  Network(Context& context, Renaming renaming, std::optional<Lora> lora = {});
+
+  /// Registers a layer, gives it adapters, and declares it as a block.
+  void add_layer(const std::string& name, std::shared_ptr<TransformerLayer> layer);
+  /// Only the second of these, for a part that is or will be registered under `name`.
+  void adapt(const std::string& name, const std::shared_ptr<Module>& part);
+  /// Ends the constructor. With LoRA it freezes all but the adapters and these parts, some of which
+  /// may be null.
+  void finish(const std::vector<std::shared_ptr<Module>>& heads = {});
+
+  struct Stacked {
+    PendingSum x;
+    /// One for each layer with experts.
+    Tensors balances;
+    Tensors loads;
+  };
+  /// Runs each layer with the sequence that `sequence_for` gives for its number.
+  Stacked run_layers(const at::Tensor& x,
+                     const std::function<Sequence(std::int64_t)>& sequence_for);
+
+  /// `published_tensors` under the modules' own names.
+  NamedTensors merged_tensors();
+  Context& context() const { return context_; }
+
+ private:
+  Context& context_;
+  Renaming renaming_;
+  std::optional<Lora> lora_;
+  std::vector<std::pair<std::shared_ptr<TransformerLayer>, Block>> layers_;
+  std::map<const void*, Linear*> adapted_;  // By their weights.
+  std::set<std::string> matrices_;          // The last parts of the names that could be targets.
+  std::set<std::string> targets_met_;
+};
+
+}  // namespace trainyard::layers

@@ -1,0 +1,55 @@
+#include "trainyard/layers/tokens.hpp"
+
+#include <ATen/ATen.h>
+
+#include <trainyard/device.hpp>
+#include <trainyard/error.hpp>
+
+#include "trainyard/layers/products.hpp"
+
+namespace trainyard::layers {
+
+at::Tensor embed_tokens(const at::Tensor& table, const at::Tensor& ids, std::int64_t padding) {
+  if (ids.dim() != 2 || ids.is_floating_point()) throw Error("expected whole ids of [N, T]");
+  if (stray_index(ids, table.size(0))) {
+    throw Error(
+        "the ids reach from ", ids.min().item(), " to ", ids.max().item(), ", but vocab_size is ",
+        table.size(0),
+        "; raise it, with `grow` on its weights, or use the model's own tokenizer, and give "
+        "`added_tokens` to the model");
+  }
+  return layers::embedding(table, upload(ids, table.device()).to(at::kLong), padding)
+      .to(at::kFloat);
+}
+
+at::Tensor mask_in(const Fields& in, const at::Tensor& x) {
+  if (in.find("mask") == nullptr) return {};
+  const at::Tensor mask = in.tensor("mask");
+  const std::array full{x.size(0), x.size(1), x.size(1)};
+  if (mask.is_floating_point() ||
+      (mask.sizes() != at::IntArrayRef(full) && mask.sizes() != x.sizes().slice(0, 2))) {
+    throw Error("expected a mask of bools or whole numbers, of ", x.sizes().slice(0, 2), " or ",
+                at::IntArrayRef(full));
+  }
+  const at::Tensor known = host_copy(mask);
+  return mask.scalar_type() == at::kBool || !known.defined()
+             ? upload(mask, x.device()).to(at::kBool)
+             : upload(known.to(at::kBool), x.device());
+}
+
+at::Tensor full_mask(const at::Tensor& sees) {
+  return (sees | (at::eye(sees.size(2), sees.options()) & ~sees.any(2, true))).unsqueeze(1);
+}
+
+at::Tensor positions_among(const at::Tensor& real) { return (real.cumsum(1) - 1).clamp_min(0); }
+
+void check_length(const at::Tensor& x, const at::Tensor& real, std::int64_t limit) {
+  if (x.size(1) <= limit) return;
+  const std::int64_t longest =
+      real.defined() ? on_host(real).sum(1).max().item<std::int64_t>() : x.size(1);
+  if (longest <= limit) return;
+  throw Error("a row has ", longest, " tokens, but the model has learned only ", limit,
+              " positions; set `max_length` where the text is tokenized");
+}
+
+}  // namespace trainyard::layers

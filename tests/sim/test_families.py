@@ -1,0 +1,48 @@
+"""Every family on the simulated GPU, alone and with sharded parameters."""
+
+import pytest
+
+from tests.families.zoo import CASES, ONE_STEP, write_batch
+from tests.harness import SIMULATED, Yard, assert_same_weights
+from tests.parity.steps import overlay
+
+STEPS = ["run={steps=4,log_every=[{every=1,until=2},100]}", "optimizer.main.lr=0.01"]
+# No fused kernel of PyTorch caps the scores, as Gemma 2 does.
+PLAIN = {"gemma2", "resnet", "resnet_basic"}
+
+
+@pytest.fixture(scope="module")
+def zoo(tmp_path_factory):
+    """All of them in one pipeline, and that pipeline's run on the CPU."""
+    yard = Yard(tmp_path_factory.mktemp("zoo"))
+    write_batch(yard)
+    tables = dict(ONE_STEP)
+    for name, case in CASES.items():
+        case.build(yard.folder / name)
+        tables |= case.tables(name, name)
+        if case.use == "resnet":
+            tables[f"model.{name}"]["sync_batch_norm"] = True
+    file = overlay(yard, tables)
+    return yard, file, yard.train(file, *STEPS, "run.dir=cpu")
+
+
+def test_each_trains_in_bf16_with_flash_attention_and_never_waits(zoo):
+    yard, _, expected = zoo
+    for name, case in CASES.items():
+        file = overlay(yard, ONE_STEP | case.tables(name, name), f"{name}.toml")
+        run = yard.counted(file, *STEPS, f"run={{precision='bf16',dir='runs/{name}'}}")
+        key = f"train/{name}_loss"
+        assert run.column(key) == pytest.approx(expected.column(key), rel=0.02, abs=0.01), name
+        kernels = {key for key in run.counts["whole_run"]["kernels"] if key.endswith(" attention")}
+        # cuDNN's is flash attention too, and PyTorch prefers it where shapes recur.
+        assert kernels <= {"flash attention", "variable-length flash attention", "cudnn attention"}, name
+        assert bool(kernels) == (name not in PLAIN), name
+        assert run.counts["syncs"] == run.counts["pageable_uploads"] == 0, (name, run.counts["sites"])
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 2e-5), ("bf16", 5e-3)])
+def test_all_train_with_sharded_parameters(zoo, precision, tolerance):
+    yard, file, expected = zoo
+    layout = f"run={{shard='parameters',precision='{precision}',dir='{precision}'}}"
+    run = yard.train(file, *STEPS, layout, "--ranks", 2, env=SIMULATED)
+    assert_same_weights(run.tensors(), expected.tensors(), tolerance)
