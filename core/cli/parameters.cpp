@@ -19,13 +19,14 @@ at::Tensor& leave_unfilled(
 Names count_parameters(Planner& planner, bool is_stored) {
   Stages stages(planner.registry());
   TensorFiles files(planner.resolve(), stages);
-  const auto is_open = [](const auto& entry) {
-    return has_gaps(entry.second) || entry.second["weights"].items().empty();
-  };
-  // A pipeline that gives every size is counted without the network.
-  if (const Plan draft = planner.resolve();
-      !is_stored && std::ranges::any_of(draft.stages(Kind::model), is_open))
-    configure_models(planner, draft, stages, files);
+  const Plan draft = planner.resolve();
+  try {
+    if (!is_stored) configure_models(planner, draft, stages, files);
+  } catch (const std::exception& error) {  // A pipeline that gives every size needs no network.
+    const auto is_open = [](const auto& entry) { return has_gaps(entry.second); };
+    if (std::ranges::any_of(draft.stages(Kind::model), is_open)) throw;
+    warn("what the weights imply is left out:\n" + message_of(error));
+  }
   const Plan plan = planner.resolve();
   for (auto [name, table] : plan.stages(Kind::model)) {
     table.erase("weights");

@@ -321,7 +321,8 @@ Value Checker::check_component(Kind kind, Value table, Value options, const std:
   Value stage = check_table(table, options, key, component->name, true);
   stage.erase("enabled");
 
-  check_rules(stage, *component, key);
+  if (kind != Kind::model || !awaits_files || !awaits_files(stage))
+    check_rules(stage, *component, key);
   if (kind == Kind::optimizer) check_groups(stage, *component, key);
   return stage;
 }

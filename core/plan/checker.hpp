@@ -31,6 +31,8 @@ class Checker {
   std::function<std::optional<Value>(const Value& option, const Value& stage,
                                      const std::string& key)>
       from_model;
+  /// Whether a model's files may yet change its options, so that its rules have to wait.
+  std::function<bool(const Value& model)> awaits_files;
 
   Value check(const Value& value, const Value& schema, const std::string& key);
   /// A stage that is switched off gives false.

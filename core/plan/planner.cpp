@@ -61,6 +61,7 @@ class Resolver {
         },
         faults_);
     checker.from_model = std::bind_front(&Resolver::from_model, this, expanded["model"]);
+    checker.awaits_files = std::bind_front(&Resolver::awaits_files, this);
     check_sections(expanded, checker);
     for (const Kind kind : all_kinds()) {
       if (!is_inline_kind(kind)) check_stages(kind, expanded[kind_name(kind)], checker);

@@ -22,6 +22,7 @@ CASES = {
     "loggers": ("overheads", "loggers"),
     "flat": ("overheads", "growth"),
     "checkpoint": ("checkpoint", "stall"),
+    "loading": ("loading", "memory"),
     "ranks": ("convnet", "two_ranks"),
     "sharding": ("sharding", "memory"),
     "launches": ("launches", "counts"),

@@ -26,7 +26,10 @@ def test_outputs_gradients_and_the_export_are_those_of_its_library(yard, name):
     tables["model.dump"] = {"use": "dump", "in": {"out": f"net.{case.port}"}}
     run = yard.train(overlay(yard, tables))
     assert "warning" not in run.log and "untrained" not in run.log, run.log
-    assert tomllib.loads((run.folder / "pipeline.toml").read_text())["model"]["net"]["family"] == case.family
+    assert (
+        tomllib.loads((run.folder / "pipeline.toml").read_text())["model"]["net"]["family"]
+        == case.family
+    )
     expected = outputs_of(case, model, batch)
     assert_same_outputs(case, dumped(yard)["out"], expected, batch)
 

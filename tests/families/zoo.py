@@ -11,7 +11,7 @@ import transformers as hf
 from tests.parity.steps import shaken
 from tests.texts import json_lines
 
-TOKENS, ROWS, LENGTH, SIDE = 53, 3, 13, 12
+TOKENS, ROWS, LENGTH, SIDE = 53, 3, 13, 28
 SIZES = {"hidden_size": 24, "num_hidden_layers": 3, "num_attention_heads": 3}
 SIZES |= {"intermediate_size": 37}
 DECODER = SIZES | {"vocab_size": TOKENS, "num_key_value_heads": 1, "pad_token_id": 7}
@@ -65,7 +65,9 @@ class Case:
         elif self.model == "timm":
             name, arguments = self.config["name"], self.config["arguments"]
             model = shaken(timm.create_model(name, num_classes=5, **arguments), 0.02)
-            timm.models._hub.save_for_hf(model, folder, model_args=arguments, safe_serialization=True)
+            timm.models._hub.save_for_hf(
+                model, folder, model_args=arguments, safe_serialization=True
+            )
             return model
         else:
             kind = getattr(hf, self.model)
@@ -78,12 +80,17 @@ class Case:
         if self.model == "timm":
             return timm.create_model(f"local-dir:{folder}", pretrained=True).train()
         if self.model == "diffusers":
-            model, report = diffusers.AutoencoderKL.from_pretrained(folder, output_loading_info=True)
+            model, report = diffusers.AutoencoderKL.from_pretrained(
+                folder, output_loading_info=True
+            )
         else:
             config = hf.AutoConfig.from_pretrained(folder)
             assert config.architectures == [self.model]
             model, report = getattr(hf, self.model).from_pretrained(
-                folder, output_loading_info=True, attn_implementation="eager", experts_implementation="eager"
+                folder,
+                output_loading_info=True,
+                attn_implementation="eager",
+                experts_implementation="eager",
             )
         assert not any(report.values()), report
         return model.train()
@@ -163,18 +170,36 @@ GPT2 |= {"bos_token_id": 1, "eos_token_id": 1}
 
 CASES = {
     "llama": decoder("llama", "Llama", head_dim=16, tie_word_embeddings=True, **LLAMA3),
-    "qwen2": decoder("qwen2", "Qwen2", use_sliding_window=True, max_window_layers=1, **WINDOW, **YARN),
-    "qwen3": decoder("qwen3", "Qwen3", head_dim=16, attention_bias=True, **rope("linear", factor=2.0)),
+    "qwen2": decoder(
+        "qwen2", "Qwen2", use_sliding_window=True, max_window_layers=1, **WINDOW, **YARN
+    ),
+    "qwen3": decoder(
+        "qwen3", "Qwen3", head_dim=16, attention_bias=True, **rope("linear", factor=2.0)
+    ),
     "qwen3_moe": decoder(
-        "qwen3_moe", "Qwen3Moe", num_experts=5, moe_intermediate_size=11, mlp_only_layers=[1], **EXPERTS
+        "qwen3_moe",
+        "Qwen3Moe",
+        num_experts=5,
+        moe_intermediate_size=11,
+        mlp_only_layers=[1],
+        **EXPERTS,
     ),
     "mistral": decoder("mistral", "Mistral", **WINDOW),
     "mixtral": decoder("mixtral", "Mixtral", num_local_experts=3, **EXPERTS),
-    "gemma2": decoder("gemma2", "Gemma2", attn_logit_softcapping=2.0, final_logit_softcapping=3.0, **GEMMA),
-    "gemma3": decoder("gemma3", "Gemma3", sliding_window_pattern=2, rope_parameters=BOTH_ROPES, **GEMMA),
+    "gemma2": decoder(
+        "gemma2", "Gemma2", attn_logit_softcapping=2.0, final_logit_softcapping=3.0, **GEMMA
+    ),
+    "gemma3": decoder(
+        "gemma3", "Gemma3", sliding_window_pattern=2, rope_parameters=BOTH_ROPES, **GEMMA
+    ),
     "phi3": decoder("phi3", "Phi3", sliding_window=6, **LONG),
     "smollm3": decoder(
-        "smollm3", "SmolLM3", no_rope_layer_interval=2, use_sliding_window=True, mlp_bias=True, **WINDOW
+        "smollm3",
+        "SmolLM3",
+        no_rope_layer_interval=2,
+        use_sliding_window=True,
+        mlp_bias=True,
+        **WINDOW,
     ),
     "olmo2": decoder("olmo2", "Olmo2"),
     "gpt2": Case("gpt2", "causal_lm", "GPT2LMHeadModel", GPT2),
@@ -184,27 +209,50 @@ CASES = {
     "xlm_roberta": encoder("xlm_roberta", "XLMRobertaForTokenClassification", BERT),
     "distilbert": encoder("distilbert", "DistilBertForSequenceClassification", DISTIL),
     "clip_text": encoder(
-        "clip_text", "CLIPTextModelWithProjection", TEXT | {"projection_dim": 7}, "embedding", output("text_embeds")
+        "clip_text",
+        "CLIPTextModelWithProjection",
+        TEXT | {"projection_dim": 7},
+        "embedding",
+        output("text_embeds"),
     ),
-    "siglip_text": encoder("siglip_text", "SiglipTextModel", TEXT | {"projection_size": 7}, "embedding", siglip_text),
+    "siglip_text": encoder(
+        "siglip_text", "SiglipTextModel", TEXT | {"projection_size": 7}, "embedding", siglip_text
+    ),
     "vit": classifier("vit", "ViT", VISION),
     "dinov2": classifier("dinov2", "Dinov2", DINO | {"mlp_ratio": 3, "use_mask_token": False}),
     "dinov2_swiglu": tower(
-        "dinov2_swiglu", "Dinov2Model", DINO | {"use_swiglu_ffn": True, "use_mask_token": False}, "pooler_output"
+        "dinov2_swiglu",
+        "Dinov2Model",
+        DINO | {"use_swiglu_ffn": True, "use_mask_token": False},
+        "pooler_output",
     ),
-    "clip_vision": tower("clip_vision", "CLIPVisionModelWithProjection", VISION | {"projection_dim": 7}, "image_embeds"),
+    "clip_vision": tower(
+        "clip_vision",
+        "CLIPVisionModelWithProjection",
+        VISION | {"projection_dim": 7},
+        "image_embeds",
+    ),
     "clip_classifier": classifier("clip_vision", "CLIP", TOWERS),
     "siglip_vision": tower("siglip_vision", "SiglipVisionModel", VISION, "pooler_output"),
     "siglip_classifier": classifier("siglip_vision", "Siglip", TOWERS),
     "resnet": classifier("resnet", "ResNet", RESNET, "resnet"),
     "resnet_basic": classifier("resnet", "ResNet", RESNET | {"layer_type": "basic"}, "resnet"),
     "timm_vit": Case(
-        "timm_vit", "vit", "timm", {"name": "vit_tiny_patch16_224", "arguments": TIMM_VIT},
-        theirs=of_timm, options={"classes": 5},
+        "timm_vit",
+        "vit",
+        "timm",
+        {"name": "vit_tiny_patch16_224", "arguments": TIMM_VIT},
+        theirs=of_timm,
+        options={"classes": 5},
     ),
     "autoencoder_kl": Case(
-        "autoencoder_kl", "vae", "diffusers", VAE | {"scaling_factor": 0.4, "shift_factor": 0.1}, "image",
-        autoencoded, {"sample": False, "reconstruct": True},
+        "autoencoder_kl",
+        "vae",
+        "diffusers",
+        VAE | {"scaling_factor": 0.4, "shift_factor": 0.1},
+        "image",
+        autoencoded,
+        {"sample": False, "reconstruct": True},
     ),
 }
 
@@ -260,5 +308,7 @@ def loss_of(case, model, batch):
     labels = [row[real][1:] for row, real in zip(batch["labels"], batch["mask"], strict=True)]
     loss = entropy(torch.cat([logits[:-1] for logits in outputs]), torch.cat(labels))
     for row in range(ROWS * case.has_experts):
-        loss = loss + model(**row_inputs(case, batch, row), output_router_logits=True).aux_loss / ROWS
+        loss = (
+            loss + model(**row_inputs(case, batch, row), output_router_logits=True).aux_loss / ROWS
+        )
     return loss

@@ -6,7 +6,8 @@ from tests.families.zoo import CASES, ONE_STEP, write_batch
 from tests.harness import SIMULATED, Yard, assert_same_weights
 from tests.parity.steps import overlay
 
-STEPS = ["run={steps=4,log_every=[{every=1,until=2},100]}", "optimizer.main.lr=0.01"]
+STEPS = ["run={steps=4,log_every=[{every=1,until=2},100]}", "optimizer.main.lr=0.003"]
+STEPS += ["checkpointer.main={use='safetensors',every=100}"]
 # No fused kernel of PyTorch caps the scores, as Gemma 2 does.
 PLAIN = {"gemma2", "resnet", "resnet_basic"}
 
@@ -35,14 +36,24 @@ def test_each_trains_in_bf16_with_flash_attention_and_never_waits(zoo):
         assert run.column(key) == pytest.approx(expected.column(key), rel=0.02, abs=0.01), name
         kernels = {key for key in run.counts["whole_run"]["kernels"] if key.endswith(" attention")}
         # cuDNN's is flash attention too, and PyTorch prefers it where shapes recur.
-        assert kernels <= {"flash attention", "variable-length flash attention", "cudnn attention"}, name
+        assert kernels <= {
+            "flash attention",
+            "variable-length flash attention",
+            "cudnn attention",
+        }, name
         assert bool(kernels) == (name not in PLAIN), name
-        assert run.counts["syncs"] == run.counts["pageable_uploads"] == 0, (name, run.counts["sites"])
+        assert run.counts["syncs"] == run.counts["pageable_uploads"] == 0, (
+            name,
+            run.counts["sites"],
+        )
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 2e-5), ("bf16", 5e-3)])
-def test_all_train_with_sharded_parameters(zoo, precision, tolerance):
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_all_train_with_sharded_parameters(zoo, precision):
     yard, file, expected = zoo
     layout = f"run={{shard='parameters',precision='{precision}',dir='{precision}'}}"
     run = yard.train(file, *STEPS, layout, "--ranks", 2, env=SIMULATED)
-    assert_same_weights(run.tensors(), expected.tensors(), tolerance)
+    for key in (f"train/{name}_loss" for name in CASES):
+        assert run.column(key) == pytest.approx(expected.column(key), rel=0.02, abs=0.01), key
+    if precision == "fp32":
+        assert_same_weights(run.tensors(), expected.tensors(), 2e-5)

@@ -115,11 +115,13 @@ def test_shuffling_parquet_reads_each_row_group_once(yard, options, spilt):
         yard, {"train": {"use": "parquet", "files": "p.parquet", **options}}, ("n",), batch=10
     )
     # A shell is charged with what its children read.
-    result = yard("check", file, "--data", prefix=["sh", "-c", '"$@" && cat /proc/$$/io', "sh"])
+    shell = ["sh", "-c", '"$@" && cat /proc/$$/io', "sh"]
+    idle, result = yard("plugins", prefix=shell), yard("check", file, "--data", prefix=shell)
+    start, total = (int(re.search(r"rchar: (\d+)", each.stdout)[1]) for each in (idle, result))
     assert "1,000 samples, 0 bad" in result.stdout
     # One pass decodes. Looking in the cache takes the file's hash, and each entry has a checksum.
     passes = 1 + options.get("spill", True) + (spilt > 0)
-    assert passes < int(re.search(r"rchar: (\d+)", result.stdout)[1]) / 40e6 < passes + 0.5
+    assert passes < (total - start) / 40e6 < passes + 0.5
     assert (
         sum(path.stat().st_size > 1e6 for path in yard.folder.glob(".cache/trainyard/*")) == spilt
     )

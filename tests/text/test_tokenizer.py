@@ -1,28 +1,56 @@
 """Ids and decoded text against the `tokenizers` library, and templates against transformers."""
 
+import json
+import unicodedata
+
 import pytest
 import tomllib
 import transformers
 from huggingface_hub import hf_hub_download
-from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
+from tokenizers import (
+    AddedToken,
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 
 from tests.harness import ROOT, hub_environment
 from tests.loading import load, pipeline
 from tests.pictures import read_dump, toml
-from tests.texts import SMOL, json_lines, llama2_style, varied_strings
+from tests.texts import BOOK, SMOL, json_lines, llama2_style, varied_strings
 
 LLAMA3_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
 LLAMA3_WORDS += r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+
+
+BERT, CASED = "google-bert/bert-base-uncased", "google-bert/bert-base-cased"
+ROBERTA, XLM = "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"
 
 
 def published(name):
     return Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
 
 
-def assert_same_ids_and_text(yard, tokenizer, count, source="tokenizer.json"):
+def without_special_pieces(tokenizer):
+    """Told that a text holds no special token, the library still finds them among Unigram's own
+    pieces, where Trainyard does not. So this spells those pieces in a way that no text does."""
+    file = json.loads(tokenizer.to_str())
+    if file["model"]["type"] != "Unigram":
+        return tokenizer
+    for token in file.pop("added_tokens"):
+        file["model"]["vocab"][token["id"]][0] = "\U0010fffd" + token["content"]
+    return Tokenizer.from_str(json.dumps(file))
+
+
+def assert_same_ids_and_text(yard, tokenizer, texts, source="tokenizer.json"):
     tokenizer.save(str(yard.folder / "tokenizer.json"))
     tokenizer.encode_special_tokens = True  # A user's text holds none.
-    texts = varied_strings(count)
+    reference = without_special_pieces(tokenizer)
     yard.write("rows.jsonl", json_lines([{"text": text} for text in texts]))
     step = {"use": "tokenize", "tokenizer": source, "eos": False}
     file = pipeline(
@@ -43,18 +71,88 @@ def assert_same_ids_and_text(yard, tokenizer, count, source="tokenizer.json"):
     )
     found = [value for _, value in read_dump(yard.folder / "dump")]
     for text, ids, decoded in zip(texts, found[::2], found[1::2], strict=True):
-        expected = tokenizer.encode(text).ids
+        expected = reference.encode(text).ids
         assert ids[0].tolist() == expected, ascii(text)
         assert decoded == tokenizer.decode(expected, skip_special_tokens=False), ascii(text)
 
 
-@pytest.mark.parametrize("name", ["openai-community/gpt2", SMOL])
+@pytest.mark.parametrize("name", ["openai-community/gpt2", SMOL, BERT, CASED, ROBERTA, XLM])
 def test_published_tokenizers_agree_on_ten_thousand_strings(yard, name):
-    assert_same_ids_and_text(yard, published(name), 10_000, f"hf:{name}")
+    assert_same_ids_and_text(yard, published(name), varied_strings(10_000), f"hf:{name}")
+
+
+def test_a_vocab_txt_gives_what_berts_tokenizer_json_gives(yard):
+    tokenizer = published(CASED)
+    lines = sorted(tokenizer.get_vocab(), key=tokenizer.token_to_id)
+    yard.write("old/vocab.txt", "\ufeff" + "\r\n".join(lines))
+    yard.write("old/tokenizer_config.json", '{"do_lower_case": false}')
+    assert_same_ids_and_text(yard, tokenizer, varied_strings(500), "old")
+
+
+def test_berts_classes_of_characters_agree_throughout_unicode(yard):
+    """With a token for every byte, so that no difference hides in an unknown token."""
+    tokenizer, bert = llama2_style(), published(BERT)
+    tokenizer.normalizer, tokenizer.pre_tokenizer = bert.normalizer, bert.pre_tokenizer
+    tokenizer.model.ignore_merges = True
+    unknown_to_it = {0x11938}  # The library cannot decompose this vowel sign of Unicode 13.
+    points = (chr(point) for point in range(0x30000) if point not in unknown_to_it)
+    known = [f"th{c}e" for c in points if unicodedata.category(c) not in ("Cn", "Cs")]
+    texts = [" ".join(known[start : start + 500]) for start in range(0, len(known), 500)]
+    assert_same_ids_and_text(yard, tokenizer, texts)
+
+
+def test_the_tokenizers_of_siglip_and_of_clips_kind_agree(yard):
+    assert_same_ids_and_text(
+        yard, published("google/siglip-base-patch16-224"), varied_strings(1500)
+    )
+    clip = Tokenizer(models.BPE(end_of_word_suffix="</w>", unk_token="<e>"))
+    spaces = normalizers.Replace(Regex(r"\s+"), " ")
+    clip.normalizer = normalizers.Sequence([normalizers.NFC(), spaces, normalizers.Lowercase()])
+    words = Regex(r"'s|'t|[\p{L}]+|[\p{N}]|[^\s\p{L}\p{N}]+")
+    clip.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.Split(words, "removed", True), pre_tokenizers.ByteLevel(False)]
+    )
+    options = {"end_of_word_suffix": "</w>", "special_tokens": ["<b>", "<e>"]}
+    clip.train([str(BOOK)], trainers.BpeTrainer(vocab_size=900, show_progress=False, **options))
+    clip.post_processor = processors.RobertaProcessing(("<e>", 1), ("<b>", 0))
+    clip.decoder = decoders.ByteLevel()
+    assert_same_ids_and_text(yard, clip, varied_strings(1500))
+
+
+@pytest.mark.parametrize("name", [CASED, ROBERTA, XLM])
+def test_pairs_are_framed_and_cut_as_the_library_does(yard, name):
+    tokenizer = published(name)
+    tokenizer.enable_truncation(24)
+    lines = [line for line in BOOK.read_text().splitlines()[500:900] if line]
+    rows = [
+        {"text": a[: 3 * i], "pair": b[i:]}
+        for i, (a, b) in enumerate(zip(lines, lines[1:60], strict=False))
+    ]
+    yard.write("rows.jsonl", json_lines(rows))
+    step = {"use": "encode", "tokenizer": f"hf:{name}", "max_length": 24}
+    table = {"use": "json", "files": "rows.jsonl", "transforms": step}
+    found = load(yard, {"d": table}, ("ids", "segments"), env=hub_environment())
+    for row, ids, segments in zip(rows, *found.values(), strict=True):
+        expected = tokenizer.encode(row["text"], row["pair"])
+        assert (ids.tolist(), segments.tolist()) == (expected.ids, expected.type_ids), row
+
+
+@pytest.mark.parametrize("name", [CASED, ROBERTA])
+def test_a_words_tag_stands_on_its_first_token(yard, name):
+    words, tags = ["Newton", "refrangible", ",", "Lincolnshire"], [3, 0, 1, 2]
+    yard.write("rows.jsonl", json_lines([{"text": words, "tags": tags}]))
+    table = {"use": "json", "files": "rows.jsonl"}
+    table["transforms"] = {"use": "encode", "tokenizer": f"hf:{name}"}
+    (ids,), (labels,) = load(yard, {"d": table}, ("ids", "labels"), env=hub_environment()).values()
+    theirs = transformers.AutoTokenizer.from_pretrained(name, add_prefix_space=True)
+    expected = theirs(words, is_split_into_words=True)
+    assert ids.tolist() == expected["input_ids"]
+    firsts = {expected.word_ids().index(word): tag for word, tag in enumerate(tags)}
+    assert labels.tolist() == [firsts.get(i, -100) for i in range(len(ids))]
 
 
 def test_a_llama_2_style_file_agrees_on_ten_thousand_strings(yard):
-    assert_same_ids_and_text(yard, llama2_style(), 10_000)
+    assert_same_ids_and_text(yard, llama2_style(), varied_strings(10_000))
 
 
 @pytest.mark.parametrize(("scheme", "split"), [("first", False), ("always", True), ("never", True)])
@@ -67,7 +165,7 @@ def test_metaspace_unknown_tokens_and_added_words_agree(yard, scheme, split):
     tokenizer.add_tokens(
         [AddedToken("<mask>", lstrip=True, rstrip=True, normalized=False), "3.14", "3.1"]
     )
-    assert_same_ids_and_text(yard, tokenizer, 1500)
+    assert_same_ids_and_text(yard, tokenizer, varied_strings(1500))
 
 
 @pytest.mark.parametrize(
@@ -89,14 +187,14 @@ def test_splits_agree(yard, pattern, behavior, invert):
         pre_tokenizers.ByteLevel(invert, use_regex=False),
     ]
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
-    assert_same_ids_and_text(yard, tokenizer, 1500)
+    assert_same_ids_and_text(yard, tokenizer, varied_strings(1500))
 
 
 @pytest.mark.parametrize(
     ("part", "component", "message"),
     [
-        ("model", models.WordPiece({"a": 0}), "its model WordPiece is not supported"),
-        ("normalizer", normalizers.Sequence([normalizers.Lowercase()]), "its normalizer Lowercase"),
+        ("model", models.WordLevel({"a": 0}), "its model WordLevel is not supported"),
+        ("normalizer", normalizers.Sequence([normalizers.Nmt()]), "its normalizer Nmt"),
         ("pre_tokenizer", pre_tokenizers.Whitespace(), "its pre_tokenizer Whitespace"),
         ("decoder", decoders.CTC(), "its decoder CTC"),
     ],

@@ -26,6 +26,57 @@ TokenizerFiles byte_tokenizer() {
       Value::table({{"bos_token", "<s>"}, {"eos_token", "</s>"}})};
 }
 
+// The tokenizer.json that transformers makes of a BERT's vocab.txt, which has a token on each line.
+std::string from_word_list(const std::string& lines, const Value& config) {
+  const Value& kind = config["tokenizer_class"];
+  constexpr std::array kKinds{"BertTokenizer", "BertTokenizerFast", "DistilBertTokenizer",
+                              "DistilBertTokenizerFast"};
+  if ((kind.is_text() && std::ranges::count(kKinds, kind.as_text()) == 0) ||
+      config["do_basic_tokenize"] == false || !config["never_split"].items().empty())
+    throw Error(
+        "its vocab.txt is not that of a plain BERT; transformers' save_pretrained writes a "
+        "tokenizer.json");
+  std::map<std::string, std::size_t> ids;
+  std::istringstream stream(lines);
+  std::size_t count = 0;
+  for (std::string line; std::getline(stream, line); ++count)
+    ids[line.substr(0, line.size() - (line.ends_with('\r') ? 1 : 0))] = count;
+
+  Value::List added;
+  Value special;  // Each as [token, id].
+  for (const auto& [key, usual] : {std::pair("pad_token", "[PAD]"),
+                                   {"unk_token", "[UNK]"},
+                                   {"cls_token", "[CLS]"},
+                                   {"sep_token", "[SEP]"},
+                                   {"mask_token", "[MASK]"}}) {
+    const Value& named = config[key].is_table() ? config[key]["content"] : config[key];
+    const std::string token = named.is_text() ? named.as_text() : usual;
+    if (!ids.contains(token)) throw Error("its vocab.txt lacks ", token);
+    special.set(key, Value::list({token, ids.at(token)}));
+    added.push_back(special_token_entry(token));
+  }
+  for (const auto& [id, token] : config["added_tokens_decoder"].entries()) {
+    if (!ids.contains(token["content"].as_text())) added.push_back(token);
+  }
+  const Value normalizer =
+      Value::table({{"type", "BertNormalizer"},
+                    {"clean_text", true},
+                    {"handle_chinese_chars", config["tokenize_chinese_chars"] != false},
+                    {"strip_accents", config["strip_accents"]},
+                    {"lowercase", config["do_lower_case"] != false}});
+  std::string vocabulary;  // As text, because a table of this size is slow to make.
+  for (const auto& [token, id] : ids)
+    vocabulary += c10::str(vocabulary.empty() ? "" : ",", to_json(token), ":", id);
+  return c10::str(
+      R"({"version":"1.0","pre_tokenizer":{"type":"BertPreTokenizer"},"added_tokens":)",
+      to_json(Value::list(added)), R"(,"normalizer":)", to_json(normalizer),
+      R"(,"post_processor":{"type":"BertProcessing","cls":)", to_json(special["cls_token"]),
+      R"(,"sep":)", to_json(special["sep_token"]),
+      R"(},"decoder":{"type":"WordPiece","prefix":"##","cleanup":true},"model":{"type":"WordPiece",)",
+      R"("continuing_subword_prefix":"##","max_input_chars_per_word":100,"unk_token":)",
+      to_json(special["unk_token"].items()[0]), R"(,"vocab":{)", vocabulary, "}}}");
+}
+
 // A tokenizer.json here or on the hub, and the files beside it.
 class Folder {
  public:
@@ -50,14 +101,27 @@ constexpr const char* kChatTemplate = "chat_template.jinja";
 
 }  // namespace
 
+Value special_token_entry(const std::string& content) {
+  return Value::table({{"content", content},
+                       {"single_word", false},
+                       {"lstrip", false},
+                       {"rstrip", false},
+                       {"normalized", false},
+                       {"special", true}});
+}
+
 TokenizerFiles read_files(const fs::path& source, const Context& context) {
   if (source == "builtin:bytes") return byte_tokenizer();
   Folder folder(source, context);
-  const auto tokenizer = folder.read(folder.file.filename());
-  if (!tokenizer)
+  auto tokenizer = folder.read(folder.file.filename());
+  const auto words = tokenizer || folder.file.filename() != "tokenizer.json"
+                         ? std::nullopt
+                         : folder.read("vocab.txt");
+  if (!tokenizer && !words)
     throw Error("there is no ", folder.file.string(),
                 "; transformers' save_pretrained writes one, also from a tokenizer.model");
   const auto config = folder.read("tokenizer_config.json");
+  if (!tokenizer) tokenizer = from_word_list(words.value_or(""), parse_json(config.value_or("{}")));
   track_data(context, "tokenizer", Digest().add(*tokenizer).add(config.value_or("")).hex());
   if (const auto text = folder.read(kChatTemplate, /*may_download=*/false))
     track_data(context, "chat_template", Digest().add(*text).hex());

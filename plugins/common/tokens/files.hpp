@@ -28,6 +28,9 @@ struct TokenizerFiles {
   Value config;
 };
 
+/// An element of `added_tokens`, without its id.
+Value special_token_entry(const std::string& content);
+
 /// Also tracks them as inputs of the stage.
 TokenizerFiles read_files(const std::filesystem::path& source, const Context& context);
 /// The chat_template.jinja beside the tokenizer, if it has one.

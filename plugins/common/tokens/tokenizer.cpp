@@ -8,15 +8,6 @@ void run(std::span<const Step> steps, TextView text, const Emit& emit) {
   steps.front()(text, [&](TextView piece) { run(steps.subspan(1), piece, emit); });
 }
 
-Value special(const std::string& content) {
-  return Value::table({{"content", content},
-                       {"single_word", false},
-                       {"lstrip", false},
-                       {"rstrip", false},
-                       {"normalized", false},
-                       {"special", true}});
-}
-
 bool is_space(std::string_view character) {
   static const Pattern space("\\s");
   bool found = false;
@@ -78,7 +69,7 @@ void Tokenizer::read(const TokenizerFiles& files, const std::vector<std::string>
   eos_ = special_token("eos_token", {"</s>", "<|end_of_text|>", "<|endoftext|>"});
   for (const std::vector<std::string>& tokens : {{bos_, eos_}, more}) {
     for (const std::string& token : tokens) {
-      if (!token.empty() && !added_ids_.contains(token)) add_token(special(token));
+      if (!token.empty() && !added_ids_.contains(token)) add_token(special_token_entry(token));
     }
   }
 }
