@@ -3,6 +3,8 @@
 import re
 import subprocess
 
+import tomllib
+
 from tests.harness import BINARY, ROOT
 
 FOLDER = ROOT / "docs/reference"
@@ -43,11 +45,34 @@ def page(kind):
     return "\n\n".join(sections)
 
 
+def inherited(file, key):
+    description = tomllib.loads(file.read_text())
+    bases = (inherited(file.parent / base, key) for base in description.get("extends", []))
+    return description.get(key) or next(filter(None, bases), None)
+
+
+def families():
+    rows = []
+    for file in (ROOT / "families").glob("*.toml"):
+        own = tomllib.loads(file.read_text())
+        tried = ", ".join(f"`{name}`" for name in own.get("tried", [])) or "no"
+        family = f"[{file.stem}](../../families/{file.name})"
+        rows.append(f"| `{inherited(file, 'model')}` | {family} | {own['title']} | {tried} |")
+    return (
+        "# Supported models\n\nEach family is tested beside its own library on small random "
+        "models. The last column names the\npublished weights on which the outputs were compared "
+        "too. [Published models](../models.md) shows how to\nuse them.\n\n"
+        "| `use` | `family` | Models | Tried on real weights |\n|---|---|---|---|\n"
+    ) + "\n".join(sorted(rows))
+
+
 def pages():
     kinds = re.findall(r"^\w+$", plugins(), re.M)
     bodies = {"run": as_markdown(plugins("run"))} | {kind: page(kind) for kind in kinds}
     index = "\n".join(f"- [{name}]({name}.md)" for name in bodies)
     files = {f"{name}.md": f"# {name}\n\n{body}" for name, body in bodies.items()}
+    files["families.md"] = families()
+    index += "\n- [supported models](families.md)"
     files["README.md"] = (
         "# Reference\n\nThe keys of `[run]`, and every bundled component by kind. Changing an "
         "incidental one\nkeeps a run in [its folder](../checkpoints.md#stopping-and-resuming)."

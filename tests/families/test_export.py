@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 
 from tests.families.test_loading import prepare
 from tests.families.zoo import CASES, ONE_STEP, TOKENS, outputs_of, write_batch
-from tests.harness import hub_environment
+from tests.harness import ROOT, hub_environment
 from tests.loading import save
 from tests.parity.steps import assert_close, dumped, overlay
 from tests.pictures import photo
@@ -180,6 +180,17 @@ def test_dtype_sets_the_precision_and_refuses_an_overflow(yard):
     huge = yard.train(file, "optimizer.main.lr=1e9")
     text = yard.fails("export", huge.folder, "x.safetensors", "--dtype", "float16", status=1)
     assert "which float16 cannot hold" in text and not list(yard.folder.glob("x*"))
+
+
+def test_the_first_example_of_the_manual_runs_and_its_export_classifies(yard):
+    text = (ROOT / "docs/models.md").read_text().split("```toml\n")[1].split("```")[0]
+    rows = [{"text": "A fine film", "label": 1}, {"text": "A dull, long film", "label": 0}]
+    yard.write("reviews.jsonl", json_lines(rows * 8))
+    words = [yard.write("p.toml", text), f"model.net.weights=hf:{MINILM}"]
+    run = yard.train(*words, "optimizer.main.lr=3e-4", "run.epochs=6", env=hub_environment())
+    yard("export", run.folder, "out", env=hub_environment())
+    reader = transformers.pipeline("text-classification", str(yard.folder / "out"))
+    assert [reader(row["text"])[0]["label"] for row in rows] == ["LABEL_1", "LABEL_0"]
 
 
 def test_a_python_model_saves_itself(yard):

@@ -65,6 +65,24 @@ def tokenizer(by_bytes):
     return f"{TEXT}\0{made.to_str()}".encode()
 
 
+def encoder_tokenizer(by_scores):
+    """WordPiece as BERT has it, or Unigram with a table of replacements that has no entry."""
+    if by_scores:
+        made = tokenizers.Tokenizer(
+            tokenizers.models.Unigram([("<unk>", 0), ("▁", -1), ("he", -2)], 0)
+        )
+        table = normalizers.Precompiled((16).to_bytes(4, "little") + bytes(16) + b"a\0")
+        made.normalizer = normalizers.Sequence([normalizers.Strip(), table])
+        made.pre_tokenizer = pre_tokenizers.Metaspace()
+    else:
+        made = tokenizers.Tokenizer(tokenizers.models.WordPiece({"[UNK]": 0, "the": 1, "##s": 2}))
+        made.normalizer = normalizers.BertNormalizer()
+        made.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+        made.decoder = decoders.WordPiece()
+    made.post_processor = processors.BertProcessing(("a", 1), ("b", 2))
+    return f"{TEXT}\0{made.to_str()}".encode()
+
+
 def seeds(scratch: Path) -> dict[str, list[bytes]]:
     tensors = {"a": torch.ones(2, 3), "b.c": torch.arange(3)}
     saved = {"model": tensors | {"view": tensors["a"].T, "p": torch.nn.Parameter(torch.ones(1))}}
@@ -104,5 +122,7 @@ def seeds(scratch: Path) -> dict[str, list[bytes]]:
             for k in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT)
         ],
         "tfrecord": [b"R" + 2 * record, b"E" + record[12:-4]],
-        "tokenizer": [tokenizer(True), tokenizer(False)],
+        "tokenizer": [
+            make(way) for make in (tokenizer, encoder_tokenizer) for way in (True, False)
+        ],
     }

@@ -7,7 +7,7 @@ import os
 import numpy as np
 import pytest
 
-from tests.harness import EMBEDDED, ROOT, Yard
+from tests.harness import EMBEDDED, ROOT, Yard, hub_environment
 from tests.loading import save
 from tests.parity.test_janus import ADDED
 from tests.parity.test_llama import assert_small_pipeline_learns, assert_smollm2_fine_tunes_alike
@@ -70,6 +70,22 @@ def test_textbind_learns_to_look_in_two_stages_on_two_sharded_ranks(yard):
     yard.write("shuffled", images[:16] + np.random.default_rng(0).permutation(rows).tobytes())
     blind = json.loads(yard("eval", second.folder, "dataset.val.images=shuffled").stdout)
     assert blind["val/named"] < 0.14 and blind["val/loss"] > second.result["val/loss"]
+
+
+def test_textbind_learns_between_a_published_tower_and_language_model(yard):
+    file = PIPELINES / "textbind/pretrained.toml"
+    run = yard.train(file, env=hub_environment(), seconds=3 * TWENTY_MINUTES)
+    print(f"\n{run.log}")
+    assert run.result["val/named"] >= 0.5
+
+
+def test_dit_trains_through_the_published_vae(yard):
+    for i in range(4):
+        save(yard, f"d/{i % 2}/{i}.png", photo(i))
+    words = ["vars={data='d',image_size=64,latents=[4,8,8]}", "run={steps=3,batch_size=4}"]
+    words += ["model.net={width=32,depth=1,heads=2}", "model.sample.steps=2"]
+    run = yard.train(PIPELINES / "dit/images.toml", *words, env=hub_environment())
+    assert "warning" not in run.log and (run.folder / run.result["image/samples"]["file"]).exists()
 
 
 def test_the_small_llama_learns_its_book(yard):

@@ -1,9 +1,16 @@
 """The shipped DiT pipelines."""
 
+import json
+
 import numpy as np
 import pytest
+import torch
 
+from tests.families.zoo import CASES
 from tests.harness import ROOT, SHARD_MODES, Yard, assert_same_weights
+from tests.loading import save
+from tests.parity.steps import assert_close, dumped
+from tests.pictures import photo
 from tests.shards import write_records
 
 FOLDER, CONFIGS = ROOT / "pipelines/dit", ROOT / "configs/dit"
@@ -105,3 +112,34 @@ def test_a_network_that_does_not_fit_its_objective_or_data_is_explained(yard):
         "run", *SMALL, "model.net.classes=9", "run.batch_size=64", status=1
     )
     assert "[1, 14, 14]" in yard.fails("run", *SMALL, "model.net.shape=[1,14,14]", status=1)
+
+
+def test_it_trains_from_images_and_previews_images_through_a_vae(yard):
+    vae = CASES["autoencoder_kl"].build(yard.folder / "vae")
+    for i in range(4):
+        save(yard, f"d/{i % 2}/{i}.png", photo(i))
+    words = [FOLDER / "images.toml", "vars={data='d',vae='vae',image_size=16,latents=[3,8,8]}"]
+    words += [
+        "model.net={width=16,depth=1,heads=2}",
+        "run={steps=1,batch_size=4}",
+        "model.sample.steps=2",
+    ]
+    words += ["callback.samples={save=true}"]
+    words += ["model.dump={use='dump',in={image='batch.image',latents='vae.latents'}}"]
+    run = yard.train(*words)
+    seen = dumped(yard)
+    assert -1 <= seen["image"].min() < -0.5 and seen["image"].max() <= 1
+    theirs = vae.encode(seen["image"]).latent_dist
+    draws = (seen["latents"] / 0.4 + 0.1 - theirs.mean) / theirs.std
+    assert abs(draws.mean()) < 0.15 and 0.9 < draws.std() < 1.1
+
+    ports = ["--output", "sample.image", "--output", "decoded.image"]
+    line = yard("predict", run.folder, "--dataset", "labels", *ports).stdout.splitlines()[0]
+    latents, image = (torch.tensor([json.loads(line)[port]]) for port in ports[1::2])
+    assert_close(image, vae.decode(latents / 0.4 + 0.1).sample)
+    assert np.load(run.folder / run.result["array/samples/decoded.image"]["file"]).shape == (
+        8,
+        3,
+        16,
+        16,
+    )

@@ -1,5 +1,6 @@
 """The shipped TextBind pipelines."""
 
+import dataclasses
 import json
 
 import pytest
@@ -7,11 +8,13 @@ import torch
 import transformers
 from safetensors.numpy import load_file
 
+from tests.families.zoo import CASES
 from tests.harness import ROOT
 from tests.loading import load, pipeline, save
 from tests.parity.test_textbind import turn
 from tests.pictures import photo
 from tests.shards import encoded, write_tars
+from tests.texts import llama2_style
 
 FOLDER = ROOT / "pipelines/textbind"
 INTERLEAVE = {
@@ -138,3 +141,23 @@ def test_no_length_cuts_through_a_pictures_slots(yard):
     assert all(len(ids) <= n for n, ids in enumerate(found["ids"], 2))
     strict = pipeline(yard, {"d": conversations(yard, [row], max_length=8)}, ["ids"])
     assert "no room for the 4 slots of its picture 2" in yard.fails("eval", strict, status=1)
+
+
+def test_the_pretrained_recipe_takes_other_families_by_its_variables(yard):
+    CASES["dinov2"].build(yard.folder / "vision")
+    yard.write("vision/preprocessor_config.json", '{"image_mean": 0.3, "image_std": 0.4}')
+    tokenizer = llama2_style()
+    tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>"])
+    gemma = CASES["gemma2"]
+    sizes = {"vocab_size": tokenizer.get_vocab_size()}
+    dataclasses.replace(gemma, config=gemma.config | sizes).build(yard.folder / "lm")
+    tokenizer.save(str(yard.folder / "lm/tokenizer.json"))
+    words = [
+        "vars={vision='vision',llama='lm',image_size=8}",
+        "run.steps=12",
+        "dataset.val.limit=8",
+    ]
+    run = yard.train(ROOT / "pipelines/textbind/pretrained.toml", *words, "run.log_every=1")
+    assert "warning" not in run.log and all(name.startswith("qformer") for name in run.tensors())
+    again = json.loads(yard("eval", run.folder).stdout)  # The added tokens' rows are not saved.
+    assert again["val/loss"] == run.result["val/loss"]
