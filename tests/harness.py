@@ -117,7 +117,7 @@ def stopped_at(step):
 
 def is_overlay(file):
     """Of the files in pipelines/, those that do not run alone."""
-    return file.stem in ("common", "experts", "lora", "names", "t2i_parquet")
+    return file.stem in ("any_family", "common", "experts", "lora", "names", "t2i_parquet")
 
 
 def recorder(path, on="train"):

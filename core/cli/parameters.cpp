@@ -22,7 +22,7 @@ Names count_parameters(Planner& planner, bool is_stored) {
   const Plan draft = planner.resolve();
   try {
     if (!is_stored) configure_models(planner, draft, stages, files);
-  } catch (const std::exception& error) {  // A pipeline that gives every size needs no network.
+  } catch (const Error& error) {  // A pipeline that gives every size needs no network.
     const auto is_open = [](const auto& entry) { return has_gaps(entry.second); };
     if (std::ranges::any_of(draft.stages(Kind::model), is_open)) throw;
     warn("what the weights imply is left out:\n" + message_of(error));

@@ -49,8 +49,8 @@ class Leftovers {
  public:
   struct Of {
     std::string key;
-    bool is_run = false;
     std::set<std::string> all, accounted, other_parts;
+    std::set<std::string> own;  // Of a run, those of the models that load it.
   };
   Of& of(const fs::path& path) { return sources_[path]; }
 
@@ -59,7 +59,7 @@ class Leftovers {
       Names expected, unexpected;
       for (const std::string& name : source.all) {
         if (source.accounted.contains(name)) continue;
-        (source.is_run || source.other_parts.contains(name) ? expected : unexpected)
+        (source.other_parts.contains(name) && !source.own.contains(name) ? expected : unexpected)
             .push_back(name);
       }
       if (!expected.empty())
@@ -188,8 +188,12 @@ class ModelLoader {
   Leftovers::Of& open_ledger(const TensorFile& file, const Offer& offer, bool is_run) {
     Leftovers::Of& ledger = leftovers_.of(file.path());
     ledger.key = key_;
-    ledger.is_run = is_run;
-    for (const auto& entry : file.tensors()) ledger.all.insert(entry.first);
+    for (const auto& entry : file.tensors()) {
+      ledger.all.insert(entry.first);
+      if (!is_run) continue;  // A run's other models need not be meant.
+      ledger.other_parts.insert(entry.first);
+      if (entry.first.starts_with(prefix_)) ledger.own.insert(entry.first);
+    }
     for (const std::string& name : offer.import.constants)
       ledger.accounted.insert(offer.names.at(name));
     for (const std::string& name : offer.import.other_parts)

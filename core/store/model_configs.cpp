@@ -1,6 +1,8 @@
 #include "store/model_configs.hpp"
 
 #include "config/gaps.hpp"
+#include "config/reader.hpp"
+#include "store/checkpoints.hpp"
 #include "store/run_folder.hpp"
 #include "store/weight_sources.hpp"
 
@@ -11,7 +13,8 @@ namespace {
 class Source final : public ModelSource {
  public:
   Source(const std::string& model, const Plan& plan, Stages& stages, TensorFiles& files)
-      : key_("model." + model),
+      : model_(model),
+        key_("model." + model),
         table_(plan.tree["model"][model]),
         component_(stages.registry().get(Kind::model, table_["use"])),
         context_(stages.make_context(key_)),
@@ -27,6 +30,7 @@ class Source final : public ModelSource {
   std::optional<std::string> read(const std::string& name) override {
     return path_.is_text() ? files_.read_beside(path_.as_text(), name) : std::nullopt;
   }
+  const Value& trained_by() const override { return trained_by_; }
   Context& context() override { return *context_; }
 
   // Where its options count as written.
@@ -40,6 +44,7 @@ class Source final : public ModelSource {
       path_ = path_in(source);
       break;
     }
+    for (const Value& source : table_["weights"].items()) note_run(source);
     explained([this] {
       if (component_.schema["readsSource"] == true) {
         configured_ = component_.entry->configure(given_, *this);
@@ -57,6 +62,16 @@ class Source final : public ModelSource {
   }
 
  private:
+  void note_run(const Value& source) {
+    const auto run = path_in(source).is_text() && source["config"] != false
+                         ? RunAddress::parse(path_in(source).as_text())
+                         : std::nullopt;
+    if (!run) return;
+    Faults reported_later;
+    Value pipeline = read_toml(run->folder / kPipelineFile, {}, reported_later);
+    if (pipeline["model"][model_]["use"] == table_["use"]) trained_by_ = std::move(pipeline);
+  }
+
   void explained(const std::function<void()>& body) const {
     try {
       body();
@@ -75,6 +90,7 @@ class Source final : public ModelSource {
     }
   }
 
+  std::string model_;
   std::string key_;
   Value table_;
   const Component& component_;
@@ -83,6 +99,7 @@ class Source final : public ModelSource {
   Value given_ = Value::table();
   Value path_;
   Value config_;
+  Value trained_by_;
   std::optional<Configured> configured_;
 };
 

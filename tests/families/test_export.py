@@ -182,6 +182,25 @@ def test_dtype_sets_the_precision_and_refuses_an_overflow(yard):
     assert "which float16 cannot hold" in text and not list(yard.folder.glob("x*"))
 
 
+def test_a_reranker_keeps_its_head_reads_markers_and_misses_its_segments(yard):
+    name = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    rows = [{"text": "Who is <e> Newton?", "pair": text} for text in TEXTS]
+    tables = text_tables(yard, {"weights": f"hf:{name}", "added_tokens": ["<e>"]}, rows)
+    tables["loss.any"] = {"use": "mean", "in": {"value": "net.logits"}}
+    file, options = overlay(yard, tables), {"env": hub_environment()}
+    run = yard.train(file, "optimizer.main.lr=1e-5", "model.net.class_names=['fit']", **options)
+    yard("export", run.folder, "out", **options)
+    theirs = sentence_transformers.CrossEncoder(str(yard.folder / "out"), device="cpu")
+    scores = theirs.predict([(row["text"], row["pair"]) for row in rows], convert_to_tensor=True)
+    assert_close(predicted(yard, run, "net.logits", **options)[:, 0], scores)
+    assert theirs.config.id2label == {0: "fit"} and "look like pairs" not in run.log
+
+    words = ["--unset", "model.net.in.segments", "model.net.added_tokens=[]"]
+    yard.write("rows.jsonl", json_lines([{"text": "a [SEP] b", "pair": "c"}]))
+    log = yard("eval", file, *words, **options).stderr
+    assert "look like pairs" in log and "rows.jsonl:1 (9 tokens) spells a special token" in log
+
+
 def test_the_first_example_of_the_manual_runs_and_its_export_classifies(yard):
     text = (ROOT / "docs/models.md").read_text().split("```toml\n")[1].split("```")[0]
     rows = [{"text": "A fine film", "label": 1}, {"text": "A dull, long film", "label": 0}]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 
 import pytest
 import tomllib
@@ -21,6 +22,7 @@ from tests.families.zoo import (
     outputs_of,
     write_batch,
 )
+from tests.gpu import small
 from tests.harness import ROOT, assert_same_weights
 from tests.parity.steps import assert_close, dumped, overlay, save_tensors
 from tests.texts import json_lines, llama2_style
@@ -169,7 +171,9 @@ def test_a_family_trains_from_scratch_and_is_exported_as_itself(yard):
 def test_positions_are_resized_as_transformers_resizes_them(yard, name):
     case = CASES[name]
     model, _, file = prepare(
-        yard, name, dataclasses.replace(case, config=case.config | {"image_size": 16})
+        yard,
+        name,
+        dataclasses.replace(case, config=case.config | {"image_size": 16, "patch_size": 4}),
     )
     image = write_batch(yard)["image"]
     run = yard.train(file, f"model.net.image_size={SIDE}", "optimizer.main.lr=0")
@@ -189,6 +193,28 @@ def test_what_no_source_fills_starts_alike_on_any_layout(yard):
     assert 0.018 < head.std() < 0.022
     ranks = yard.train(*words, "run={dir='two',shard='parameters'}", "--ranks", 2)
     assert_same_weights(ranks.tensors(), run.tensors(), 0)
+
+
+@pytest.mark.parametrize("name", ["gemma3", "distilbert", "dinov2"])
+def test_a_model_goes_on_from_a_run_as_it_was_there(yard, name):
+    *_, file = prepare(yard, name)
+    common = [file, "dataset.val={use='json',files='rows.jsonl'}"]
+    first = ["model.net.lora={rank=2}", "run.dir=first", "optimizer.main.lr=0.1"]
+    step = "dataset.{}.transforms={{use='normalize'{}}}".format
+    run = yard.train(*common, *first, *[step("val", ",mean=0.3,std=0.6")] * (name == "dinov2"))
+    shutil.rmtree(yard.folder / "source")
+    second = yard(
+        "eval", *common, "model.net.weights=first", *[step("val", "")] * (name == "dinov2")
+    )
+    assert json.loads(second.stdout)["val/loss"] == pytest.approx(run.result["val/loss"], abs=1e-6)
+    assert "warning" not in second.stderr
+
+
+def test_adapters_of_a_run_that_the_model_lacks_are_reported(yard):
+    *_, file = prepare(yard, "llama")
+    yard.train(file, "model.net={use='llama',weights='source'}", "model.net.lora={rank=2}", "run.dir=first")
+    log = yard.train(file, "model.net={use='llama',weights=['source','first']}").log
+    assert "warning: model.net.weights: no model uses 42 of the tensors" in log
 
 
 def test_a_row_beyond_the_learned_positions_is_refused(yard):
@@ -239,6 +265,16 @@ def test_stages_take_the_tokenizer_and_added_tokens_from_the_model(yard):
     second = "model.teacher={use='causal_lm',weights='other',on=[],in={ids='batch.ids'}}"
     assert 'choose one with host.model = "net"' in yard.fails("run", file, second)
     yard.train(file, second, "dataset.train.transforms.host.model=net")
+
+
+def test_the_shipped_fine_tuning_takes_any_family_with_its_overlay(yard):
+    case = CASES["phi3"]
+    dataclasses.replace(case, config=case.config | {"vocab_size": 258}).build(yard.folder / "m")
+    file, lora, *settings = small.command(yard, "lora")
+    words = [word for word in settings if not word.startswith("model.lm")] + ["vars.model=m"]
+    assert 'needs use = "causal_lm"' in yard.fails("run", file, lora, *words)
+    run = yard.train(file, file.with_name("any_family.toml"), lora, *words)
+    assert "21 of the 21 tensors in m" in run.log and len(run.tensors()) == 42
 
 
 def test_normalize_takes_the_statistics_of_the_model(yard):

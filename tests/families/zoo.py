@@ -233,7 +233,9 @@ CASES = {
         "image_embeds",
     ),
     "clip_classifier": classifier("clip_vision", "CLIP", TOWERS),
-    "siglip_vision": tower("siglip_vision", "SiglipVisionModel", VISION, "pooler_output"),
+    "siglip_vision": tower(
+        "siglip_vision", "SiglipVisionModel", VISION | {"patch_size": 5}, "pooler_output"
+    ),
     "siglip_classifier": classifier("siglip_vision", "Siglip", TOWERS),
     "resnet": classifier("resnet", "ResNet", RESNET, "resnet"),
     "resnet_basic": classifier("resnet", "ResNet", RESNET | {"layer_type": "basic"}, "resnet"),

@@ -4,7 +4,7 @@ import pytest
 
 from tests.families.zoo import CASES, ONE_STEP, write_batch
 from tests.harness import SIMULATED, Yard, assert_same_weights
-from tests.parity.steps import overlay
+from tests.parity.steps import assert_close, dumped, overlay
 
 STEPS = ["run={steps=4,log_every=[{every=1,until=2},100]}", "optimizer.main.lr=0.003"]
 STEPS += ["checkpointer.main={use='safetensors',every=100}"]
@@ -57,3 +57,23 @@ def test_all_train_with_sharded_parameters(zoo, precision):
         assert run.column(key) == pytest.approx(expected.column(key), rel=0.02, abs=0.01), key
     if precision == "fp32":
         assert_same_weights(run.tensors(), expected.tensors(), 2e-5)
+
+
+@pytest.mark.parametrize("is_padded", [True, False])
+def test_flash_attention_keeps_to_windows_and_rows(zoo, is_padded):
+    """In fp16, whose rounding is far below what a wrong window would change."""
+    yard = zoo[0]
+    tables, outputs = dict(ONE_STEP), {}
+    for name in ("mistral", "gemma3", "phi3", *["bert_bare"] * is_padded):
+        tables |= CASES[name].tables(name, name)
+        outputs[name] = f"{name}.hidden"
+        if not is_padded:
+            del tables[f"model.{name}"]["in"]["mask"]
+    tables["model.dump"] = {"use": "dump", "in": outputs}
+    file = overlay(yard, tables, f"{is_padded}.toml")
+    expected = yard.train(file, "run.clip_grad_norm=1")
+    on_cpu = dumped(yard)
+    run = yard.train(file, "run={clip_grad_norm=1,precision='fp16'}", env=SIMULATED)
+    for name, hidden in dumped(yard).items():
+        assert_close(hidden, on_cpu[name], 5e-3)
+    assert run.result["grad_norm"] == pytest.approx(expected.result["grad_norm"], rel=5e-3)

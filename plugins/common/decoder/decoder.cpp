@@ -39,7 +39,7 @@ at::Tensor balance_of(const Tensors& routed, const layers::Sequence& sequence) {
 
 Configured Decoder::read_source(const Value& given, ModelSource& source, bool is_released) {
   const families::Reading reading(kind(), given, source, is_released);
-  return tokens::with_tokenizer_facts(reading.options, given, source);
+  return tokens::with_tokenizer_facts(reading.options, given, source, reading.pipeline);
 }
 
 Decoder::Decoder(Options options, Context& context, bool is_released)

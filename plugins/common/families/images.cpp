@@ -23,6 +23,14 @@ Value statistic_of(ModelSource& source, bool is_mean) {
 struct Preparation {
   Value resize, crop, normalize;
   Names others;
+  std::string dataset;
+
+  // Of the validation set, or else of the training set.
+  explicit Preparation(const Value& pipeline) {
+    const Value::List& validated = pipeline["run"]["validate"].items();
+    dataset = (validated.empty() ? pipeline["run"]["train"] : validated.front()).as_text();
+    read(pipeline["dataset"][dataset]["transforms"], validated.empty());
+  }
 
   void read(const Value& transforms, bool is_training_set) {
     constexpr std::array kAugmentations{"color_jitter", "erase", "flip", "rand_augment"};
@@ -108,9 +116,12 @@ Value for_timm(const Preparation& how, std::array<std::int64_t, 3> shape, const 
 
 Configured with_image_facts(const Reading& reading, ModelSource& source) {
   const bool is_released = reading.family && reading.family->is_released();
-  const auto fact = [&source, is_released](const std::string& name, bool is_named) -> Value {
+  const auto fact = [&source, is_released, pipeline = reading.pipeline](const std::string& name,
+                                                                        bool is_named) -> Value {
     const bool is_mean = name == "image_mean";
-    if (source.address().empty() || (!is_mean && name != "image_std")) return {};
+    if (!is_mean && name != "image_std") return {};
+    const Value before = pipeline.is_none() ? Value() : Preparation(pipeline).normalize;
+    if (!before.is_none() || source.address().empty()) return before[is_mean ? "mean" : "std"];
     Context& context = source.context();
     if (is_released && !is_named) {  // Such a pipeline has always had the option's default.
       if (is_mean) {
@@ -137,12 +148,8 @@ Configured with_image_facts(const Reading& reading, ModelSource& source) {
 void add_preprocessing(Exporter::Folder& folder, const Exporter::Request& request,
                        const Family& family, std::array<std::int64_t, 3> shape, Value& config,
                        const Context& context) {
-  const Value& run = request.pipeline["run"];
-  const bool validates = !run["validate"].items().empty();
-  const std::string& dataset =
-      (validates ? run["validate"].items().front() : run["train"]).as_text();
-  Preparation how;
-  how.read(request.pipeline["dataset"][dataset]["transforms"], !validates);
+  const Preparation how(request.pipeline);
+  const std::string& dataset = how.dataset;
   if (!how.others.empty() || how.normalize.is_none()) {
     context.log(Severity::warning,
                 how.others.empty()

@@ -3,11 +3,13 @@
 namespace trainyard::families {
 namespace {
 
-// Their names come from the training set. Without any, the libraries number them.
+// Their names come from the training set, or else the model. Without any, the libraries number
+// them.
 void add_classes(Value& config, const Exporter::Request& request, const Family& family) {
   const Value& classes = request.table["classes"];
   if (classes.is_none()) return;
   Value::List names = request.facts["class_names"].items();
+  if (std::ssize(names) != classes.as_integer()) names = request.table["class_names"].items();
   const bool has_names = std::ssize(names) == classes.as_integer();
   if (family["format"] == "timm") {
     config.set("num_classes", classes);
@@ -43,6 +45,22 @@ Value joined_config(const std::string& earlier, const Value& own, const Family& 
 }  // namespace
 
 Reading::Reading(const Kind& kind, const Value& given, ModelSource& source, bool is_released) {
+  const std::string& key = source.context().name();
+  const Value& table = source.trained_by()["model"][key.substr(key.find('.') + 1)];
+  if (table["family"].is_text() && given["family"].is_none()) {
+    Family own = Family::named(kind, table["family"].as_text(), source.context());
+    if (!own.is_released()) {
+      family = std::move(own);
+      pipeline = source.trained_by();
+      trained = table;
+      const Value schema = kind.schema();
+      for (const auto& [name, value] : table.entries()) {
+        if (schema["properties"].find(name) != nullptr && name != "classes")
+          options.set(name, value);
+      }
+      return;
+    }
+  }
   const Value& config = source.config();
   if (given["family"].is_text()) {
     family = Family::named(kind, given["family"].as_text(), source.context());
@@ -84,7 +102,7 @@ Importer::Import Model::import_from(const Names& names, const Value& /*config*/)
   const TensorMap map(family_);
   Import import = map.import_from(names, own);
   for (const auto& [name, tensor] : own) {
-    if (matches_any(optional_, name)) import.optional.push_back(name);
+    if (matches_any(Value::list({heads_, "*.lora_*"}), name)) import.optional.push_back(name);
     for (const auto& [alias, original] : tied_) {
       if (original != name) continue;
       for (Conversion& copy : map.import_from(names, {{alias, tensor}}).conversions) {
@@ -93,6 +111,8 @@ Importer::Import Model::import_from(const Names& names, const Value& /*config*/)
       }
     }
   }
+  std::ranges::copy_if(names, std::back_inserter(import.other_parts),
+                       [&](const std::string& name) { return matches_any(heads_, name); });
   import.growing = growing_;
   return import;
 }

@@ -25,6 +25,10 @@ struct Reading {
   /// None without a config and without the option `family`.
   std::optional<Family> family;
   Value options = Value::table();
+  /// If the weights are a run's, which is not so in those families: that run's pipeline, and the
+  /// model's table in it. The options are then that model's, except for `classes`.
+  Value pipeline;
+  Value trained;
 };
 
 class Model : public layers::Network, public Importer, public Exporter {
@@ -45,8 +49,10 @@ class Model : public layers::Network, public Importer, public Exporter {
 
   const Family& family() const { return family_; }
 
-  /// Globs of the tensors that a source need not have, and the names of those that may grow.
-  Value optional_ = Value::list({"*.lora_*"});
+  /// Globs of the heads' tensors. A source need not have them, and may have some that are not
+  /// needed.
+  Value heads_;
+  /// The tensors that may have more rows than in a source.
   Names growing_;
   /// Further names under which a file may hold a tensor, each with the model's name for it.
   std::map<std::string, std::string> tied_;

@@ -32,9 +32,14 @@ Value first_with_tokenizer(const Value& value) {
 
 }  // namespace
 
-Configured with_tokenizer_facts(Value options, const Value& given, ModelSource& source) {
-  const Value tokenizer = source.address().empty() ? Value() : folder_of(source.address());
-  const Value added = given["added_tokens"];
+Configured with_tokenizer_facts(Value options, const Value& given, ModelSource& source,
+                                const Value& pipeline) {
+  const Value before = pipeline.is_none() ? Value() : tokenizing_stage(pipeline);
+  const Value tokenizer = before.is_none() && !source.address().empty()
+                              ? folder_of(source.address())
+                              : before["tokenizer"];
+  const Value added =
+      given["added_tokens"].is_none() ? before["added_tokens"] : given["added_tokens"];
   if (tokenizer.is_text() && !added.items().empty() && given["vocab_size"].is_none()) {
     const std::int64_t size = Tokenizer(options_of(tokenizer, added), source.context()).size();
     options.set("vocab_size", std::max(size, options["vocab_size"].as_integer()));

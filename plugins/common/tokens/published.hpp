@@ -15,7 +15,9 @@ void offer_added_tokens(Spec<Options>& spec) {
 }
 
 /// The options with room for the added tokens, and the facts `tokenizer` and `added_tokens`.
-Configured with_tokenizer_facts(Value options, const Value& given, ModelSource& source);
+/// `pipeline` is that of the run that trained the model, or none.
+Configured with_tokenizer_facts(Value options, const Value& given, ModelSource& source,
+                                const Value& pipeline);
 
 /// The files from which transformers loads the same tokenizer. `source` is where it came from.
 /// `changes` are laid over its tokenizer_config.json.

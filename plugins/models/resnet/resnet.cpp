@@ -97,7 +97,7 @@ class ResNet final : public families::Model {
         inputs = width;
       }
     }
-    optional_.edit_items().emplace_back("fc.*");
+    heads_ = Value::list({"classifier.*", "fc.*"});
     if (options.classes > 0)
       head_ = register_module(
           "fc", std::make_shared<layers::Linear>(inputs, options.classes, true, 0.01));

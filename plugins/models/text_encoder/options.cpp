@@ -62,6 +62,14 @@ void describe_heads(Spec<Options>& spec) {
   spec.option("classes", &O::classes, "The number of logits. Unless `head` is given, the source's.")
       .fact("classes")
       .at_least(0);
+  spec.option("class_names", &O::class_names,
+              "Their names in an export, if the training set gives none. Unless `head` is given, "
+              "the source's.")
+      .incidental();
+  spec.option(
+          "head_config", &O::head_config,
+          "Further keys for an export's config, which tell other libraries how to read the logits.")
+      .incidental();
   spec.option("head_layer", &O::head_layer,
               "What the first token passes on its way to the classifier of texts: the pooler, or a "
               "matrix of the head's own with this activation.")
@@ -90,6 +98,9 @@ void describe_heads(Spec<Options>& spec) {
   spec.check([](const O& o) {
     if (o.head != "none" && o.classes == 0)
       throw OptionError("classes", "the head needs at least one");
+    if (!o.class_names.empty() && std::ssize(o.class_names) != o.classes)
+      throw OptionError("class_names", "there are ", o.class_names.size(), " for ", o.classes,
+                        " classes");
   });
 }
 
@@ -124,12 +135,13 @@ void describe(Spec<Options>& spec) {
 }
 
 const families::Kind& kind() {
-  static const families::Kind kind{"text_encoder",
-                                   [] { return families::schema_of(describe); },
-                                   nullptr,
-                                   complete,
-                                   {"family", "added_tokens", "lora", "init_std", "dropout",
-                                    "head_dropout", "pooler", "pooling", "normalize", "contrast"}};
+  static const families::Kind kind{
+      "text_encoder",
+      [] { return families::schema_of(describe); },
+      nullptr,
+      complete,
+      {"family", "added_tokens", "lora", "init_std", "dropout", "head_dropout", "pooler", "pooling",
+       "normalize", "contrast", "class_names", "head_config"}};
   return kind;
 }
 

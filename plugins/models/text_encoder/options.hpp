@@ -29,6 +29,8 @@ struct Options {
 
   std::string head = "none";
   std::int64_t classes = 0;
+  std::vector<std::string> class_names;
+  std::map<std::string, Value> head_config;
   std::string head_layer = "pooler";
   std::optional<double> head_dropout;
   bool pooler = false;
@@ -43,6 +45,7 @@ struct Options {
 
 void describe(Spec<Options>& spec);
 const families::Kind& kind();
+Configured read_source(const Value& given, ModelSource& source);
 
 /// The options `pooling` and `normalize` of a model of sentence-transformers, or none for another.
 Value read_sentence_modules(ModelSource& source);

@@ -11,47 +11,13 @@ namespace {
 using layers::add;
 using layers::Linear;
 
-// A source's own classifier keeps its classes. One that the pipeline asks for follows the data.
-void choose_head(Value& options, const Value& given, const Value& config) {
-  if (!given["head"].is_none()) options.set("head", given["head"]);
-  if (options["head"].is_none() || options["head"] == "none") {
-    if (given["classes"].is_number() && given["classes"] != 0)
-      throw OptionError("classes", R"(there is no classifier; add head = "sequence" or "token")");
-    options.set("classes", 0);
-    return;
-  }
-  options.erase("pooler");
-  if (!given["head"].is_none()) return;
-  const std::size_t labels = config["id2label"].entries().size();
-  options.set("classes", labels > 0                         ? labels
-                         : config["num_labels"].is_number() ? config["num_labels"]
-                                                            : 2);
-}
-
 class TextEncoder final : public families::Model {
  public:
   using Options = text_encoder::Options;
   static void describe(Spec<Options>& spec) { text_encoder::describe(spec); }
 
   static Configured configure(const Value& given, ModelSource& source) {
-    Value options = families::Reading(kind(), given, source).options;
-    choose_head(options, given, source.config());
-    const bool may_pool = options["classes"] == 0 && options["pooling"].is_none();
-    if (may_pool && given["pooling"].is_none()) {
-      const Value modules = read_sentence_modules(source);
-      for (const auto& [name, value] : modules.entries()) options.set(name, value);
-    }
-    Configured configured = tokens::with_tokenizer_facts(options, given, source);
-    for (const auto& [name, value] : given.entries()) options.set(name, value);
-    configured.fact = [&source, may_pool, all = kind().completed(options),
-                       others = configured.fact](const std::string& fact, bool is_named) -> Value {
-      if (fact != "max_length") return others(fact, is_named);
-      const std::int64_t most =
-          all["max_positions"].as_integer() - all["first_position"].as_integer();
-      const Value meant = may_pool ? read_sentence_length(source) : Value();
-      return meant.is_number() && meant.as_number() < static_cast<double>(most) ? meant : most;
-    };
-    return configured;
+    return read_source(given, source);
   }
 
   TextEncoder(Options options, Context& context)
@@ -83,8 +49,7 @@ class TextEncoder final : public families::Model {
     }
     build_heads();
     finish({head_layer_, classifier_});
-    for (const char* part : {"pooler.*", "head_layer.*", "*classifier.*", "logit_*"})
-      optional_.edit_items().emplace_back(part);
+    heads_ = Value::list({"pooler.*", "head_layer.*", "*classifier.*", "logit_*"});
     if (!o.added_tokens.empty()) growing_ = {"embed_tokens.weight"};
   }
 
@@ -164,9 +129,28 @@ class TextEncoder final : public families::Model {
     return {{"ids", from_host(tokens_.device(), fill)[0]}};
   }
 
-  at::Tensor with_segments(const at::Tensor& x, const Fields& in) const {
+  // A row of two texts has the separator that ends it in its middle too.
+  void warn_of_pairs(const Fields& in) {
+    const at::Tensor ids = host_copy(in.tensor("ids"));
+    const at::Tensor mask = host_copy(in.tensor("mask"));
+    if (has_warned_ || !ids.defined() || !mask.defined() || ids.numel() == 0) return;
+    const at::Tensor real = mask.to(at::kBool);
+    const at::Tensor last = ids.gather(1, real.cumsum(1).argmax(1, true));
+    has_warned_ = (((ids == last) & real).sum(1) > 1).all().item<bool>();
+    if (!has_warned_) return;
+    context().log(
+        Severity::warning,
+        "its rows look like pairs of texts, but `segments` is not connected, so it cannot "
+        "tell the two apart. Add segments = \"batch.segments\" to its `in`, and segments = 0 "
+        "to the collator's `fields`");
+  }
+
+  at::Tensor with_segments(const at::Tensor& x, const Fields& in) {
     if (!segments_.defined()) return x;
-    if (in.find("segments") == nullptr) return x + segments_[0];
+    if (in.find("segments") == nullptr) {
+      if (options_.segments > 1 && !options_.fills_rows) warn_of_pairs(in);
+      return x + segments_[0];
+    }
     const at::Tensor types = in.tensor("segments");
     if (types.sizes() != x.sizes().slice(0, 2) || types.is_floating_point())
       throw Error("expected whole segments of ", x.sizes().slice(0, 2));
@@ -216,7 +200,8 @@ class TextEncoder final : public families::Model {
   }
 
   void add_files(Folder& folder, const Request& request, const families::Family& family,
-                 Value& /*config*/) override {
+                 Value& config) override {
+    for (const auto& [key, value] : options_.head_config) config.set(key, value);
     const Value given = tokens::tokenizing_stage(request.pipeline)["max_length"];
     const std::int64_t length = given.is_number() && !options_.fills_rows
                                     ? given.as_integer()
@@ -242,6 +227,7 @@ class TextEncoder final : public families::Model {
   std::shared_ptr<layers::Norm> norm_;
   std::shared_ptr<Linear> pooler_, head_layer_, classifier_, projection_;
   at::Tensor scale_, bias_;
+  bool has_warned_ = false;
 };
 
 }  // namespace

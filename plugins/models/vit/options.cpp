@@ -40,8 +40,10 @@ void describe_backbone(Spec<Options>& spec) {
     if (!o.class_token && o.classes > 0 && o.pool != "mean")
       throw OptionError("pool",
                         R"(there is no class token for the head to read; set it to "mean")");
-    if (o.image_size.size() > 2 || o.image_size.front() % o.patch_size != 0 ||
-        o.image_size.back() % o.patch_size != 0) {
+    const auto fits = [&](std::int64_t side) {
+      return side % o.patch_size == 0 || (o.drops_margin && side > o.patch_size);
+    };
+    if (o.image_size.size() > 2 || !std::ranges::all_of(o.image_size, fits)) {
       throw OptionError("image_size",
                         "expected one or two sides that are multiples of patch_size (",
                         o.patch_size, "), got ", at::IntArrayRef(o.image_size));
@@ -57,6 +59,10 @@ void describe_variants(Spec<Options>& spec) {
               "LayerScale: multiplies each branch by a learned vector that starts at this value.")
       .since("0.2");
   spec.option("patch_bias", &O::patch_bias, "Whether the patches' embedding has a bias.")
+      .since("0.2");
+  spec.option("drops_margin", &O::drops_margin,
+              "Allows sides that are no multiples of `patch_size`, and ignores the rest at the "
+              "bottom and right.")
       .since("0.2");
   spec.option("first_norm", &O::first_norm, "A norm before the first layer, as in CLIP.")
       .since("0.2");

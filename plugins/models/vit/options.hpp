@@ -29,6 +29,7 @@ struct Options : layers::LatentOptions {
   bool gated = false;
   std::optional<double> layer_scale;
   bool patch_bias = true;
+  bool drops_margin = false;
   bool first_norm = false;
   bool norm_tokens = true;
   bool attention_pool = false;

@@ -49,7 +49,8 @@ class Vit final : public families::Model {
   static Configured configure(const Value& given, ModelSource& source) {
     families::Reading reading(kind(), given, source);
     // DINOv2's table of positions is made for larger images than it is used with.
-    if (reading.family && !reading.family->is_released() && given["image_size"].is_none()) {
+    if (reading.family && !reading.family->is_released() && reading.trained.is_none() &&
+        given["image_size"].is_none()) {
       const Value crop = families::read_json(source, "preprocessor_config.json")["crop_size"];
       if (crop["height"].is_number())
         reading.options.set("image_size", Value::list({crop["height"], crop["width"]}));
@@ -81,7 +82,7 @@ class Vit final : public families::Model {
                                       o.classes, true, o.init_std);
     }
     finish({head_});
-    for (const char* head : {"classifier.*", "head.*"}) optional_.edit_items().emplace_back(head);
+    heads_ = Value::list({"classifier.*", "head.*"});
   }
 
   Import import_from(const families::Names& names, const Value& config) override {
@@ -107,7 +108,9 @@ class Vit final : public families::Model {
 
   Fields forward(const Fields& in) override {
     const std::int64_t side = options_.patch_size;
-    at::Tensor x = embed(pictures_of(in, {options_.channels, rows() * side, columns() * side}));
+    const at::Tensor image = pictures_of(
+        in, {options_.channels, options_.image_size.front(), options_.image_size.back()});
+    at::Tensor x = embed(image.slice(2, 0, rows() * side).slice(3, 0, columns() * side));
     layers::Sequence sequence;
     if (const bool latent = options_.attention == "latent";
         latent || options_.positions == "rotary") {

@@ -33,6 +33,9 @@ class Encode final : public Transform {
 
   Encode(const Options& options, Context& context)
       : tokenizer_(options, context),
+        markers_(options.added_tokens),
+        spelt_("spells a special token, which stays text unless `added_tokens` lists it",
+               "spelt a special token that stayed text", context),
         limit_(options.max_length.value_or(INT64_MAX)),
         cut_("is cut at max_length", "were cut at max_length", context) {}
 
@@ -59,6 +62,7 @@ class Encode final : public Transform {
         segments.push_back(part.segment);
       }
     }
+    if (std::ranges::any_of(texts, &Row::spells_special)) spelt_.note(row.ids, whole, in);
     if (whole > limit_) cut_.note(row.ids, whole, in);
     Fields out{{"ids", at::tensor(row.ids, at::kLong)},
                {"segments", at::tensor(segments, at::kLong)}};
@@ -70,7 +74,22 @@ class Encode final : public Transform {
   struct Row {
     std::vector<std::int64_t> ids;
     std::vector<std::int64_t> labels;
+    bool spells_special = false;
   };
+
+  // There is no template that could place the added tokens, so the text may spell them. Returns
+  // whether it also spells any other special token.
+  bool trust_markers(tokens::Text& text) const {
+    std::string rest = text.bytes;
+    for (const std::string& marker : markers_) {
+      for (std::size_t at = 0;
+           !marker.empty() && (at = text.bytes.find(marker, at)) != std::string::npos; ++at) {
+        text.marks.replace(at, marker.size(), marker.size(), tokens::kTrusted);
+        rest.replace(at, marker.size(), marker.size(), ' ');
+      }
+    }
+    return tokenizer_.find_special(rest).has_value();
+  }
 
   // The shorter text stays whole if it takes at most half of the room.
   static void shorten(std::array<std::int64_t, 2>& lengths, std::int64_t room) {
@@ -90,7 +109,8 @@ class Encode final : public Transform {
     Row row;
     for (std::int64_t i = 0; i < std::ssize(words); ++i) {
       // Byte-level tokenizers know the start of a word by its space.
-      const auto word = tokens::Text().add(text.is_list() ? " " : "", 0).add(words[i].text(), 0);
+      auto word = tokens::Text().add(text.is_list() ? " " : "", 0).add(words[i].text(), 0);
+      row.spells_special |= trust_markers(word);
       const std::size_t first = row.ids.size();
       std::ranges::copy(tokenizer_.encode(word).ids, std::back_inserter(row.ids));
       row.labels.resize(row.ids.size(), kIgnored);
@@ -103,6 +123,8 @@ class Encode final : public Transform {
   }
 
   tokens::Tokenizer tokenizer_;
+  std::vector<std::string> markers_;
+  RowTally spelt_;
   std::int64_t limit_;
   RowTally cut_;
 };

@@ -20,6 +20,9 @@ class TRAINYARD_API ModelSource {
   virtual const Value& config() const = 0;
   /// The text of a file beside the config, or nothing if there is no such file.
   virtual std::optional<std::string> read(const std::string& name) = 0;
+  /// If one of the `weights` is a run that has a model of this name and component, the last such
+  /// run's pipeline. Otherwise it is none.
+  virtual const Value& trained_by() const = 0;
   virtual Context& context() = 0;
 };
 
