@@ -66,6 +66,7 @@ def test_a_config_that_it_cannot_follow_is_refused_with_the_key(yard):
         ({"quantization_config": {"bits": 4}}, "its quantization_config is"),
         ({"rope_parameters": {"rope_type": "dynamic"}}, 'rotary scaling is "dynamic"'),
         ({"rope_parameters": {"rope_type": "linear", "factor": 2, "shift": 1}}, "'shift'"),
+        ({"hidden_size": "24"}, '"hidden_size" is "24", but width must be a whole number'),
         ({"hidden_act": "mish"}, "model.net.activation", '"mish"'),
         ({"drop": ["num_attention_heads"]}, "lacks the key 'num_attention_heads'"),
         ({"intermediate_size": 38}, "w1.weight has the shape [37, 24]", "needs [38, 24]"),
@@ -76,7 +77,7 @@ def test_a_config_that_it_cannot_follow_is_refused_with_the_key(yard):
         text = yard.fails("run", file)
         assert all(part in text for part in parts), text
     yard.write("source/config.json", original)
-    edit_config(yard, trained_by="me")
+    edit_config(yard, trained_by="me", hidden_size=24.0)
     yard.train(file, "model.net.weights={path='source',ignore_keys='trained_by'}")
 
 
@@ -212,8 +213,13 @@ def test_a_model_goes_on_from_a_run_as_it_was_there(yard, name):
 
 def test_adapters_of_a_run_that_the_model_lacks_are_reported(yard):
     *_, file = prepare(yard, "llama")
-    yard.train(file, "model.net={use='llama',weights='source'}", "model.net.lora={rank=2}", "run.dir=first")
-    log = yard.train(file, "model.net={use='llama',weights=['source','first']}").log
+    yard.train(
+        file,
+        "model.net={use='llama',weights='source',logits=true}",
+        "model.net.lora={rank=2}",
+        "run.dir=first",
+    )
+    log = yard.train(file, "model.net={use='llama',weights=['source','first'],logits=true}").log
     assert "warning: model.net.weights: no model uses 42 of the tensors" in log
 
 

@@ -84,7 +84,7 @@ def test_published_tokenizers_agree_on_ten_thousand_strings(yard, name):
 def test_a_vocab_txt_gives_what_berts_tokenizer_json_gives(yard):
     tokenizer = published(CASED)
     lines = sorted(tokenizer.get_vocab(), key=tokenizer.token_to_id)
-    yard.write("old/vocab.txt", "\ufeff" + "\r\n".join(lines))
+    yard.write("old/vocab.txt", "\ufeff" + " \r\n".join(lines))
     yard.write("old/tokenizer_config.json", '{"do_lower_case": false}')
     assert_same_ids_and_text(yard, tokenizer, varied_strings(500), "old")
 

@@ -168,9 +168,17 @@ Value Family::evaluate(const Value& config, const Value& given, bool may_lack) c
     return config[key];
   };
   Value options = Value::table();
-  for (const auto& entry : description_["options"].entries()) {
-    if (const Value value = expression("options", entry.first)(scope); !value.is_none())
-      options.set(entry.first, respelt(description_["synonyms"][entry.first], value));
+  const Value schema = kind_->schema();
+  for (const auto& [name, written] : description_["options"].entries()) {
+    Value value = respelt(description_["synonyms"][name], expression("options", name)(scope));
+    if (value.is_none()) continue;
+    if (schema["properties"][name]["type"] == "integer") {
+      if (!value.is_number() || !(std::abs(value.as_number()) < 0x1p53) ||
+          value.as_number() != std::floor(value.as_number()))
+        throw Error(written.str(), " is ", shown(value), ", but ", name, " must be a whole number");
+      value = static_cast<std::int64_t>(value.as_number());
+    }
+    options.set(name, std::move(value));
   }
   const Value depth = given["depth"].is_none() ? options["depth"] : given["depth"];
   for (const auto& entry : description_["layers"].entries()) {

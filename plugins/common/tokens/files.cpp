@@ -40,7 +40,7 @@ std::string from_word_list(const std::string& lines, const Value& config) {
   std::istringstream stream(lines);
   std::size_t count = 0;
   for (std::string line; std::getline(stream, line); ++count)
-    ids[line.substr(0, line.size() - (line.ends_with('\r') ? 1 : 0))] = count;
+    ids[line.substr(0, line.find_last_not_of(" \t\r") + 1)] = count;
 
   Value::List added;
   Value special;  // Each as [token, id].
