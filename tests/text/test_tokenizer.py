@@ -1,6 +1,7 @@
 """Ids and decoded text against the `tokenizers` library, and templates against transformers."""
 
-import json
+import itertools
+import re
 import unicodedata
 
 import pytest
@@ -36,21 +37,16 @@ def published(name):
     return Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
 
 
-def without_special_pieces(tokenizer):
-    """Told that a text holds no special token, the library still finds them among Unigram's own
-    pieces, where Trainyard does not. So this spells those pieces in a way that no text does."""
-    file = json.loads(tokenizer.to_str())
-    if file["model"]["type"] != "Unigram":
-        return tokenizer
-    for token in file.pop("added_tokens"):
-        file["model"]["vocab"][token["id"]][0] = "\U0010fffd" + token["content"]
-    return Tokenizer.from_str(json.dumps(file))
+def without_special_spellings(count):
+    """Even when told that a text holds no special token, the library finds them among Unigram's
+    own pieces. Trainyard does not, which a test of its own shows."""
+    texts = varied_strings(2 * count)
+    return [text for text in texts if not re.search("</?s>|<pad>|<unk>|<mask>", text)][:count]
 
 
 def assert_same_ids_and_text(yard, tokenizer, texts, source="tokenizer.json"):
     tokenizer.save(str(yard.folder / "tokenizer.json"))
     tokenizer.encode_special_tokens = True  # A user's text holds none.
-    reference = without_special_pieces(tokenizer)
     yard.write("rows.jsonl", json_lines([{"text": text} for text in texts]))
     step = {"use": "tokenize", "tokenizer": source, "eos": False}
     file = pipeline(
@@ -71,14 +67,24 @@ def assert_same_ids_and_text(yard, tokenizer, texts, source="tokenizer.json"):
     )
     found = [value for _, value in read_dump(yard.folder / "dump")]
     for text, ids, decoded in zip(texts, found[::2], found[1::2], strict=True):
-        expected = reference.encode(text).ids
+        expected = tokenizer.encode(text).ids
         assert ids[0].tolist() == expected, ascii(text)
         assert decoded == tokenizer.decode(expected, skip_special_tokens=False), ascii(text)
 
 
-@pytest.mark.parametrize("name", ["openai-community/gpt2", SMOL, BERT, CASED, ROBERTA, XLM])
+@pytest.mark.parametrize("name", ["openai-community/gpt2", SMOL, BERT, CASED, ROBERTA])
 def test_published_tokenizers_agree_on_ten_thousand_strings(yard, name):
     assert_same_ids_and_text(yard, published(name), varied_strings(10_000), f"hf:{name}")
+
+
+def test_xlm_roberta_agrees_on_ten_thousand_strings_and_keeps_special_spellings_text(yard):
+    tokenizer, texts = published(XLM), without_special_spellings(10_000)
+    assert len(texts) == 10_000
+    assert_same_ids_and_text(yard, tokenizer, texts, f"hf:{XLM}")
+    table = {"use": "inline", "columns": {"text": ["a </s> b<s>"]}}
+    table["transforms"] = {"use": "encode", "tokenizer": "."}
+    (ids,) = load(yard, {"d": table}, ("ids",))["ids"]
+    assert min(ids[1:-1]) > 3 and tokenizer.decode(ids.tolist()) == "a </s> b<s>"
 
 
 def test_a_vocab_txt_gives_what_berts_tokenizer_json_gives(yard):
@@ -103,7 +109,7 @@ def test_berts_classes_of_characters_agree_throughout_unicode(yard):
 
 def test_the_tokenizers_of_siglip_and_of_clips_kind_agree(yard):
     assert_same_ids_and_text(
-        yard, published("google/siglip-base-patch16-224"), varied_strings(1500)
+        yard, published("google/siglip-base-patch16-224"), without_special_spellings(1500)
     )
     clip = Tokenizer(models.BPE(end_of_word_suffix="</w>", unk_token="<e>"))
     spaces = normalizers.Replace(Regex(r"\s+"), " ")
@@ -126,7 +132,7 @@ def test_pairs_are_framed_and_cut_as_the_library_does(yard, name):
     lines = [line for line in BOOK.read_text().splitlines()[500:900] if line]
     rows = [
         {"text": a[: 3 * i], "pair": b[i:]}
-        for i, (a, b) in enumerate(zip(lines, lines[1:60], strict=False))
+        for i, (a, b) in enumerate(itertools.pairwise(lines[:60]))
     ]
     yard.write("rows.jsonl", json_lines(rows))
     step = {"use": "encode", "tokenizer": f"hf:{name}", "max_length": 24}
