@@ -225,8 +225,10 @@ class ModelLoader {
   bool copy(TensorFile& file, const Conversion& from, const Piece& piece, bool may_grow,
             const Value& source) {
     const at::IntArrayRef has = file.tensors().at(from.source).shape;
-    const at::IntArrayRef needs = from.convert ? at::IntArrayRef(from.shape) : piece.shape();
-    const bool could_grow = !from.convert && !has.empty() && !needs.empty() && has[0] < needs[0] &&
+    const bool converts =
+        from.convert && !(from.may_fit_already && has != from.shape && has == piece.shape());
+    const at::IntArrayRef needs = converts ? at::IntArrayRef(from.shape) : piece.shape();
+    const bool could_grow = !converts && !has.empty() && !needs.empty() && has[0] < needs[0] &&
                             has.slice(1) == needs.slice(1);
     if (has != needs && !(may_grow && could_grow)) {
       const std::string it = from.name == from.source ? "it" : from.name;
@@ -239,7 +241,7 @@ class ModelLoader {
       return false;
     }
     digest_.add(piece.name);
-    if (from.convert) {
+    if (converts) {
       const at::Tensor tensor = file.read(from.source);
       digest_.add(tensor.const_data_ptr(), tensor.nbytes());
       graph_.weights().assign(piece, guarded(key_, [&] { return from.convert(tensor); }));

@@ -185,6 +185,15 @@ def test_positions_are_resized_as_transformers_resizes_them(yard, name):
     assert_close(case.theirs(case.load(yard.folder / "out"), {"pixel_values": image}), expected)
 
 
+def test_a_table_of_positions_that_contradicts_its_config_needs_the_right_size(yard):
+    model, batch, file = prepare(yard, "vit")
+    edit_config(yard, image_size=16)
+    text = yard.fails("run", file, "model.net.image_size=8")
+    assert "has the shape [1, 50, 24] in source, but the model needs [1, 17, 24]" in text
+    assert "resized" not in yard.train(file, f"model.net.image_size={SIDE}").log
+    assert_close(dumped(yard)["out"], outputs_of(CASES["vit"], model, batch))
+
+
 def test_what_no_source_fills_starts_alike_on_any_layout(yard):
     *_, file = prepare(yard, "bert_bare")
     words = [file, "model.net={head='token',classes=40,lora={rank=2}}", "optimizer.main.lr=0"]

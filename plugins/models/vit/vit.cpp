@@ -98,6 +98,7 @@ class Vit final : public families::Model {
     const auto found = std::ranges::find(import.conversions, name, &Conversion::name);
     if (grid == own || found == import.conversions.end()) return import;
     found->shape.end()[-2] = extra() + grid[0] * grid[1];
+    found->may_fit_already = true;  // The pipeline may be correcting the config.
     found->convert = [this, grid, own](const at::Tensor& table) {
       context().log(Severity::info, c10::str("its positions are resized from ", grid[0], " x ",
                                              grid[1], " patches to ", own[0], " x ", own[1]));

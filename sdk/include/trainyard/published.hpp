@@ -73,6 +73,8 @@ class TRAINYARD_API Importer {
     /// If set, it makes the model's tensor from the file's, which must then have `shape`.
     std::function<at::Tensor(const at::Tensor&)> convert;
     std::vector<std::int64_t> shape;
+    /// A tensor that does not have `shape`, but the model's, is taken as it is.
+    bool may_fit_already = false;
   };
   struct Import {
     std::vector<Conversion> conversions;
