@@ -85,7 +85,7 @@ def test_dit_trains_through_the_published_vae(yard):
     words = ["vars={data='d',image_size=64,latents=[4,8,8]}", "run={steps=3,batch_size=4}"]
     words += ["model.net={width=32,depth=1,heads=2}", "model.sample.steps=2"]
     run = yard.train(PIPELINES / "dit/images.toml", *words, env=hub_environment())
-    assert "warning" not in run.log and (run.folder / run.result["image/samples"]["file"]).exists()
+    assert "warning" not in run.log and list(run.folder.glob("media/*.png"))
 
 
 def test_the_small_llama_learns_its_book(yard):
