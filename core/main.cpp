@@ -22,6 +22,8 @@ constexpr const char* kExamples = R"(Examples:
   trainyard eval runs/quickstart@best
   trainyard predict runs/photos --dataset val --output net.logits --set dataset.val.root=new
   trainyard export runs/quickstart@best net.safetensors --only net
+  trainyard chat runs/chat_sft@best
+  trainyard generate hf:HuggingFaceTB/SmolLM2-135M-Instruct --prompt "Name a bird."
   trainyard sweep mine.toml --over optimizer.main.lr=1e-3,3e-3 --over run.seed=0,1
   trainyard report runs/first runs/second
   trainyard plugins adamw
@@ -99,14 +101,17 @@ class CommandLine {
         ->type_name("NAME");
     command
         ->add_option("--format", arguments_.format,
-                     "Whose folder to write: hf or timm. By default that of the model's source.")
+                     "hf, timm, peft or gguf. By default the format of the model's source.")
         ->type_name("NAME");
     command
         ->add_option("--dtype", arguments_.dtype,
-                     "float32, bfloat16 or float16. By default each tensor keeps its type.")
+                     "float32, bfloat16 or float16; for GGUF also q8_0. By default each tensor "
+                     "keeps its type, and GGUF has float16.")
         ->type_name("TYPE");
     add_list(command, "--only", arguments_.only, "NODE",
              "Only this model; if just one, without its name in front.");
+
+    add_talking();
 
     command = add("check", "Report every fault of a pipeline, opening no data.", check, kFiles);
     command->add_flag("--step", arguments_.step,
@@ -117,7 +122,8 @@ class CommandLine {
         ->excludes("--step");
     CLI::Option* data = command
                             ->add_flag("--data", arguments_.data,
-                                       "Also read every training sample, and list the bad ones.")
+                                       "Also read every training sample, list the bad ones, and "
+                                       "show what a language model learns of some.")
                             ->excludes("--parameters");
     command->add_option("--dataset", arguments_.dataset, "Read this dataset instead.")
         ->needs(data)
@@ -200,6 +206,56 @@ class CommandLine {
       add_changes(command, command != again);
       add_json(command, "Print the result as JSON on a terminal too.");
     }
+  }
+
+  template <class T>
+  CLI::Option* add_setting(CLI::App* command, std::string name, const char* type,
+                           const char* help) {
+    const std::string flag = "--" + name;
+    std::ranges::replace(name, '-', '_');
+    return command
+        ->add_option_function<T>(
+            flag, [this, name](const T& value) { arguments_.settings.set(name, value); }, help)
+        ->type_name(type);
+  }
+
+  void add_talking() {
+    constexpr const char* kModel = "RUN|FILE|MODEL";
+    CLI::App* once =
+        add("generate", "Print a language model's answer to a prompt.", generate, kModel);
+    add_list(once, "--prompt", arguments_.prompts, "TEXT",
+             "A user's message, or a text to continue; may be repeated.")
+        ->required();
+    for (CLI::App* command :
+         {once, add("chat", "Talk with a language model, a line at a time.", chat, kModel)}) {
+      add_setting<std::string>(command, "system", "TEXT", "The system message.");
+      add_setting<std::string>(command, "tools", "FILE",
+                               "A JSON list of the functions that the model may call.");
+      add_setting<std::int64_t>(command, "max-tokens", "N", "The longest answer. By default 1024.")
+          ->check(CLI::PositiveNumber);
+      add_setting<double>(
+          command, "temperature", "T",
+          "0 takes the likeliest token. This and the next three are by default the model's own.")
+          ->check(CLI::NonNegativeNumber);
+      add_setting<std::int64_t>(command, "top-k", "N", "Draw from only so many tokens; 0 for all.")
+          ->check(CLI::NonNegativeNumber);
+      add_setting<double>(command, "top-p", "P",
+                          "Draw from only the likeliest tokens that make up this share.")
+          ->check(CLI::Range(1e-9, 1.0));
+      add_setting<double>(command, "repetition-penalty", "R",
+                          "Above 1, tokens that have appeared become less likely.")
+          ->check(CLI::PositiveNumber);
+      add_setting<std::int64_t>(command, "seed", "N",
+                                "The seed of the draws. By default run.seed.");
+      command
+          ->add_option("--model", arguments_.name,
+                       "Which model answers, if the pipeline has several.")
+          ->type_name("NODE");
+    }
+    once->add_flag_callback(
+            "--raw", [this] { arguments_.settings.set("raw", true); },
+            "Continue the prompt as it is, without a chat template.")
+        ->excludes("--system", "--tools");
   }
 
   void add_steering() {

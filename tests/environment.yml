@@ -27,6 +27,7 @@ dependencies:
   - jsonschema
   - lightning
   - scikit-learn
+  - llama.cpp=*=cpu*
   - pip
   - pip:
       - tensorboard
@@ -34,4 +35,8 @@ dependencies:
       - wandb
       - playwright
       - sentence-transformers
+      - trl
+      - peft
+      - bitsandbytes
+      - gguf
       - rasterio  # With conda-forge's, the solver does not finish.

@@ -117,6 +117,8 @@ def stopped_at(step):
 
 def is_overlay(file):
     """Of the files in pipelines/, those that do not run alone."""
+    if file.parent.name == "chat":
+        return file.stem not in ("sft", "dpo")
     return file.stem in ("any_family", "common", "experts", "lora", "names", "t2i_parquet")
 
 

@@ -39,6 +39,9 @@ struct Arguments {
   std::string name;
   std::string kind;
   std::string examples;
+  Names prompts;
+  /// The flags of `generate` and `chat` that go to the model.
+  Value settings = Value::table();
   Names over;
   std::int64_t draws = 0;
   std::int64_t seed = 0;
@@ -68,6 +71,8 @@ int replay(const Arguments& arguments);
 int eval(const Arguments& arguments);
 int predict(const Arguments& arguments);
 int export_weights(const Arguments& arguments);
+int generate(const Arguments& arguments);
+int chat(const Arguments& arguments);
 
 int check(const Arguments& arguments);
 /// `check --data`.
@@ -90,6 +95,8 @@ std::int64_t load_run(Job& job, const Arguments& arguments, const std::string& w
 
 /// Throws if stdout cannot take it.
 void print(const std::string& text);
+/// On a terminal, without the control characters by which a text could steer it.
+std::string printable(std::string text);
 /// In columns. On a terminal, the widest are cut so that each row fits on a line.
 void print_table(const std::vector<Names>& rows);
 

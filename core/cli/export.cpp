@@ -1,6 +1,7 @@
 // `export`: a run's weights as one file, or as a folder that another library loads.
 #include "cli/commands.hpp"
 #include "config/reader.hpp"
+#include "store/weight_sources.hpp"
 #include "train/job.hpp"
 
 namespace trainyard::cli {
@@ -11,9 +12,13 @@ std::optional<at::ScalarType> dtype_named(const std::string& name) {
       {"float32", at::kFloat},     {"fp32", at::kFloat},    {"f32", at::kFloat},
       {"bfloat16", at::kBFloat16}, {"bf16", at::kBFloat16}, {"float16", at::kHalf},
       {"fp16", at::kHalf},         {"f16", at::kHalf}};
-  if (name.empty()) return std::nullopt;
-  if (types.contains(name)) return types.at(name);
-  throw UsageError(fmt::format("--dtype {}: expected float32, bfloat16 or float16", name));
+  return types.contains(name) ? std::optional(types.at(name)) : std::nullopt;
+}
+
+void refuse_encoding(const Exporter::Request& request) {
+  if (request.encoding.empty()) return;
+  throw UsageError(
+      fmt::format("--dtype {}: expected float32, bfloat16 or float16", request.encoding));
 }
 
 struct Exported {
@@ -71,9 +76,10 @@ void write_tensors(Job& job, const fs::path& out, const Pieces& pieces,
   fs::rename(partial, out);
 }
 
-// Both return how many tensors the host wrote.
+// Both return how many tensors the host wrote, which is 0 if a model wrote its own file.
 std::size_t write_file(Job& job, const std::vector<Exported>& models,
                        const Exporter::Request& request, bool names_nodes) {
+  refuse_encoding(request);
   const fs::path& out = request.path;
   const std::string suffix = job.files().own()->call(&Checkpointer::suffix);
   if (!request.format.empty()) {
@@ -123,6 +129,7 @@ std::size_t write_folder(Job& job, const std::vector<Exported>& models, Exporter
       continue;
     }
     request.table = model.node->plan.table;
+    request.sources = addresses_of(model.node->plan.name, request.table, job.files());
     try {
       model.exporter->export_to(folder, request);
     } catch (const MachineError&) {
@@ -132,10 +139,12 @@ std::size_t write_folder(Job& job, const std::vector<Exported>& models, Exporter
                                    shown(request.path), message_of(error)));
     }
   }
+  if (folder.is_written) return 0;
+  refuse_encoding(request);
   for (const auto& [name, tensor] : folder.tensors) pieces.push_back({name, tensor.detach()});
   for (const Exported& model : models) {
     for (const auto& [name, contents] : model.files)
-      folder.files[fs::path(name).filename()] = contents;
+      folder.files.try_emplace(fs::path(name).filename(), contents);
   }
   if (!pieces.empty())
     write_tensors(job, request.path / (folder.stem + suffix), pieces, request.dtype);
@@ -179,6 +188,7 @@ int export_weights(const Arguments& arguments) {
   const Exporter::Request request{.path = absolute_path(arguments.out),
                                   .format = arguments.format,
                                   .dtype = dtype,
+                                  .encoding = dtype ? "" : arguments.dtype,
                                   .pipeline = job.plan().tree,
                                   .facts = read_manifest(run.folder)["facts"]};
   const bool is_folder =
@@ -192,7 +202,8 @@ int export_weights(const Arguments& arguments) {
   job.close();
   inform(fmt::format("wrote {}the {} weights of step {}{} to {}{}",
                      count > 0 ? fmt::format("{} tensors, ", count) : "", set, step,
-                     count > 0 ? "," : "", is_folder ? "the folder " : "", shown(request.path)));
+                     count > 0 ? "," : "", fs::is_directory(request.path) ? "the folder " : "",
+                     shown(request.path)));
   return 0;
 }
 

@@ -46,6 +46,14 @@ void print(const std::string& text) {
   }
 }
 
+std::string printable(std::string text) {
+  const auto steers = [](char c) {
+    return std::iscntrl(static_cast<unsigned char>(c)) != 0 && c != '\n' && c != '\t';
+  };
+  if (isatty(STDOUT_FILENO) != 0) std::ranges::replace_if(text, steers, '?');
+  return text;
+}
+
 void print_table(const std::vector<Names>& rows) {
   std::vector<std::size_t> widths(rows.front().size());
   for (const Names& row : rows) {

@@ -42,6 +42,9 @@ int check_samples(const Arguments& arguments) {
     inspecting += watch.seconds();
   });
 
+  const std::vector<SampleReview*> reviews = job.feed().datasets().reviews();
+  for (SampleReview* review : reviews) review->begin_review();
+
   const std::int64_t micro = job.feed().micro_batch_size();
   const BatchPlan plan{dataset.size(), micro, micro};
   const Stopwatch watch;
@@ -65,6 +68,7 @@ int check_samples(const Arguments& arguments) {
       std::clamp<std::int64_t>(job.machine().workers, 1, plan.steps_per_epoch());
   const double seconds = watch.seconds() - inspecting / static_cast<double>(busy);
   const double rate = static_cast<double>(dataset.size()) / seconds;
+  for (const SampleReview* review : reviews) print(printable(review->review()));
   print(fmt::format("{}: {} samples, {} bad; {} samples/s on {} workers\n", dataset.key(),
                     with_commas(dataset.size()), with_commas(bad),
                     rate < 10 ? fmt::format("{:.2g}", rate) : with_commas(std::llround(rate)),

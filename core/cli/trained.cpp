@@ -8,30 +8,10 @@
 #include "train/changes.hpp"
 #include "train/evaluator.hpp"
 #include "train/provenance.hpp"
+#include "trainyard/literals.hpp"
 
 namespace trainyard::cli {
 namespace {
-
-Value nested(const at::Tensor& tensor) {
-  if (tensor.dim() > 0) {
-    Value::List items;
-    for (const at::Tensor& part : tensor.unbind()) items.push_back(nested(part));
-    return Value::list(std::move(items));
-  }
-  if (tensor.scalar_type() == at::kBool) return tensor.item<bool>();
-  if (!tensor.is_floating_point()) return tensor.item<std::int64_t>();
-  if (tensor.scalar_type() == at::kDouble) return tensor.item<double>();
-  return std::strtod(fmt::format("{}", tensor.item<float>()).c_str(),
-                     nullptr);  // No more digits than it has.
-}
-
-Value value_of(const Field& field) {
-  if (field.is_text()) return field.text();
-  if (!field.is_list()) return nested(field.tensor().cpu());
-  Value::List items;
-  for (const Field& item : field.list()) items.push_back(value_of(item));
-  return Value::list(std::move(items));
-}
 
 std::vector<Wire> parse_ports(const Names& outputs, const Plan& plan) {
   std::vector<Wire> ports;

@@ -9,6 +9,24 @@
 #include "trainyard/image.hpp"
 
 namespace trainyard::host {
+namespace {
+
+Fields inputs_of(const TransformPorts& ports, const Fields& sample) {
+  Fields in;
+  for (const Wire& wire : ports.in) {
+    if (!wire.optional || sample.find(wire.field) != nullptr)
+      in.set(wire.port, sample.at(wire.field));
+  }
+  if (!ports.reads_other_fields) return in;
+  Fields others;
+  for (const auto& [name, field] : sample) {
+    if (std::ranges::count(ports.in, name, &Wire::field) == 0) others.set(name, field);
+  }
+  in.set(kOtherFields, Field(std::make_shared<NestedFields>(std::move(others))));
+  return in;
+}
+
+}  // namespace
 
 DatasetView::DatasetView(const std::string& name, const Value& table, bool trains, Stages& stages)
     : source_(stages.create<Dataset>(table, "dataset." + name)),
@@ -70,13 +88,9 @@ Fields DatasetView::get(std::int64_t index, Random& random, bool keeps_bytes) co
       stage = &step.transform.key();
       Blame::shift(step.transform.culprit());
       if (keeps_bytes && bytes_ && &step == &steps_.back() && bytes_->can_wait(sample)) break;
-      Fields in;
-      for (const Wire& wire : step.ports.in) {
-        if (!wire.optional || sample.find(wire.field) != nullptr)
-          in.set(wire.port, sample.at(wire.field));
-      }
       own = random.fork(step.name);
-      for (const auto& [port, field] : step.transform.unguarded().apply(in, own)) {
+      for (const auto& [port, field] :
+           step.transform.unguarded().apply(inputs_of(step.ports, sample), own)) {
         const auto named = step.ports.out.find(port);
         sample.set(named == step.ports.out.end() ? port : named->second, field);
       }
@@ -184,6 +198,18 @@ Value Datasets::info() {
 
 void Datasets::inspect_with(const Inspector& inspect) {
   for (const auto& entry : views_) entry.second->inspect_with(inspect);
+}
+
+void DatasetView::add_reviews(std::vector<SampleReview*>& reviews) const {
+  for (const Step& step : steps_) {
+    if (auto* review = step.transform.unguarded().as<SampleReview>()) reviews.push_back(review);
+  }
+}
+
+std::vector<SampleReview*> Datasets::reviews() const {
+  std::vector<SampleReview*> all;
+  for (const auto& entry : views_) entry.second->add_reviews(all);
+  return all;
 }
 
 DatasetView& Datasets::open_source(const std::string& name) {

@@ -47,6 +47,7 @@ class DatasetView final : public Dataset, public Places {
   }
   Fields collate(const std::vector<Fields>& samples, Random random) const;
   void inspect_with(Inspector inspect) { inspect_ = std::move(inspect); }
+  void add_reviews(std::vector<SampleReview*>& reviews) const;
   const std::string& key() const { return source_.key(); }
   const DatasetKeys& keys() const { return keys_; }
   SampleOrder training_order(std::int64_t seed) const;
@@ -83,6 +84,8 @@ class Datasets final : public TrainingSet {
   Value info() override;
   /// Shows every sample to `inspect` before its transforms, in the datasets that are open.
   void inspect_with(const Inspector& inspect);
+  /// Those that the transforms of the open datasets offer.
+  std::vector<SampleReview*> reviews() const;
 
   const DatasetView& open(const std::string& name);
   /// Opens what the draft is waiting for, and plans again until nothing is missing.

@@ -19,6 +19,9 @@ void DeferredValues::draw(const Piece& piece, const Weights& weights) const {
   if (piece.layout == nullptr) return;
   const auto found = deviations_.find(piece.layout->tensor.unsafeGetTensorImpl());
   if (found == deviations_.end()) return;
+  if (!piece.local.is_floating_point())
+    throw Error(piece.name,
+                " is kept quantised, so it cannot start at random; load it from a source");
   Random random = Random(seed_).fork("initial weights").fork(piece.name);
   const std::int64_t size = piece.layout->tensor.numel();
   for (std::int64_t first = 0; first < size; first += kPartElements) {

@@ -148,16 +148,21 @@ Names Graph::parameter_counts() const {
   struct Counts {
     std::int64_t trainable = 0;
     std::int64_t frozen = 0;
+    std::int64_t bytes = 0;
   };
   std::map<std::string, Counts> by_model;
   for (const Parameter* parameter : weights_.parameters()) {
     Counts& counts = by_model[parameter->name.substr(0, parameter->name.find('.'))];
-    (parameter->trains ? counts.trainable : counts.frozen) += parameter->tensor.numel();
+    (parameter->trains                              ? counts.trainable
+     : parameter->tensor.scalar_type() == at::kByte ? counts.bytes
+                                                    : counts.frozen) += parameter->tensor.numel();
   }
   Names lines;
   for (const auto& [name, counts] : by_model) {
     lines.push_back(fmt::format("model.{}: {} trainable and {} frozen parameters", name,
                                 with_commas(counts.trainable), with_commas(counts.frozen)));
+    if (counts.bytes > 0)
+      lines.back() += fmt::format(", and {} bytes of quantised ones", with_commas(counts.bytes));
   }
   return lines;
 }

@@ -12,9 +12,10 @@ void set_mode(const Staged<Model>& model, bool training, Weights& weights) {
 
 void Teachers::check(const NodePlan& node, const Staged<Model>& model) {
   if (node.weight_set != kBaseWeights || model.unguarded().as<Adapters>() != nullptr) return;
-  raise_fault(node.table["host"]["weight_set"], node.key() + ".host.weight_set",
-              fmt::format("model.{} has no adapters to switch off", node.owner),
-              "give it `lora`, or make the teacher a model of its own with freeze = true");
+  raise_fault(
+      node.table["host"]["weight_set"], node.key() + ".host.weight_set",
+      fmt::format("model.{} has no adapters to switch off", node.owner),
+      "give it `lora`, or write \"initial\" for a frozen copy of the weights that it starts with");
 }
 
 Fields Teachers::run(const NodePlan& node, const Staged<Model>& model, bool is_training,
@@ -43,6 +44,8 @@ Fields Teachers::detached(const Fields& out, const std::string& owner) const {
   const std::vector<Parameter*> parameters = weights_.trainable(owner);
   Fields own = out;
   for (const auto& [port, field] : out) {
+    if (const auto* nested = field.is_object() ? field.object().as<NestedFields>() : nullptr)
+      own.set(port, Field(std::make_shared<NestedFields>(detached(nested->fields, owner))));
     if (!field.is_tensor()) continue;
     const at::Tensor tensor = field.tensor();
     const bool is_weight = std::ranges::any_of(

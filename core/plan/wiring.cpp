@@ -317,7 +317,7 @@ TransformPorts plan_transform(const Value& table, const Value& schema) {
   };
   Value in = by_port("in", "inputs");
   const Value out = by_port("out", "outputs");
-  TransformPorts ports;
+  TransformPorts ports{.reads_other_fields = promises(schema, Promise::reads_other_fields)};
   for (const auto& [port, field] : in.entries()) {
     ports.in.push_back(
         {port, kBatch, field.as_text(), schema["inputs"][port]["optional"] == true, field});

@@ -15,6 +15,8 @@ inline const std::string kTraining = "train";
 inline const std::string kBatch = "batch";
 /// The weight set of a model whose adapters are switched off.
 inline const std::string kBaseWeights = "base";
+/// The set that keeps the weights with which the run began.
+inline const std::string kInitialWeights = "initial";
 
 struct Wire {
   std::string port;
@@ -58,6 +60,7 @@ std::vector<NodePlan> plan_nodes(const Plan& plan, Registry& registry, Faults& f
 struct TransformPorts {
   std::vector<Wire> in;
   std::map<std::string, std::string> out;
+  bool reads_other_fields = false;
 };
 TransformPorts plan_transform(const Value& table, const Value& schema);
 

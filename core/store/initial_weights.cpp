@@ -101,6 +101,7 @@ class ModelLoader {
     const Offer offer = offer_of(file, source, is_run, files);
     Leftovers::Of& ledger = open_ledger(file, offer, is_run);
     optional_.insert(offer.import.optional.begin(), offer.import.optional.end());
+    if (!offer.updates.empty()) return update(file, offer, source, ledger);
 
     Globs only(source["only"], key_ + ".only");
     Globs skip(source["skip"], key_ + ".skip");
@@ -111,8 +112,10 @@ class ModelLoader {
       const std::string name = piece.name.substr(prefix_.size());
       const std::int64_t dimensions = std::ssize(piece.shape());
       const bool chosen = only.matches(name, dimensions) || only.empty();
-      const bool may_grow =
+      bool may_grow =
           grow.matches(name, dimensions) || std::ranges::count(offer.import.growing, name) > 0;
+      for (const auto& [alias, own] : offer.import.aliases)
+        may_grow |= own == name && grow.matches(alias, dimensions);
       const std::vector<Conversion> found = find(offer, piece);
       for (const Conversion& each : found) ledger.accounted.insert(each.source);
       if (skip.matches(name, dimensions)) {
@@ -163,6 +166,7 @@ class ModelLoader {
   struct Offer {
     std::map<std::string, std::string> names;  // From those after `rename` to the file's.
     Importer::Import import;
+    std::vector<Importer::Update> updates;
   };
 
   Offer offer_of(const TensorFile& file, const Value& source, bool is_run, TensorFiles& files) {
@@ -182,7 +186,52 @@ class ModelLoader {
       return is_run ? importer_->import_from({}, {})
                     : importer_->import_from(names, config_of(source, key_, files));
     });
+    if (is_run) return offer;
+    offer.updates = guarded(key_ + ": " + shown(file.path()), [&] {
+      return importer_->updates_from(
+          names, std::bind_front(&TensorFiles::read_beside, &files, file.path()));
+    });
     return offer;
+  }
+
+  const Piece& piece_named(const std::string& name) const {
+    const auto found = std::ranges::find(pieces_, prefix_ + name, &Piece::name);
+    if (found == pieces_.end()) throw Error("the model has no tensor ", name);
+    return *found;
+  }
+
+  void update(TensorFile& file, const Offer& offer, const Value& source, Leftovers::Of& ledger) {
+    Globs only(source["only"], key_ + ".only");
+    Globs skip(source["skip"], key_ + ".skip");
+    const auto current = [&](const std::string& name) {
+      return graph_.weights().whole(piece_named(name)).detach().cpu();
+    };
+    std::set<std::string> read;
+    for (const Importer::Update& each : offer.updates) {
+      for (const std::string& name : each.sources) ledger.accounted.insert(offer.names.at(name));
+      const std::int64_t dimensions = std::ssize(piece_named(each.chosen_as).shape());
+      if (skip.matches(each.chosen_as, dimensions) ||
+          !(only.matches(each.chosen_as, dimensions) || only.empty()))
+        continue;
+      if (!loaded_.contains(each.chosen_as)) {
+        raise_fault(source, key_,
+                    fmt::format("{} changes {}, which no source before it has", shown(file.path()),
+                                each.chosen_as),
+                    "name its base model first");
+      }
+      Tensors tensors;
+      for (const std::string& name : each.sources) {
+        tensors.push_back(file.read(*read.insert(offer.names.at(name)).first));
+        digest_.add(each.name).add(tensors.back().const_data_ptr(), tensors.back().nbytes());
+      }
+      graph_.weights().assign(
+          piece_named(each.name),
+          guarded(key_ + ": " + shown(file.path()), [&] { return each.apply(tensors, current); }));
+      loaded_.insert(*settled_.insert(each.name).first);
+    }
+    if (read.empty()) report_idle(source, false, {offer.updates.front().sources});
+    inform(fmt::format("{}: {} of the {} tensors in {}", key_, read.size(), file.tensors().size(),
+                       shown(file.path())));
   }
 
   Leftovers::Of& open_ledger(const TensorFile& file, const Offer& offer, bool is_run) {
@@ -218,7 +267,16 @@ class ModelLoader {
           found.push_back({name, spelling});
       }
     }
-    for (Conversion& each : found) each.source = offer.names.at(each.source);
+    const auto stored = std::ranges::find(offer.import.stored, piece.name.substr(prefix_.size()),
+                                          &Conversion::name);
+    for (Conversion& each : found) {
+      each.source = offer.names.at(each.source);
+      if (stored == offer.import.stored.end()) continue;
+      if (!each.convert) each.shape = stored->shape, each.may_fit_already = true;
+      each.convert = [first = each.convert, then = stored->convert](const at::Tensor& tensor) {
+        return then(first ? first(tensor) : tensor);
+      };
+    }
     return found;
   }
 
@@ -304,7 +362,7 @@ Value load_initial_weights(const Plan& plan, Graph& graph, TensorFiles& files,
   for (const auto& [name, table] : plan.stages(Kind::model)) {
     if (picks && !picks(name)) continue;
     ModelLoader loader(name, graph, leftovers, faults);
-    for (const Value& source : table["weights"].items()) loader.load(source, files);
+    for (const Value& source : sources_of(name, table, files)) loader.load(source, files);
     fingerprints.set(
         name, table["weights"].items().empty() ? "from the seed" : loader.finish(table["weights"]));
   }

@@ -30,6 +30,7 @@ class Source final : public ModelSource {
   std::optional<std::string> read(const std::string& name) override {
     return path_.is_text() ? files_.read_beside(path_.as_text(), name) : std::nullopt;
   }
+  Names later_addresses() const override { return later_; }
   const Value& trained_by() const override { return trained_by_; }
   Context& context() override { return *context_; }
 
@@ -38,11 +39,11 @@ class Source final : public ModelSource {
 
   const Configured& configured() {
     if (configured_) return *configured_;
-    for (const Value& source : table_["weights"].items()) {
+    for (const Value& source : sources_of(model_, table_, files_)) {
+      if (path_.is_text() && path_in(source).is_text()) later_.push_back(path_in(source).as_text());
+      if (path_.is_text()) continue;
       config_ = config_of(source, key_ + ".weights", files_);
-      if (config_.is_none()) continue;
-      path_ = path_in(source);
-      break;
+      if (!config_.is_none()) path_ = path_in(source);
     }
     for (const Value& source : table_["weights"].items()) note_run(source);
     explained([this] {
@@ -98,6 +99,7 @@ class Source final : public ModelSource {
   TensorFiles& files_;
   Value given_ = Value::table();
   Value path_;
+  Names later_;
   Value config_;
   Value trained_by_;
   std::optional<Configured> configured_;

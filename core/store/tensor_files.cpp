@@ -140,6 +140,16 @@ std::optional<std::string> TensorFiles::read_beside(const fs::path& path, const 
   return text;
 }
 
+std::optional<std::string> TensorFiles::base_of(const fs::path& path) {
+  std::optional<std::string> base;
+  find([&](const auto& format) {
+    const auto* files = format.unguarded().template as<SideFiles>();
+    if (files != nullptr) base = files->base_of(path);
+    return base.has_value();
+  });
+  return base;
+}
+
 void write_pieces(const Staged<Checkpointer>& format, const fs::path& path, const Pieces& pieces,
                   const std::function<at::Tensor(const Piece&)>& whole, bool is_first,
                   std::optional<at::ScalarType> dtype) {

@@ -51,6 +51,8 @@ class TensorFiles final : public TensorFormats {
   Value config(const fs::path& path);
   /// The text of a file beside them, if there is one.
   std::optional<std::string> read_beside(const fs::path& path, const std::string& name);
+  /// The address of the model that they only change, if they do.
+  std::optional<std::string> base_of(const fs::path& path);
 
  private:
   /// The first that `fits`, or null. Each is created when it is first asked.

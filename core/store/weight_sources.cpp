@@ -2,6 +2,7 @@
 
 #include "config/reader.hpp"
 #include "store/checkpoints.hpp"
+#include "store/run_folder.hpp"
 
 namespace trainyard::host {
 namespace {
@@ -27,7 +28,52 @@ std::string fingerprint_of(const std::string& path, TensorFiles& files) {
   return checksums;
 }
 
+Value::List with_bases(const std::string& model, Value::List sources, TensorFiles& files,
+                       int depth) {
+  constexpr int kDeepest = 32;
+  if (sources.empty() || !path_in(sources.front()).is_text()) return sources;
+  const Value first = sources.front();
+  const Value& path = path_in(first);
+  const std::string key = "model." + model + ".weights";
+  if (depth > kDeepest)
+    raise_fault(path, key, "these weights build on themselves", "name their base model first");
+  Value::List bases;
+  if (const auto run = RunAddress::parse(path.as_text())) {
+    if (first.is_table() ||
+        Checkpoints(run->folder).find(run->which, /*weights_only=*/true).manifest["partial"] !=
+            true)
+      return sources;
+    Faults reported_later;
+    const Value earlier =
+        read_toml(run->folder / kPipelineFile, {}, reported_later)["model"][model]["weights"];
+    bases = earlier.is_list() || earlier.is_none() ? earlier.items() : Value::List{earlier};
+  } else if (first["config"] != false && (!origin_of(path).is_path || fs::exists(path.as_text()))) {
+    if (const auto base = guarded(key + ": " + shown(path.as_text()),
+                                  [&] { return files.base_of(path.as_text()); })) {
+      bases = {placed_at(*base, path)};
+      if (first.is_table())
+        bases.front() = first, bases.front().set("path", placed_at(*base, path));
+      sources.front() = path;  // Its `skip` and `grow` are meant for the whole model.
+    }
+  }
+  bases = with_bases(model, std::move(bases), files, depth + 1);
+  sources.insert(sources.begin(), bases.begin(), bases.end());
+  return sources;
+}
+
 }  // namespace
+
+Value::List sources_of(const std::string& model, const Value& table, TensorFiles& files) {
+  return with_bases(model, table["weights"].items(), files, 0);
+}
+
+Names addresses_of(const std::string& model, const Value& table, TensorFiles& files) {
+  Names paths;
+  for (const Value& source : sources_of(model, table, files)) {
+    if (path_in(source).is_text()) paths.push_back(path_in(source).as_text());
+  }
+  return paths;
+}
 
 TensorFile open_source(const Value& path, const std::string& key, TensorFiles& files) {
   if (const auto run = RunAddress::parse(path.as_text())) {
@@ -81,9 +127,10 @@ void track_initial_weights(const Plan& plan, TensorFiles& files, TrackedInputs& 
     if (paths.empty() || (!at_hand && !may_download)) continue;
     Names spelt;
     for (const std::string& path : paths) spelt.push_back(shown(path));
-    inputs.add("model." + name, "weights", Role::weights, join(spelt), [paths, &files] {
+    inputs.add("model." + name, "weights", Role::weights, join(spelt), [name, table, &files] {
       Digest digest;
-      for (const std::string& path : paths) digest.add(fingerprint_of(path, files));
+      for (const std::string& path : addresses_of(name, table, files))
+        digest.add(fingerprint_of(path, files));
       return digest.hex();
     });
   }

@@ -5,6 +5,12 @@
 
 namespace trainyard::host {
 
+/// A model's `weights`. If the first only changes other weights, as an adapter does or a run that
+/// saved only its adapters, those come before it.
+Value::List sources_of(const std::string& model, const Value& table, TensorFiles& files);
+/// Their paths.
+Names addresses_of(const std::string& model, const Value& table, TensorFiles& files);
+
 /// An entry is a path, or a table that has one. It is none for a needed run that is not trained.
 inline Value path_in(const Value& source) { return source.is_table() ? source["path"] : source; }
 

@@ -120,6 +120,8 @@ Callbacks::Callbacks(const Plan& plan, Stages& stages, const Services& services)
   };
   need_set(plan.tree["run"]["eval_weights"], "run.eval_weights");
   for (const NodePlan& node : plan.nodes) {
+    if (node.weight_set == kInitialWeights && !services.weights.sets().contains(kInitialWeights))
+      services.weights.add_set(kInitialWeights);
     if (node.weight_set != kBaseWeights)
       need_set(node.table["host"]["weight_set"], node.key() + ".host.weight_set");
   }

@@ -188,6 +188,20 @@ struct Route : Kernel {
 };
 
 /// y = table[row % channels][x], for bytes.
+/// A row of y is a block of nf4.hpp: eight words of codes, and its scale.
+struct UnpackNf4 : Kernel {
+  static constexpr const char* kName = "UnpackNf4";
+  Tiling tiling;
+  Array y;
+  const unsigned* blocks;
+  const float* levels;
+
+  template <class Visit>
+  void fixed(Visit visit) {
+    visit(whole, y.type);
+  }
+};
+
 struct LookUp : Kernel {
   static constexpr const char* kName = "LookUp";
   Tiling tiling;

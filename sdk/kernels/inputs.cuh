@@ -13,6 +13,21 @@ KERNEL_INLINE void run(const LookUp& given, float* /*shared*/) {
   }
 }
 
+KERNEL_INLINE void run(const UnpackNf4& given, float* /*shared*/) {
+  static_assert(kPack == 8, "a pack is the codes of one word");
+  const UnpackNf4 a = specialised(given);
+  const Tile tile(a.tiling, a.whole);
+  if (tile.is_idle()) return;
+  for (Index row = tile.begin; row < tile.end; ++row) {
+    const unsigned* block = a.blocks + row * 9;
+    const unsigned codes = read(block + tile.columns.first / kPack);
+    const float scale = read(reinterpret_cast<const float*>(block + 8));
+    Pack pack;
+    EACH(i) pack.at[i] = scale * read(a.levels + (codes >> 4 * (i ^ 1) & 15));
+    tile.columns.store(a.y, row, pack);
+  }
+}
+
 KERNEL_INLINE void run(const DrawNormal& given, float* /*shared*/) {
   const DrawNormal a = specialised(given);
   const Tile tile(a.tiling, a.whole);

@@ -2,7 +2,56 @@
 
 #include <ATen/ATen.h>
 
+#include <format>
+
 namespace trainyard {
+namespace {
+
+struct ExactObject final : Queryable {
+  static constexpr const char* kInterface = "exact-object/1";
+
+  ExactObject(Fields fields, std::function<Value()> original)
+      : nested(std::move(fields)), original(std::move(original)) {}
+  void* query(std::string_view name) override {
+    return name == kInterface ? this : nested.query(name);
+  }
+
+  NestedFields nested;
+  std::function<Value()> original;
+};
+
+Value nested_lists(const at::Tensor& tensor) {
+  if (tensor.dim() > 0) {
+    Value::List items;
+    for (const at::Tensor& part : tensor.unbind()) items.push_back(nested_lists(part));
+    return Value::list(std::move(items));
+  }
+  if (tensor.scalar_type() == at::kBool) return tensor.item<bool>();
+  if (!tensor.is_floating_point()) return tensor.item<std::int64_t>();
+  if (tensor.scalar_type() == at::kDouble) return tensor.item<double>();
+  return std::strtod(std::format("{}", tensor.item<float>()).c_str(), nullptr);
+}
+
+}  // namespace
+
+Field exact_object(Fields fields, std::function<Value()> original) {
+  return {std::make_shared<ExactObject>(std::move(fields), std::move(original))};
+}
+
+Value value_of(const Field& field) {
+  if (field.is_text()) return field.text();
+  if (field.is_list()) {
+    Value::List items;
+    for (const Field& item : field.list()) items.push_back(value_of(item));
+    return Value::list(std::move(items));
+  }
+  const auto* nested = field.is_object() ? field.object().as<NestedFields>() : nullptr;
+  if (nested == nullptr) return nested_lists(field.tensor().cpu());
+  if (const auto* exact = field.object().as<ExactObject>()) return exact->original();
+  Value table = Value::table();
+  for (const auto& [name, item] : nested->fields) table.set(name, value_of(item));
+  return table;
+}
 
 at::Tensor bytes_tensor(std::string_view bytes) {
   at::Tensor tensor = at::empty({std::ssize(bytes)}, at::kByte);

@@ -23,6 +23,11 @@ Adapters::~Adapters() = default;
 Exporter::~Exporter() = default;
 Families::~Families() = default;
 Importer::~Importer() = default;
+std::vector<Importer::Update> Importer::updates_from(const std::vector<std::string>& /*names*/,
+                                                     const ReadBeside& /*read*/) {
+  return {};
+}
+Talker::~Talker() = default;
 InitialValues::~InitialValues() = default;
 ModelSource::~ModelSource() = default;
 PartReader::~PartReader() = default;
@@ -30,6 +35,7 @@ SideFiles::~SideFiles() = default;
 FollowsMetrics::~FollowsMetrics() = default;
 KnowsShape::~KnowsShape() = default;
 MovesPixels::~MovesPixels() = default;
+SampleReview::~SampleReview() = default;
 Nesting::~Nesting() = default;
 PerParameter::~PerParameter() = default;
 Collectives::~Collectives() = default;

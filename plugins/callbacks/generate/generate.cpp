@@ -1,14 +1,14 @@
-#include "../../common/tokens/chat.hpp"
+#include "../../common/chat/chat.hpp"
 
 namespace trainyard {
 namespace {
 
 class Generate final : public Callback {
  public:
-  struct Options : tokens::TokenizerOptions {
+  struct Options : tokens::TokenizerOptions, chat::TemplateOptions {
     std::string model;
     std::vector<std::string> prompts;
-    std::optional<tokens::ChatTemplate> format;
+    bool chat = false;
     std::int64_t max_tokens = 64;
     double temperature = 0;
     std::int64_t top_k = 0;
@@ -28,7 +28,9 @@ class Generate final : public Callback {
         .required()
         .min_length(1);
     tokens::TokenizerOptions::describe(spec);
-    spec.option("template", &Options::format, "As the transform `conversation` takes it.");
+    spec.option("chat", &Options::chat, "Puts each prompt into the model's own chat template.")
+        .since("0.2");
+    chat::TemplateOptions::describe(spec);
     spec.option("max_tokens", &Options::max_tokens, "For each prompt.").at_least(1);
     spec.option("temperature", &Options::temperature, "0 takes the likeliest token.").at_least(0);
     spec.option("top_k", &Options::top_k, "Draw from only so many tokens; 0 for all.").at_least(0);
@@ -40,16 +42,16 @@ class Generate final : public Callback {
 
   Generate(Options options, Context& context)
       : options_(std::move(options)), context_(context), tokenizer_(options_, context) {
-    std::optional<tokens::Chat> chat;
-    if (options_.format) chat.emplace(*options_.format, tokenizer_);
-    for (const auto id : {tokenizer_.id_of(tokenizer_.eos()), chat ? chat->stop() : std::nullopt}) {
-      if (id) stop_.push_back(*id);
-    }
+    options_.chat |= options_.format || options_.template_file;
+    std::optional<chat::Chat> chat;
+    if (options_.chat)
+      stop_ = chat.emplace(options_, options_.tokenizer, tokenizer_, context).stops();
+    if (const auto id = tokenizer_.id_of(tokenizer_.eos())) stop_.push_back(*id);
     for (const std::string& prompt : options_.prompts) {
       std::vector<std::int64_t>& ids =
           prompts_.emplace_back(chat ? std::vector<std::int64_t>() : tokenizer_.prefix());
-      const tokens::Text text = chat ? chat->render_prompt({{tokens::Message::Role::user, prompt}})
-                                     : tokens::Text().add(prompt, 0);
+      const tokens::Text text =
+          chat ? chat->render_prompt({{{"user", prompt}}}) : tokens::Text().add(prompt, 0);
       std::ranges::copy(tokenizer_.encode(text).ids, std::back_inserter(ids));
       if (ids.empty()) throw OptionError("prompts", "a prompt has no token; give it some text");
     }
@@ -71,7 +73,7 @@ class Generate final : public Callback {
                                   .tensor("ids")
                                   .cpu()
                                   .contiguous();
-      std::vector<std::int64_t> ids = options_.format ? std::vector<std::int64_t>() : prompts_[i];
+      std::vector<std::int64_t> ids = options_.chat ? std::vector<std::int64_t>() : prompts_[i];
       std::copy_n(more.const_data_ptr<std::int64_t>(), more.numel(), std::back_inserter(ids));
       run.add_to_record(c10::str("text/", i), tokenizer_.decode(ids, false));
     }

@@ -14,7 +14,9 @@ constexpr std::array kWeightFiles{"model.safetensors",
                                   "diffusion_pytorch_model.safetensors.index.json",
                                   "pytorch_model.bin",
                                   "pytorch_model.bin.index.json",
-                                  "diffusion_pytorch_model.bin"};
+                                  "diffusion_pytorch_model.bin",
+                                  "adapter_model.safetensors",
+                                  "adapter_model.bin"};
 
 bool is_index(const fs::path& path) { return path.string().ends_with(".index.json"); }
 
@@ -163,6 +165,29 @@ class Pretrained final : public Checkpointer, public SideFiles {
     if (!hub::stays_inside(name)) throw Error(name, " lies outside the model's folder");
     const std::optional<fs::path> file = Source(path, context_).find(name);
     return file ? std::optional(read_text(*file, kMaxJsonBytes)) : std::nullopt;
+  }
+
+  // PEFT names it as its user did: by a path from wherever that was, or by its name on the hub.
+  std::optional<std::string> base_of(const fs::path& path) const override {
+    if (!can_open(path) || !config(path).is_none()) return std::nullopt;
+    const std::optional<fs::path> file = Source(path, context_).find("adapter_config.json");
+    if (!file) return std::nullopt;
+    const Value adapter = read_json(*file);
+    const Value& name = adapter["base_model_name_or_path"];
+    if (name.is_text() && name != "") {
+      for (const fs::path& start : {fs::current_path(), file->parent_path().parent_path()}) {
+        if (!hub::is_address(path) && is_directory(start / name.as_text()))
+          return (start / name.as_text()).lexically_normal();
+      }
+      if (const std::string& text = name.as_text();
+          std::isalnum(static_cast<unsigned char>(text[0])) != 0 &&
+          std::ranges::count(text, '/') == 1)
+        return "hf:" + text +
+               (adapter["revision"].is_text() ? "@" + adapter["revision"].as_text() : "");
+    }
+    throw Error(
+        "it holds an adapter, but the base model that its adapter_config.json names is not here (",
+        to_json(name), "); name both, as in weights = [BASE, ADAPTER], or correct that file");
   }
 
  private:

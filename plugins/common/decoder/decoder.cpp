@@ -2,7 +2,6 @@
 
 #include <trainyard/device.hpp>
 #include <trainyard/layers/products.hpp>
-#include <trainyard/layers/tokens.hpp>
 
 #include "../tokens/published.hpp"
 
@@ -35,11 +34,43 @@ at::Tensor balance_of(const Tensors& routed, const layers::Sequence& sequence) {
   return (both[0] * both[1]).sum(1) * sum.size(3) / tokens.square();
 }
 
+// [N, T] on the CPU, from each token's position within its text.
+at::Tensor last_positions(const at::Tensor& positions) {
+  const at::Tensor places = at::arange(positions.size(1));
+  const at::Tensor is_last = at::constant_pad_nd(positions, {-1, 1}) == 0;
+  const at::Tensor ends =
+      std::get<0>(at::where(is_last, places, INT_MAX).flip(1).cummin(1)).flip(1);
+  return positions + ends - places;
+}
+
+// Under LoRA the embeddings are frozen, which would leave new tokens at their random start.
+Value new_tokens(const Configured& configured, const Value& given, ModelSource& source) {
+  std::set<std::int64_t> ids = tokens_in_adapters(source);
+  for (const Value& id : configured.options["lora_tokens"].items()) ids.insert(id.as_integer());
+  const Value &known = source.config()["vocab_size"], &wanted = given["vocab_size"];
+  if (known.is_number() && wanted.is_number()) {
+    for (std::int64_t id = known.as_integer(); id < wanted.as_integer(); ++id) ids.insert(id);
+  }
+  const Value folder = configured.fact("tokenizer", true),
+              added = configured.fact("added_tokens", true);
+  if (folder.is_text() && !added.items().empty()) {
+    const auto names = OptionType<families::Names>::read(added);
+    const tokens::Tokenizer tokenizer({folder.as_text(), names}, source.context());
+    for (const std::string& token : names) ids.insert(tokenizer.id_of(token).value_or(0));
+  }
+  return Value::list({ids.begin(), ids.end()});
+}
+
 }  // namespace
 
 Configured Decoder::read_source(const Value& given, ModelSource& source, bool is_released) {
   const families::Reading reading(kind(), given, source, is_released);
-  return tokens::with_tokenizer_facts(reading.options, given, source, reading.pipeline);
+  Configured configured =
+      tokens::with_tokenizer_facts(reading.options, given, source, reading.pipeline);
+  if (!given["lora"].is_table()) return configured;
+  if (const Value ids = new_tokens(configured, given, source); !ids.items().empty())
+    configured.options.set("lora_tokens", ids);
+  return configured;
 }
 
 Decoder::Decoder(Options options, Context& context, bool is_released)
@@ -48,11 +79,11 @@ Decoder::Decoder(Options options, Context& context, bool is_released)
   const Options& o = options_;
   const layers::LateValues late(context, is_released);
   const auto matrix = [&](const char* name, std::int64_t rows) {
-    return layers::add<layers::Linear>(*this, name, o.width, rows, false, o.init_std)->weight;
+    return layers::add<layers::Linear>(*this, name, o.width, rows, false, o.init_std);
   };
   table_ = matrix("model.embed_tokens", o.vocab_size);
   if (o.positions == "learned") {
-    position_table_ = matrix("model.embed_positions", o.max_positions);
+    position_table_ = matrix("model.embed_positions", o.max_positions)->weight;
   } else {
     frequencies_.emplace(o.rotary_width(), o.rope_theta, o.rope_scaling, context.device());
     if (o.window_rope_theta)
@@ -65,7 +96,17 @@ Decoder::Decoder(Options options, Context& context, bool is_released)
       layers::add<layers::Norm>(*this, "model.norm", o.width,
                                 layers::NormOptions{o.norm == "rms", o.norm_eps}, o.norm_offset);
   head_ = o.tied ? table_ : matrix("lm_head", o.vocab_size);
+  if (o.lora && !o.lora_tokens.empty()) {
+    const at::Tensor ids = at::tensor(o.lora_tokens, at::kLong);
+    adapt_rows(*table_, ids);
+    if (!o.tied) adapt_rows(*head_, ids);
+    new_ids_ = upload(ids, context.device());
+    new_places_ = upload(
+        at::zeros({o.vocab_size}, at::kLong).index_copy(0, ids, at::arange(1, ids.numel() + 1)),
+        context.device());
+  }
   finish();
+  further_formats_ = {"peft", "gguf"};
   if (o.tied) tied_["lm_head.weight"] = "model.embed_tokens.weight";
   if (!o.added_tokens.empty()) growing_ = {"model.embed_tokens.weight", "lm_head.weight"};
 }
@@ -112,22 +153,30 @@ std::shared_ptr<layers::TransformerLayer> Decoder::build_layer(std::int64_t numb
 Fields Decoder::forward(const Fields& in) {
   if (in.find("lookup") != nullptr) return embed(in);
   const at::Tensor x = embeddings_in(in);
-  const at::Tensor mask = layers::mask_in(in, x);
+  const bool has_texts = in.find("segments") != nullptr;
+  const at::Tensor mask = has_texts ? at::Tensor() : layers::mask_in(in, x);
   layers::Sequence sequence{.causal = true};
-  if (mask.defined() && mask.dim() == 3) {
+  Fields placed = in;
+  at::Tensor last;
+  if (has_texts) {
+    const at::Tensor segments = in.tensor("segments");
+    if (segments.sizes() != x.sizes().slice(0, 2) || segments.is_floating_point())
+      throw Error("expected whole segments of ", x.sizes().slice(0, 2));
+    if (in.find("mask") != nullptr && in.tensor("mask").dim() == 3)
+      throw Error("connect either `segments` or a mask of [N, T, T]");
+    sequence.packing = layers::Packing::of_segments(upload(segments, x.device()));
+    const at::Tensor within = layers::positions_within(segments);
+    if (in.find("positions") == nullptr) placed.set("positions", upload(within, x.device()));
+    if (long_limit()) last = upload(last_positions(within), x.device());
+  } else if (mask.defined() && mask.dim() == 3) {
     sequence.mask = layers::full_mask(mask);
   } else if (mask.defined() && layers::Packing::is_worthwhile(mask)) {
     sequence.packing.emplace(mask);
   }
-  const Stacked stacked = run(x, positions_in(in, x, mask), sequence);
+  const Stacked stacked = run(x, positions_in(placed, x, mask), sequence, nullptr, last);
 
-  Fields out{{"hidden", stacked.x.x}, {"head", head_}};
-  if (options_.logit_cap) {  // A stage that takes `head` for a plain matrix then fails.
-    const Fields capped{{"weight", head_},
-                        {"cap", at::scalar_tensor(*options_.logit_cap, at::kDouble)}};
-    out.set("head", Field(std::make_shared<NestedFields>(capped)));
-  }
-  if (options_.logits) out.set("logits", logits_of(stacked.x.x));
+  Fields out{{"hidden", stacked.x.x}, {"head", head().field()}};
+  if (options_.logits) out.set("logits", head().logits(stacked.x.x));
   if (stacked.loads.empty()) return out;
   out.set("balance", balance_of(stacked.balances, sequence));
   out.set("load", at::stack(stacked.loads));
@@ -141,7 +190,7 @@ Fields Decoder::call(const std::string& method, const Fields& in) {
   const auto past = std::make_shared<layers::Past>(before != nullptr ? *before : layers::Past());
   if (method == "extend") return {{"hidden", extend(in, *past)}, {"past", Field(past)}};
   return layers::generate(in, embeddings_in(in).size(0),
-                          [&](const Fields& next) { return logits_of(extend(next, *past)); });
+                          [&](const Fields& next) { return head().logits(extend(next, *past)); });
 }
 
 Fields Decoder::embed(const Fields& in) const {
@@ -176,11 +225,11 @@ at::Tensor Decoder::extend(const Fields& in, layers::Past& past) {
 }
 
 Decoder::Stacked Decoder::run(at::Tensor x, at::Tensor positions, const layers::Sequence& sequence,
-                              layers::Past* past) {
+                              layers::Past* past, at::Tensor last) {
   const Options& o = options_;
   if (position_table_.defined()) x = x + layers::embedding(position_table_, positions);
   x = at::dropout(x, o.embedding_dropout, is_training());
-  at::Tensor last = long_limit() ? positions.amax(1, true).expand_as(positions) : at::Tensor();
+  if (long_limit() && !last.defined()) last = positions.amax(1, true).expand_as(positions);
   for (at::Tensor* rows : {&x, &positions, &last}) {
     if (sequence.packing && rows->defined()) *rows = sequence.packing->pack(*rows);
   }
@@ -210,10 +259,8 @@ Decoder::Stacked Decoder::run(at::Tensor x, at::Tensor positions, const layers::
   return stacked;
 }
 
-at::Tensor Decoder::logits_of(const at::Tensor& hidden) const {
-  const at::Tensor logits = at::linear(hidden, layers::low_precision(head_));
-  const std::optional<double> cap = options_.logit_cap;
-  return cap ? (logits / *cap).tanh() * *cap : logits;
+layers::Head Decoder::head() const {
+  return {head_->weight, options_.logit_cap.value_or(0), new_ids_, head_->row_changes()};
 }
 
 std::optional<std::int64_t> Decoder::long_limit() const {
@@ -225,8 +272,13 @@ at::Tensor Decoder::embeddings_in(const Fields& in) const {
   if ((in.find("ids") != nullptr) == (in.find("embeddings") != nullptr))
     throw Error("connect either `ids` or `embeddings`");
   if (in.find("ids") != nullptr) {
-    const at::Tensor x =
-        layers::embed_tokens(table_, in.tensor("ids"), options_.pad_id.value_or(-1));
+    at::Tensor x =
+        layers::embed_tokens(table_->weight, in.tensor("ids"), options_.pad_id.value_or(-1));
+    if (const at::Tensor changes = table_->row_changes(); changes.defined()) {
+      const at::Tensor places =
+          new_places_.take(upload(in.tensor("ids"), x.device()).to(at::kLong));
+      x = x + at::embedding(at::constant_pad_nd(changes, {0, 0, 1, 0}), places, /*padding_idx=*/0);
+    }
     return options_.embedding_scale == 1 ? x : x * options_.embedding_scale;
   }
   const at::Tensor x = in.tensor("embeddings");
@@ -253,12 +305,6 @@ at::Tensor Decoder::positions_in(const Fields& in, const at::Tensor& x,
   if (real.defined() && (position_table_.defined() || long_limit()))
     return layers::positions_among(real);
   return at::arange(x.size(1), x.device()).expand({x.size(0), -1});
-}
-
-void Decoder::add_files(Folder& folder, const Request& request, const families::Family& /*family*/,
-                        Value& config) {
-  nest_local_rope(config);
-  tokens::add_tokenizer(folder, request, context());
 }
 
 }  // namespace trainyard::decoder

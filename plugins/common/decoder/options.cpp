@@ -15,6 +15,10 @@ void describe_ports(Spec<Options>& spec) {
   spec.optional_input("mask",
                       "[N, T], false on padding; or [N, T, T], true where a token sees another. By "
                       "default causal.");
+  spec.optional_input(
+      "segments",
+      "int64 [N, T], in place of `mask`, for rows that hold several texts: 0 on padding, and "
+      "another number on each text. Each text then runs as if it were alone.");
   spec.optional_input("lookup", "int64 [N, T]. As the only input, it runs the method `embed`.");
   spec.output("embeddings", "[N, T, width], from `lookup`.");
   spec.output("hidden", "[N, T, width], after the last norm.");
@@ -25,7 +29,7 @@ void describe_ports(Spec<Options>& spec) {
   spec.method("generate",
               "Continues `ids` or `embeddings`, with an optional `mask` for left padding, by up to "
               "`max_tokens`; gives the new `ids`, and -1 after a row's `stop`. `temperature` above "
-              "0 samples, by `top_k`, `top_p` and `seed`.");
+              "0 samples, by `top_k`, `top_p` and `seed`. It also takes a `repetition_penalty`.");
   spec.method("extend",
               "Takes `ids` or `embeddings` with an optional `mask`, or else one more token and the "
               "`past` that it gave; gives the last token's `hidden`, and a new `past`.");
@@ -141,6 +145,12 @@ void describe_llama(Spec<Options>& spec) {
   describe_ports(spec);
   spec.option("vocab_size", &O::vocab_size, "The number of tokens.").fact("vocab_size").at_least(1);
   tokens::offer_added_tokens(spec);
+  spec.option("lora_tokens", &O::lora_tokens,
+              "With `lora`: the ids of the tokens whose rows of the embeddings and the head train "
+              "too. By "
+              "default those that were added to a published model.")
+      .at_least(0)
+      .since("0.2");
   spec.option("width", &O::width, "The number of channels in each token's embedding.").at_least(1);
   spec.option("depth", &O::depth, "The number of layers.").at_least(1);
   spec.option("heads", &O::heads, "The number of attention heads in each layer.").at_least(1);
@@ -174,6 +184,9 @@ void describe_llama(Spec<Options>& spec) {
   spec.check([](const O& o) {
     if (o.vocab_size > 0 && o.pad_id >= o.vocab_size)
       throw OptionError("pad_id", "it must be below vocab_size (", o.vocab_size, ")");
+    if (o.vocab_size > 0 &&
+        std::ranges::any_of(o.lora_tokens, [&](std::int64_t id) { return id >= o.vocab_size; }))
+      throw OptionError("lora_tokens", "each must be below vocab_size (", o.vocab_size, ")");
     if (o.heads % o.kv_heads.value_or(o.heads) != 0)
       throw OptionError("kv_heads", "`heads` (", o.heads, ") must be a multiple of it");
     if ((!o.head_width && o.width % o.heads != 0) ||
@@ -201,8 +214,8 @@ const families::Kind& kind() {
                                    [] { return families::schema_of(describe); },
                                    flatten_rope,
                                    complete,
-                                   {"family", "added_tokens", "lora", "logits", "init_std",
-                                    "pad_id", "dropout", "embedding_dropout"}};
+                                   {"family", "added_tokens", "lora", "lora_tokens", "logits",
+                                    "init_std", "pad_id", "dropout", "embedding_dropout"}};
   return kind;
 }
 

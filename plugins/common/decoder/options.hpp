@@ -12,6 +12,7 @@ using Layers = std::optional<std::vector<std::int64_t>>;
 struct LlamaLora : layers::LoraOptions {
   std::vector<std::string> targets{"q_proj",    "k_proj",  "v_proj",   "o_proj",
                                    "gate_proj", "up_proj", "down_proj"};
+  std::string quantize = "none";
 
   static void describe(Spec<LlamaLora>& spec);
 };
@@ -38,6 +39,7 @@ struct Options {
   double init_std = 0.02;
   bool logits = false;
   std::vector<std::string> added_tokens;
+  std::vector<std::int64_t> lora_tokens;
   std::optional<LlamaLora> llama_lora;
 
   std::string family = "llama";

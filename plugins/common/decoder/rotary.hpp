@@ -28,6 +28,9 @@ class Frequencies {
   Frequencies(std::int64_t width, double base, const std::optional<RopeScaling>& scaling,
               at::Device device);
 
+  const at::Tensor& values() const { return values_; }
+  /// The factor of queries and keys.
+  double gain() const { return gain_; }
   /// LongRoPE has other frequencies for a row that reaches this position.
   std::optional<std::int64_t> limit() const { return limit_; }
   /// `last` is needed only with a limit. It has the last position of each token's row, in the shape

@@ -1,5 +1,7 @@
 #include "model.hpp"
 
+#include <trainyard/nf4.hpp>
+
 namespace trainyard::families {
 namespace {
 
@@ -96,9 +98,18 @@ void* Model::query(std::string_view name) {
   return name == Exporter::kInterface ? static_cast<Exporter*>(this) : Network::query(name);
 }
 
-Importer::Import Model::import_from(const Names& names, const Value& /*config*/) {
+NamedTensors Model::unpacked_layout() {
   NamedTensors own = weights();
+  for (auto& [name, tensor] : own) {
+    if (const layers::Linear* layer = adapted(tensor); layer != nullptr && layer->is_quantized())
+      tensor = at::empty({}).expand(layer->shape());
+  }
   std::ranges::copy(statistics(), std::back_inserter(own));
+  return own;
+}
+
+Importer::Import Model::import_from(const Names& names, const Value& /*config*/) {
+  const NamedTensors own = unpacked_layout();
   const TensorMap map(family_);
   Import import = map.import_from(names, own);
   for (const auto& [name, tensor] : own) {
@@ -114,6 +125,11 @@ Importer::Import Model::import_from(const Names& names, const Value& /*config*/)
   std::ranges::copy_if(names, std::back_inserter(import.other_parts),
                        [&](const std::string& name) { return matches_any(heads_, name); });
   import.growing = growing_;
+  import.aliases = tied_;
+  for (const auto& [name, tensor] : weights()) {
+    if (const layers::Linear* layer = adapted(tensor); layer != nullptr && layer->is_quantized())
+      import.stored.push_back({name, "", nf4::pack, layer->shape().vec()});
+  }
   return import;
 }
 
@@ -122,6 +138,7 @@ void Model::export_to(Folder& folder, const Request& request) {
   const bool converts = !request.format.empty() && format != request.format;
   if (converts && !family_["converts"][request.format].is_text()) {
     Names known{format.as_text()};
+    known.insert(known.end(), further_formats_.begin(), further_formats_.end());
     for (const auto& entry : family_["converts"].entries()) known.push_back(entry.first);
     throw Error("the family ", family_.name(), " has no format '", request.format,
                 "'; write --format ", c10::Join(" or ", known));

@@ -48,7 +48,11 @@ class Model : public layers::Network, public Importer, public Exporter {
                          Value& /*config*/) {}
 
   const Family& family() const { return family_; }
+  /// Its weights and statistics, for their names and the shapes that files give them.
+  NamedTensors unpacked_layout();
 
+  /// Those that a subclass's `export_to` writes.
+  Names further_formats_;
   /// Globs of the heads' tensors. A source need not have them, and may have some that are not
   /// needed.
   Value heads_;

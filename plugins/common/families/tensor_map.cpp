@@ -141,6 +141,16 @@ Importer::Import TensorMap::import_from(const Names& names, const NamedTensors& 
   return import;
 }
 
+std::map<std::string, std::vector<TensorMap::Place>> TensorMap::places(
+    const NamedTensors& own) const {
+  std::map<std::string, std::vector<Place>> all;
+  for (const auto& [theirs, joined] : join(own)) {
+    for (std::int64_t first = 0; const auto& [number, part] : joined.parts)
+      first += all[theirs].emplace_back(Place{part.first, first, part.second.size(0)}).rows;
+  }
+  return all;
+}
+
 NamedTensors TensorMap::exported(const NamedTensors& own, bool is_bare) const {
   NamedTensors tensors;
   for (const auto& [theirs, joined] : join(own)) {

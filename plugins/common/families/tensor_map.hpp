@@ -16,6 +16,15 @@ class TensorMap {
   /// With `is_bare`, the names lose the family's prefix.
   NamedTensors exported(const NamedTensors& own, bool is_bare) const;
 
+  /// Where one of the model's tensors lies in a file, which may join it with others.
+  struct Place {
+    std::string name;
+    std::int64_t first_row = 0;
+    std::int64_t rows = 0;
+  };
+  /// Under each of the file's names, the places of those of `own` that it holds.
+  std::map<std::string, std::vector<Place>> places(const NamedTensors& own) const;
+
  private:
   struct Rule {
     Names from;  // The parts between dots; * stands for any one.

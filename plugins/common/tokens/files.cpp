@@ -97,8 +97,6 @@ class Folder {
   std::optional<hub::Repository> repository_;
 };
 
-constexpr const char* kChatTemplate = "chat_template.jinja";
-
 }  // namespace
 
 Value special_token_entry(const std::string& content) {
@@ -123,15 +121,16 @@ TokenizerFiles read_files(const fs::path& source, const Context& context) {
   const auto config = folder.read("tokenizer_config.json");
   if (!tokenizer) tokenizer = from_word_list(words.value_or(""), parse_json(config.value_or("{}")));
   track_data(context, "tokenizer", Digest().add(*tokenizer).add(config.value_or("")).hex());
-  if (const auto text = folder.read(kChatTemplate, /*may_download=*/false))
+  if (const auto text = folder.read("chat_template.jinja", /*may_download=*/false))
     track_data(context, "chat_template", Digest().add(*text).hex());
   return {*tokenizer, config ? parse_json(*config) : Value()};
 }
 
-std::optional<std::string> read_chat_template(const fs::path& source, const Context& context) try {
-  return source == "builtin:bytes" ? std::nullopt : Folder(source, context).read(kChatTemplate);
+std::optional<std::string> read_beside(const fs::path& source, const std::string& name,
+                                       const Context& context) try {
+  return source == "builtin:bytes" ? std::nullopt : Folder(source, context).read(name);
 } catch (const Error& error) {
-  context.log(Severity::warning, c10::str("its chat template may be missing: ", error.what()));
+  context.log(Severity::warning, c10::str("its ", name, " may be missing: ", error.what()));
   return std::nullopt;
 }
 

@@ -33,8 +33,8 @@ Value special_token_entry(const std::string& content);
 
 /// Also tracks them as inputs of the stage.
 TokenizerFiles read_files(const std::filesystem::path& source, const Context& context);
-/// The chat_template.jinja beside the tokenizer, if it has one.
-std::optional<std::string> read_chat_template(const std::filesystem::path& source,
-                                              const Context& context);
+/// The text of a file beside the tokenizer, if there is one. It warns if the hub cannot say.
+std::optional<std::string> read_beside(const std::filesystem::path& source, const std::string& name,
+                                       const Context& context);
 
 }  // namespace trainyard::tokens

@@ -14,10 +14,17 @@ void offer_added_tokens(Spec<Options>& spec) {
       .since("0.2");
 }
 
+/// An address may name one file of a model.
+std::string folder_of(const std::string& address);
+
 /// The options with room for the added tokens, and the facts `tokenizer` and `added_tokens`.
 /// `pipeline` is that of the run that trained the model, or none.
 Configured with_tokenizer_facts(Value options, const Value& given, ModelSource& source,
                                 const Value& pipeline);
+
+/// The generation_config.json in a tokenizer's folder, or none. If it names no stop token, those of
+/// config.json stand in.
+Value generation_config(const std::filesystem::path& source, const Context& context);
 
 /// The files from which transformers loads the same tokenizer. `source` is where it came from.
 /// `changes` are laid over its tokenizer_config.json.
@@ -26,10 +33,19 @@ std::map<std::string, std::string> published_files(const Tokenizer& tokenizer,
                                                    const Context& context,
                                                    const Value& changes = {});
 
-/// The first stage of the pipeline's training set that has a tokenizer, or none.
-Value tokenizing_stage(const Value& pipeline);
+/// The first stage of the pipeline's datasets that has this option, or none. The training set's
+/// come first.
+Value tokenizing_stage(const Value& pipeline, const char* option = "tokenizer");
 
-/// Adds the files of that stage's tokenizer, or else of the one beside the model's weights.
+struct NoTokenizer : Error {
+  using Error::Error;
+};
+/// That of a model with this table: the pipeline's, or else the one beside its weights. Throws
+/// NoTokenizer.
+TokenizerOptions tokenizer_for(const Value& pipeline, const Value& table,
+                               const std::vector<std::string>& sources, const Context& context);
+
+/// Adds that tokenizer's files, or warns that there is none.
 void add_tokenizer(Exporter::Folder& folder, const Exporter::Request& request,
                    const Context& context, const Value& changes = {});
 

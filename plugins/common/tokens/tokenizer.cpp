@@ -144,8 +144,10 @@ void Tokenizer::split_at_added(TextView text, const AddedIndex& index, Encoding&
     const std::size_t begin = added->strips_left ? before_space(text.bytes, at) : at;
     at += marks.size();
     if (added->special &&
-        !std::ranges::all_of(marks, [](char mark) { return (mark & kTrusted) != 0; }))
+        !std::ranges::all_of(marks, [](char mark) { return (mark & kTrusted) != 0; })) {
+      out.spelt = added->id;
       continue;
+    }
     if (begin > done) rest(text.part(done, begin));
     out.ids.push_back(added->id);
     out.targets.push_back((marks.back() & kTarget) != 0);
@@ -167,11 +169,25 @@ Encoding Tokenizer::encode(const Text& text) const {
   return out;
 }
 
-std::vector<std::int64_t> Tokenizer::encode_document(std::string_view text) const {
-  std::vector<std::int64_t> ids = encode(Text().add(text, 0)).ids;
-  ids.insert(ids.begin(), prefix_.begin(), prefix_.end());
-  ids.insert(ids.end(), suffix_.begin(), suffix_.end());
-  return ids;
+Encoding Tokenizer::encode_framed(std::string_view text) const {
+  Encoding row = encode(Text().add(text, 0));
+  row.ids.insert(row.ids.begin(), prefix_.begin(), prefix_.end());
+  row.ids.insert(row.ids.end(), suffix_.begin(), suffix_.end());
+  return row;
+}
+
+void Tokenizer::open_to_text(const std::vector<std::string>& tokens, bool all) {
+  for (AddedIndex& index : added_index_) {
+    for (std::vector<Added>& rivals : index) {
+      for (Added& token : rivals)
+        token.special &= !all && std::ranges::count(tokens, spellings_[token.id]) == 0;
+    }
+  }
+}
+
+std::string spelt_warning(const Tokenizer& tokenizer, std::int64_t id) {
+  return "spells the special token " + tokenizer.spelling(id) +
+         ", which stays plain text; if the token is meant, set special_tokens_in_text = true";
 }
 
 std::string Tokenizer::decode(std::span<const std::int64_t> ids, bool keep_special) const {

@@ -19,12 +19,22 @@ class Tokenizer {
   /// Special tokens are recognised only in trusted text. Throws if the text is not UTF-8.
   Encoding encode(const Text& text) const;
   /// A user's text, between what the file puts around one, such as a BOS token.
-  std::vector<std::int64_t> encode_document(std::string_view text) const;
+  std::vector<std::int64_t> encode_document(std::string_view text) const {
+    return encode_framed(text).ids;
+  }
+  /// The same, in `ids` and `spelt`.
+  Encoding encode_framed(std::string_view text) const;
+  /// From here on these special tokens, or `all`, are recognised in any text.
+  void open_to_text(const std::vector<std::string>& tokens, bool all);
   /// Ids that it does not know are left out.
   std::string decode(std::span<const std::int64_t> ids, bool keep_special) const;
 
   std::int64_t size() const { return std::ssize(spellings_); }
   std::optional<std::int64_t> id_of(std::string_view token) const;
+  /// Empty for an id that it does not know.
+  std::string spelling(std::int64_t id) const {
+    return id >= 0 && id < size() ? spellings_[id] : "";
+  }
   /// Where the first special token in `text` begins and ends.
   std::optional<std::pair<std::size_t, std::size_t>> find_special(std::string_view text) const;
   /// Their spellings; empty if it has none.
@@ -39,6 +49,7 @@ class Tokenizer {
 
   /// tokenizer.json, with the added tokens, and what was known of tokenizer_config.json.
   TokenizerFiles files() const;
+  const Value& config() const { return config_; }
 
  private:
   struct Added {
@@ -72,5 +83,16 @@ class Tokenizer {
   std::string bos_;
   std::string eos_;
 };
+
+template <class Options>
+void offer_special_text(Spec<Options>& spec) {
+  spec.option("special_tokens_in_text", &Options::special_tokens_in_text,
+              "Whether the spelling of a special token in the data, such as <|endoftext|>, means "
+              "that token. By default it stays text, except for the `added_tokens`.")
+      .since("0.2");
+}
+
+/// What follows a place in the warning that it has an Encoding::spelt.
+std::string spelt_warning(const Tokenizer& tokenizer, std::int64_t id);
 
 }  // namespace trainyard::tokens

@@ -13,6 +13,8 @@ struct Encoding {
   std::vector<std::int64_t> ids;
   /// Whether any byte of each token was a target.
   std::vector<bool> targets;
+  /// A special token that untrusted text spelt, and that therefore stayed text.
+  std::optional<std::int64_t> spelt;
 
   void add(std::int64_t id, std::string_view marks);
 };

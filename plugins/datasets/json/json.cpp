@@ -8,8 +8,8 @@ namespace {
 
 using simdjson::dom::element;
 
-// Null gives nothing.
-std::optional<Field> field_of(element value) {
+// Null gives nothing. The outermost objects keep their JSON.
+std::optional<Field> field_of(element value, bool is_outermost = true) {
   if (value.is_null()) return std::nullopt;
   if (value.is_string()) return Field(tables::text_of(value));
   if (value.is_bool()) return at::scalar_tensor(value.get_bool().value(), at::kBool);
@@ -18,14 +18,16 @@ std::optional<Field> field_of(element value) {
   if (value.is_array()) {
     std::vector<Field> items;
     for (const element item : value.get_array())
-      items.push_back(field_of(item).value_or(Field(std::vector<Field>())));
+      items.push_back(field_of(item, is_outermost).value_or(Field(std::vector<Field>())));
     return list_field(std::move(items));
   }
   Fields fields;
   for (const auto [key, item] : value.get_object()) {
-    if (const auto field = field_of(item)) fields.set(key, *field);
+    if (const auto field = field_of(item, false)) fields.set(key, *field);
   }
-  return Field(std::make_shared<NestedFields>(std::move(fields)));
+  if (!is_outermost) return Field(std::make_shared<NestedFields>(std::move(fields)));
+  return exact_object(std::move(fields),
+                      [json = simdjson::minify(value)] { return parse_json(json); });
 }
 
 class JsonRows final : public Dataset {
@@ -76,6 +78,16 @@ class JsonRows final : public Dataset {
         fields.set(key, *field);
     }
     return options_.sample_of(std::move(fields), row.file->path, place(row));
+  }
+
+  // An export leaves a model's chat template as it is, if no row can have needed more of it.
+  Value info() const override {
+    const auto mentions_tools = [](const File& file) {
+      return std::ranges::any_of(
+          std::array{"\"tool", "\"function", "\"observation", "\"ipython"},
+          [&](const char* word) { return strcasestr(file.text.c_str(), word) != nullptr; });
+    };
+    return Value::table({{"mentions_tools", std::ranges::any_of(files_, mentions_tools)}});
   }
 
   std::string fingerprint() const override {

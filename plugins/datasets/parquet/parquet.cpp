@@ -31,6 +31,26 @@ Field bytes_field(const arrow::Scalar& scalar, bool is_text) {
   return bytes_tensor(bytes);
 }
 
+// With all the digits of its doubles. A struct's nulls stand for keys that only other rows have.
+Value exact_value(const arrow::Scalar& scalar) {
+  if (!scalar.is_valid) return {};
+  if (scalar.type->id() == arrow::Type::DOUBLE) return value_of<arrow::DoubleScalar>(scalar);
+  if (const auto* list = dynamic_cast<const arrow::BaseListScalar*>(&scalar)) {
+    Value::List items;
+    for (std::int64_t i = 0; i < list->value->length(); ++i)
+      items.push_back(exact_value(*list->value->GetScalar(i).ValueOrDie()));
+    return Value::list(std::move(items));
+  }
+  if (scalar.type->id() != arrow::Type::STRUCT)
+    return trainyard::value_of(field_of(scalar).value_or(std::string()));
+  Value table = Value::table();
+  for (int i = 0; i < scalar.type->num_fields(); ++i) {
+    if (const auto& item = value_of<arrow::StructScalar>(scalar)[i]; item->is_valid)
+      table.set(scalar.type->field(i)->name(), exact_value(*item));
+  }
+  return table;
+}
+
 // Null gives nothing. Whole numbers become int64, others float32, and dates and the like text.
 std::optional<Field> field_of(const arrow::Scalar& scalar) {
   using Type = arrow::Type;
@@ -96,7 +116,11 @@ std::optional<Field> field_of(const arrow::Scalar& scalar) {
         if (const auto field = field_of(*value_of<arrow::StructScalar>(scalar)[i]))
           fields.set(scalar.type->field(i)->name(), *field);
       }
-      return Field(std::make_shared<NestedFields>(std::move(fields)));
+      return exact_object(
+          std::move(fields),
+          [whole = arrow::StructScalar(value_of<arrow::StructScalar>(scalar), scalar.type)] {
+            return exact_value(whole);
+          });
     }
     default:
       return Field(scalar.ToString());

@@ -19,6 +19,7 @@ class Text final : public Dataset, public Places {
     std::string field = "text";
     std::string documents = "files";
     std::int64_t length = 0;
+    bool special_tokens_in_text = false;
   };
 
   static void describe(Spec<Options>& spec) {
@@ -37,6 +38,7 @@ class Text final : public Dataset, public Places {
     spec.option("field", &Options::field, "Its field with the text.");
     spec.option("length", &Options::length, "The tokens of a window.").required().at_least(2);
     tokens::TokenizerOptions::describe(spec);
+    tokens::offer_special_text(spec);
     spec.check([](const Options& options) {
       if (options.files.empty() != options.source.has_value())
         throw OptionError("files", "give either `files` or `source`");
@@ -55,7 +57,11 @@ class Text final : public Dataset, public Places {
                                   "tokenising; the next start will find the tokens in the cache");
                               tokenise(options, draft);
                             })),
-        tokens_(cached_.tokens) {}
+        tokens_(cached_.tokens) {
+    if (const Mark& mark = cached_.spelt; mark.token >= 0)
+      context.log(Severity::warning,
+                  place_at(mark) + " " + tokens::spelt_warning(tokenizer_, mark.token));
+  }
 
   std::int64_t size() const override {
     return (std::max<std::int64_t>(1, tokens_.numel()) + length_ - 3) / (length_ - 1);
@@ -80,19 +86,25 @@ class Text final : public Dataset, public Places {
   // Where the window begins.
   std::string place(std::int64_t index, Random& /*random*/) const override {
     const std::int64_t token = index * (length_ - 1);
-    const Mark& mark = *(std::ranges::upper_bound(cached_.marks, token, {}, &Mark::token) - 1);
-    if (source_ != nullptr) return place_of(*source_, mark.source, Random().fork(mark.source));
+    Mark mark = *(std::ranges::upper_bound(cached_.marks, token, {}, &Mark::token) - 1);
     const auto* ids = tokens_.const_data_ptr<std::int32_t>();
     const std::string before =
         tokenizer_.decode(std::vector<std::int64_t>(ids + mark.token, ids + token), false);
-    return c10::str(files_[mark.source].string(), ":",
-                    mark.line + std::ranges::count(before, '\n'));
+    mark.line += std::ranges::count(before, '\n');
+    return place_at(mark);
   }
 
  private:
+  std::string place_at(const Mark& mark) const {
+    if (source_ != nullptr) return place_of(*source_, mark.source, Random().fork(mark.source));
+    return c10::str(files_[mark.source].string(), ":", mark.line);
+  }
+
   std::string cache_key(const Options& options, Context& context) const {
-    std::string key = c10::str("text/2 ", Digest().add(tokenizer_.files().tokenizer).hex(), " ",
-                               tokenizer_.eos(), " ", options.documents, " ");
+    std::string key =
+        c10::str("text/3 ", Digest().add(tokenizer_.files().tokenizer).hex(), " ", tokenizer_.eos(),
+                 " ", options.documents, " ", options.special_tokens_in_text,
+                 c10::Join(" ", options.added_tokens), " ");
     if (source_ != nullptr) {
       auto* inputs = context.as<Inputs>();
       return c10::str(key, options.field, " ", probe(*source_, options.field), " ",
@@ -106,7 +118,8 @@ class Text final : public Dataset, public Places {
     return key + contents;
   }
 
-  void tokenise(const Options& options, const fs::path& draft) const {
+  void tokenise(const Options& options, const fs::path& draft) {
+    tokenizer_.open_to_text(options.added_tokens, options.special_tokens_in_text);
     std::int64_t bytes = 0;
     for (const fs::path& file : files_)
       bytes += is_regular_file(file) ? static_cast<std::int64_t>(file_size(file)) : 0;

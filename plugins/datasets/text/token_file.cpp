@@ -1,5 +1,4 @@
-// The file holds the tokens as int32, padded to an even number, then the marks, the number of
-// tokens, and their digest as 16 characters.
+// The file holds the tokens as int32, padded to an even number, then the marks, and an Ending.
 #include "token_file.hpp"
 
 #include <ATen/Parallel.h>
@@ -11,6 +10,7 @@ constexpr std::size_t kPieceBytes = 1 << 20;
 
 struct Ending {
   std::int64_t tokens = 0;
+  Mark spelt;
   std::array<char, 16> digest{};
 };
 
@@ -59,13 +59,21 @@ void TokenWriter::flush() {
         piece.ids.insert(piece.ids.end(), ids.begin(), ids.end());
       };
       if (piece.first) append(tokenizer_.prefix());
-      append(tokenizer_.encode(tokens::Text().add(piece.text, 0)).ids);
+      const tokens::Encoding encoded = tokenizer_.encode(tokens::Text().add(piece.text, 0));
+      append(encoded.ids);
+      piece.spelt = encoded.spelt;
       if (piece.last) append(ending_);
       written(std::ssize(piece.text));
     }
   });
   for (const Piece& piece : pieces_) {
     marks_.push_back({count_, piece.mark.source, piece.mark.line});
+    if (piece.spelt && spelt_.token < 0) {
+      const std::string before =
+          piece.text.substr(0, piece.text.find(tokenizer_.spelling(*piece.spelt)));
+      spelt_ = {*piece.spelt, piece.mark.source,
+                piece.mark.line + std::ranges::count(before, '\n')};
+    }
     count_ += std::ssize(piece.ids);
     digest_.add(piece.ids.data(), piece.ids.size() * sizeof(std::int32_t));
     put(piece.ids.data(), piece.ids.size() * sizeof(std::int32_t));
@@ -79,7 +87,7 @@ void TokenWriter::close() {
   const std::int32_t padding = 0;
   put(&padding, count_ % 2 * sizeof padding);
   put(marks_.data(), marks_.size() * sizeof(Mark));
-  Ending ending{count_};
+  Ending ending{count_, spelt_};
   digest_.hex().copy(ending.digest.data(), ending.digest.size());
   put(&ending, sizeof ending);
   file_.flush();
@@ -94,6 +102,7 @@ TokenFile::TokenFile(const std::filesystem::path& path) {
   tokens = bytes.view(at::kInt).narrow(0, 0, ending->tokens);
   marks = {reinterpret_cast<const Mark*>(start + (ending->tokens + 1) / 2 * 8),
            reinterpret_cast<const Mark*>(ending)};
+  spelt = ending->spelt;
   digest.assign(ending->digest.begin(), ending->digest.end());
 }
 

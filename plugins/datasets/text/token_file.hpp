@@ -32,6 +32,7 @@ class TokenWriter {
     bool first;
     bool last;
     std::vector<std::int32_t> ids;
+    std::optional<std::int64_t> spelt;
   };
 
   void flush();
@@ -43,6 +44,7 @@ class TokenWriter {
   std::vector<std::int64_t> ending_;
   std::vector<Piece> pieces_;
   std::vector<Mark> marks_;
+  Mark spelt_{-1};
   std::int64_t count_ = 0;
   std::size_t waiting_ = 0;
   Digest digest_;
@@ -54,6 +56,8 @@ struct TokenFile {
 
   at::Tensor tokens;  // int32 [count]
   std::span<const Mark> marks;
+  /// Where the text spells a special token, whose id is its `token`. That is -1 if it never does.
+  Mark spelt;
   std::string digest;  // Of the tokens.
 };
 

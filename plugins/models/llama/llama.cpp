@@ -30,7 +30,8 @@ struct Llama final : decoder::Decoder {
       : Decoder(with_adapters(options), context, /*is_released=*/true) {}
 
   static Options with_adapters(Options options) {
-    if (const auto& lora = options.llama_lora) options.lora = layers::Lora{*lora, lora->targets};
+    if (const auto& lora = options.llama_lora)
+      options.lora = layers::Lora{*lora, lora->targets, lora->quantize};
     return options;
   }
 };

@@ -5,8 +5,7 @@ namespace {
 
 class Drawing final : public Transform {
  public:
-  struct Options : tokens::TokenizerOptions {
-    tokens::ChatTemplate format;
+  struct Options : tokens::TokenizerOptions, chat::TemplateOptions {
     std::int64_t slots = 0;
     std::string slot;
     std::vector<std::string> around;
@@ -24,7 +23,7 @@ class Drawing final : public Transform {
     spec.output("null_ids", "int64 [T]: the ids with a null prompt, for guidance.");
     spec.output("targets", "int64: the number of slots, for a loss's `count`.");
     tokens::TokenizerOptions::describe(spec);
-    ChatOptions::describe_template(spec, &O::format);
+    chat::TemplateOptions::describe(spec);
     spec.option(
             "slots", &O::slots,
             "Codes for each picture. 0 ends the row where they would start, for the model `draw`.")
@@ -50,7 +49,7 @@ inputs.text = "A cat.")");
   Drawing(Options options, Context& context)
       : options_(without_system(std::move(options))),
         tokenizer_(options_, context),
-        chat_(options_.format, tokenizer_),
+        chat_(options_, options_.tokenizer, tokenizer_, context),
         slot_(special_id(tokenizer_, "slot", options_.slot)),
         begin_(special_id(tokenizer_, "around", options_.around.front())),
         end_(special_id(tokenizer_, "around", options_.around.back())),
@@ -58,9 +57,7 @@ inputs.text = "A cat.")");
 
   Fields apply(const Fields& in, Random& random) const override {
     std::vector<std::int64_t> ids =
-        tokenizer_
-            .encode(chat_.render_prompt({{tokens::Message::Role::user, in.at("text").text()}}))
-            .ids;
+        tokenizer_.encode(chat_.render_prompt({{{"user", in.at("text").text()}}})).ids;
     const std::int64_t prompt = std::ssize(ids);
     ids.push_back(begin_);
     ids.insert(ids.end(), options_.slots, slot_);
@@ -83,13 +80,13 @@ inputs.text = "A cat.")");
 
  private:
   static Options without_system(Options options) {
-    options.format.default_system.clear();
+    if (options.format) options.format->default_system.clear();
     return options;
   }
 
   Options options_;
   tokens::Tokenizer tokenizer_;
-  tokens::Chat chat_;
+  chat::Chat chat_;
   std::int64_t slot_, begin_, end_, null_;
 };
 

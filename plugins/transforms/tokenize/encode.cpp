@@ -34,10 +34,8 @@ class Encode final : public Transform {
   Encode(const Options& options, Context& context)
       : tokenizer_(options, context),
         markers_(options.added_tokens),
-        spelt_("spells a special token, which stays text unless `added_tokens` lists it",
-               "spelt a special token that stayed text", context),
-        limit_(options.max_length.value_or(INT64_MAX)),
-        cut_("is cut at max_length", "were cut at max_length", context) {}
+        tally_(context),
+        limit_(options.max_length.value_or(INT64_MAX)) {}
 
   Fields apply(const Fields& in, Random& /*random*/) const override {
     std::vector<Row> texts{row_of(in.at("text"), in.find("tags"))};
@@ -62,8 +60,13 @@ class Encode final : public Transform {
         segments.push_back(part.segment);
       }
     }
-    if (std::ranges::any_of(texts, &Row::spells_special)) spelt_.note(row.ids, whole, in);
-    if (whole > limit_) cut_.note(row.ids, whole, in);
+    if (std::ranges::any_of(texts, &Row::spells_special))
+      tally_.note(
+          c10::str(
+              "(", whole,
+              " tokens) spells a special token, which stays text unless `added_tokens` lists it"),
+          "spelt a special token that stayed text", in, as_bytes(std::span(row.ids)));
+    if (whole > limit_) tally_.note_cut(row.ids, whole, in);
     Fields out{{"ids", at::tensor(row.ids, at::kLong)},
                {"segments", at::tensor(segments, at::kLong)}};
     if (in.find("tags") != nullptr) out.set("labels", at::tensor(row.labels, at::kLong));
@@ -124,9 +127,8 @@ class Encode final : public Transform {
 
   tokens::Tokenizer tokenizer_;
   std::vector<std::string> markers_;
-  RowTally spelt_;
+  RowTally tally_;
   std::int64_t limit_;
-  RowTally cut_;
 };
 
 }  // namespace

@@ -6,7 +6,7 @@
 namespace trainyard {
 namespace {
 
-using tokens::Message;
+using chat::Message;
 using Ids = std::vector<std::int64_t>;
 
 constexpr std::int64_t kIgnored = -100;
@@ -37,13 +37,10 @@ std::size_t count_of(const std::string& text, const std::string& part) {
   return count;
 }
 
-std::vector<std::string> texts_in(const Fields& turn, const char* key) {
+std::vector<std::string> texts_in(const Value& turn, const char* key) {
   std::vector<std::string> texts;
-  if (const Field* list = turn.find(key)) {
-    if (!list->is_list())
-      throw Error("its ", key, " should be a list of texts, but is ", list->summary());
-    for (const Field& item : list->list()) texts.push_back(item.text());
-  }
+  for (const Value& item : turn[key].is_text() ? Value::List{turn[key]} : turn[key].items())
+    texts.push_back(item.as_text());
   return texts;
 }
 
@@ -113,33 +110,39 @@ inputs = { completion = "A cat.", image.bytes = [3, 4, 4] })");
 
   Interleave(Options options, Context& context)
       : options_(std::move(options)),
-        tokenizer_(options_, context),
-        chat_(options_.format, tokenizer_),
-        targets_(options_, context),
-        slot_(special_id(tokenizer_, options_.slot ? "slot" : "tag",
+        parts_(options_, context),
+        slot_(special_id(parts_.tokenizer, options_.slot ? "slot" : "tag",
                          options_.slot.value_or(options_.tag))),
         spelling_(options_.slot.value_or(options_.tag)) {
+    parts_.ignored.insert(parts_.ignored.end(),
+                          {"image", "image_dir", "image_list", "caption_list"});
     if (const auto& around = options_.around) {
-      for (const std::string& token : *around) special_id(tokenizer_, "around", token);
+      for (const std::string& token : *around) special_id(parts_.tokenizer, "around", token);
       spelling_ = around->front() + spelling_ + around->back();
     }
     for (const std::string& token : options_.captions.value_or(std::vector<std::string>()))
-      caption_marks_.push_back(special_id(tokenizer_, "captions", token));
+      caption_marks_.push_back(special_id(parts_.tokenizer, "captions", token));
     if (!options_.root.empty()) {
       track_files(context, "root", "images below " + options_.root.string(), "",
                   [root = options_.root] { return pictures::files_below(root); });
     }
   }
 
+  void* query(std::string_view name) override { return parts_.targets.offer(name); }
+
   Fields apply(const Fields& given, Random& random) const override {
-    Fields in = given;
-    if (in.find("prompt") == nullptr && !options_.prompts.empty())
-      in.set("prompt", options_.prompts[random.below(std::ssize(options_.prompts))]);
-    std::vector<Message> messages = messages_in(in);
+    Fields in = whole_row(given);
+    if (in.find("prompt") == nullptr && !options_.prompts.empty()) {
+      const std::string& drawn = options_.prompts[random.below(std::ssize(options_.prompts))];
+      if (in.find("messages") == nullptr) in.set("prompt", drawn);
+    }
+    chat::Dialogue dialogue = chat::read_dialogue(in);
+    std::vector<Message>& messages = dialogue.messages;
     const std::vector<Picture> pictures = in.find("image") != nullptr
                                               ? place_pictures(in.at("image"), messages, random)
                                               : listed_pictures(in, messages);
-    const tokens::Encoding encoded = tokenizer_.encode(with_slots(chat_.render(messages)));
+    const tokens::Encoding encoded =
+        parts_.tokenizer.encode(with_slots(parts_.render(dialogue, in)));
     if (std::ranges::count(encoded.ids, slot_) != std::ssize(pictures))
       throw Error("the template spells a slot or a tag of its own; remove it");
     const Row whole = lay_out(encoded, pictures, INT64_MAX);
@@ -171,11 +174,11 @@ inputs = { completion = "A cat.", image.bytes = [3, 4, 4] })");
       if (text.find(options_.tag) == std::string::npos) continue;
       for (std::size_t at = 0; (at = text.find(options_.tag)) != std::string::npos;)
         text.erase(at, options_.tag.size());
-      text = tokens::trimmed(text);
+      text = chat::trimmed(text);
     }
-    const auto user = std::ranges::find(messages, Message::Role::user, &Message::role);
+    const auto user = std::ranges::find(messages, "user", &Message::role);
     if (user == messages.end()) throw Error("it has no user's message for its picture");
-    if (options_.format.trim) user->content = tokens::trimmed(user->content);
+    if (options_.format && options_.format->trim) user->content = chat::trimmed(user->content);
     const bool last =
         options_.position == "last" || (options_.position == "either" && random.chance(0.5));
     for (std::size_t i = 0; i < pictures.size(); ++i)
@@ -186,22 +189,21 @@ inputs = { completion = "A cat.", image.bytes = [3, 4, 4] })");
 
   std::vector<Picture> listed_pictures(const Fields& in,
                                        const std::vector<Message>& messages) const {
-    const std::vector<Field> turns =
-        in.find("messages") != nullptr ? in.at("messages").list() : std::vector<Field>();
     const std::filesystem::path folder =
         options_.root / (in.find("image_dir") != nullptr ? in.at("image_dir").text() : "");
-    const std::size_t first = messages.size() - turns.size();
+    const Field* listed = in.find("messages");
+    const std::size_t first =
+        listed != nullptr && listed->is_list() ? messages.size() - listed->list().size() : 0;
     std::vector<Picture> pictures;
     for (std::size_t i = 0; i < messages.size(); ++i) {
-      const Fields turn =
-          i < first ? Fields() : turns[i - first].object().as<NestedFields>()->fields;
+      const Value& turn = messages[i].others;
       try {
         const std::vector<std::string> paths = texts_in(turn, "image_list");
         if (const std::size_t tags = count_of(messages[i].content, options_.tag);
             tags != paths.size())
           throw Error("it has ", tags, " ", options_.tag, " tags, but ", paths.size(),
                       " pictures in its image_list; give each picture one");
-        const bool branches = messages[i].role == Message::Role::assistant && options_.captions;
+        const bool branches = messages[i].role == "assistant" && options_.captions;
         const std::vector<std::string> captions = branches ? texts_in(turn, "caption_list") : paths;
         if (captions.size() != paths.size())
           throw Error("it has ", paths.size(), " pictures, but ", captions.size(),
@@ -241,7 +243,7 @@ inputs = { completion = "A cat.", image.bytes = [3, 4, 4] })");
       const Picture& picture = pictures[row.pictures.size()];
       Ids branch;
       if (picture.caption) {
-        branch = tokenizer_
+        branch = parts_.tokenizer
                      .encode(tokens::Text()
                                  .add(options_.captions->front(), tokens::kTrusted)
                                  .add(*picture.caption, 0))
@@ -271,7 +273,7 @@ inputs = { completion = "A cat.", image.bytes = [3, 4, 4] })");
         roots.push_back(root);
       }
     }
-    Fields out = targets_.fields_of(row.ids, row.labels, whole_length, in);
+    Fields out = parts_.targets.fields_of(row.ids, row.labels, whole_length, in);
     out.set("slots", at::tensor(row.slots, at::kLong).to(at::kBool));
     out.set("pictures", row.pictures);
     out.set("positions", at::tensor(positions, at::kLong));
@@ -280,9 +282,7 @@ inputs = { completion = "A cat.", image.bytes = [3, 4, 4] })");
   }
 
   Options options_;
-  tokens::Tokenizer tokenizer_;
-  tokens::Chat chat_;
-  Targets targets_;
+  Conversing parts_;
   std::int64_t slot_;
   std::string spelling_;
   Ids caption_marks_;

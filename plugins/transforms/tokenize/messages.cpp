@@ -1,59 +1,45 @@
 #include "messages.hpp"
 
 namespace trainyard {
-namespace {
 
-using tokens::Message;
+Conversing::Conversing(const ChatOptions& options, Context& context)
+    : tokenizer(options, context),
+      chat(options, options.tokenizer, tokenizer, context),
+      targets(options, tokenizer, chat.stops(), context),
+      ignored(options.ignore) {}
 
-// ShareGPT's spellings too.
-Message message_in(const Field& field) {
-  static const std::map<std::string, Message::Role> roles{{"system", Message::Role::system},
-                                                          {"user", Message::Role::user},
-                                                          {"human", Message::Role::user},
-                                                          {"assistant", Message::Role::assistant},
-                                                          {"gpt", Message::Role::assistant}};
-  const NestedFields* nested = field.is_object() ? field.object().as<NestedFields>() : nullptr;
-  const auto text = [&](const char* key, const char* other) {
-    const Field* value =
-        nested == nullptr ? nullptr
-                          : nested->fields.find(nested->fields.find(key) != nullptr ? key : other);
-    if (value == nullptr || !value->is_text())
-      throw Error("expected an object with text in 'role' and 'content', got ", field.summary());
-    return value->text();
-  };
-  std::string role = text("role", "from");
-  for (char& c : role) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  if (!roles.contains(role))
-    throw Error("its role is '", role, "', and not system, user or assistant");
-  return {roles.at(role), text("content", "value")};
+tokens::Text Conversing::render(const chat::Dialogue& dialogue, const Fields& in) const {
+  chat::Names lost = dialogue.lost;
+  tokens::Text text = chat.render(dialogue, lost);
+  for (const std::string& what : lost) {
+    const auto is_it = [&](const std::string& name) {
+      return what.find("'" + name + "'") != std::string::npos;
+    };
+    if (std::ranges::any_of(ignored, is_it)) continue;
+    targets.tally().note(
+        "has " + what + ", which does not reach the tokens; if that is meant, name it in `ignore`",
+        "had " + what + ", which did not reach the tokens", in, as_bytes(std::span(text.bytes)));
+  }
+  return text;
 }
 
-}  // namespace
+void Conversing::open_tokens(const TargetOptions& options, bool all) {
+  std::vector<std::string> free = options.added_tokens;
+  std::erase_if(free, [&](const std::string& token) {
+    return chat.source(false).find(token) != std::string::npos;
+  });
+  tokenizer.open_to_text(free, all);
+}
 
-std::vector<Message> messages_in(const Fields& in) {
-  std::vector<Message> messages;
-  if (const Field* list = in.find("messages")) {
-    if (!list->is_list()) throw Error("'messages' should be a list, but is ", list->summary());
-    for (const Field& field : list->list()) {
-      try {
-        messages.push_back(message_in(field));
-      } catch (const Error& error) {
-        throw Error("message ", messages.size() + 1, ": ", error.what());
-      }
-    }
-  } else if (in.find("prompt") != nullptr && in.find("completion") != nullptr) {
-    messages = {{Message::Role::user, in.at("prompt").text()},
-                {Message::Role::assistant, in.at("completion").text()}};
-  } else {
-    throw Error(
-        R"(it has no 'messages', nor 'prompt' and 'completion'; name its columns, as in: in = { messages = "conversations" })");
+Fields whole_row(const Fields& in) {
+  const Field* others = in.find(kOtherFields);
+  Fields row = others != nullptr ? others->object().as<NestedFields>()->fields : Fields();
+  if (const Field* source = row.find("source"); source != nullptr && source->is_tensor())
+    row.set("source", std::string());  // The dataset `mix` adds it.
+  for (const auto& [name, field] : in) {
+    if (name != kOtherFields) row.set(name, field);
   }
-  const Field* system = in.find("system");
-  if (system != nullptr && !system->text().empty() &&
-      (messages.empty() || messages.front().role != Message::Role::system)) {
-    messages.insert(messages.begin(), {Message::Role::system, system->text()});
-  }
-  return messages;
+  return row;
 }
 
 std::int64_t special_id(const tokens::Tokenizer& tokenizer, const char* option,

@@ -1,34 +1,51 @@
-// Conversations as datasets give them.
+// What the transforms of conversations share.
 #pragma once
 
-#include "../../common/tokens/chat.hpp"
+#include "../../common/chat/chat.hpp"
 #include "targets.hpp"
 
 namespace trainyard {
 
-struct ChatOptions : TargetOptions {
-  tokens::ChatTemplate format;
+struct ChatOptions : TargetOptions, chat::TemplateOptions {
+  std::vector<std::string> ignore;
 
   template <class Options>
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::reads_other_fields);
     spec.optional_input("messages",
                         "A list of objects with role and content, or with from and value.");
-    spec.optional_input("prompt", "In place of `messages`: the user's text.");
-    spec.optional_input("completion", "With `prompt`: the answer.");
+    spec.optional_input("prompt",
+                        "In place of `messages`: the user's text, or a list of messages.");
+    spec.optional_input("completion", "With `prompt`: the answer, as text or as messages.");
     spec.optional_input("system", "The system message, unless `messages` starts with one.");
+    spec.optional_input("tools", "The functions that the model may call.");
     TargetOptions::describe(spec);
-    describe_template(spec, &Options::format);
-  }
-
-  template <class Options, class Member>
-  static void describe_template(Spec<Options>& spec, Member member) {
-    spec.option("template", member, "How messages are spelt; configs/templates has the usual ones.")
-        .required();
+    chat::TemplateOptions::describe(spec);
+    spec.option("ignore", &Options::ignore,
+                "Columns, and keys of messages, that are known not to reach the tokens. They get "
+                "no warning.")
+        .incidental()
+        .since("0.2");
   }
 };
 
-/// Those of the list `messages` come last, one for one.
-std::vector<tokens::Message> messages_in(const Fields& in);
+/// A stage's tokenizer, template and tallies.
+struct Conversing {
+  Conversing(const ChatOptions& options, Context& context);
+
+  /// The text of a dialogue that was read from `in`. It counts what does not get there.
+  tokens::Text render(const chat::Dialogue& dialogue, const Fields& in) const;
+  /// Lets the data spell the added tokens that the template does not use, or else all tokens.
+  void open_tokens(const TargetOptions& options, bool all);
+
+  tokens::Tokenizer tokenizer;
+  chat::Chat chat;
+  Targets targets;
+  std::vector<std::string> ignored;
+};
+
+/// The ports, and the sample's other fields beside them.
+Fields whole_row(const Fields& in);
 
 /// The id of a special token. Throws OptionError if there is none.
 std::int64_t special_id(const tokens::Tokenizer& tokenizer, const char* option,

@@ -1,45 +1,50 @@
 #pragma once
 
+#include <map>
 #include <mutex>
-#include <set>
 #include <trainyard/trainyard.hpp>
+#include <unordered_set>
 
 namespace trainyard {
 
 /// Warns of the first row to which something happens, and of how many there were when it ends.
 class RowTally {
  public:
-  /// `one` and `many` end the two warnings.
-  RowTally(const char* one, const char* many, const Context& context)
-      : one_(one), many_(many), context_(context) {}
+  explicit RowTally(const Context& context) : context_(context) {}
   RowTally(const RowTally&) = delete;
   RowTally& operator=(const RowTally&) = delete;
 
   ~RowTally() {
-    if (rows_.empty()) return;
-    context_.log(Severity::warning,
-                 c10::str(rows_.size(), " of the rows that this process read ", many_));
+    for (const auto& [many, rows] : rows_)
+      context_.log(Severity::warning,
+                   c10::str(rows.size(), " of the rows that this process read ", many));
   }
 
-  /// `in` may have the row's `place`. Any thread.
-  void note(at::IntArrayRef ids, std::int64_t length, const Fields& in) const {
+  /// `one` and `many` end the two warnings. `in` may have the row's `place`, and `contents` tell
+  /// the row from others without. Any thread.
+  void note(const std::string& one, const std::string& many, const Fields& in,
+            std::span<const std::byte> contents) const {
+    constexpr std::size_t kMostKinds = 20;
     const Field* place = in.find("place");
+    const std::string name = place != nullptr ? place->text() : "a row";
     const std::scoped_lock lock(mutex_);
-    if (rows_.empty())
-      context_.log(Severity::warning, c10::str(place != nullptr ? place->text() : "a row", " (",
-                                               length, " tokens) ", one_));
-    rows_.insert(Digest()
-                     .add(place != nullptr ? place->text() : "")
-                     .add(ids.data(), ids.size() * sizeof(std::int64_t))
-                     .hex());
+    const bool is_new = !rows_.contains(many);
+    const bool is_listed = !is_new || rows_.size() < kMostKinds;
+    if (is_new && is_listed) context_.log(Severity::warning, name + " " + one);
+    rows_[is_listed ? many : "had further faults of these kinds"].insert(std::hash<std::string>()(
+        place != nullptr ? name : Digest().add(contents.data(), contents.size()).hex()));
+  }
+
+  void note_cut(at::IntArrayRef ids, std::int64_t length, const Fields& in) const {
+    note(c10::str("(", length, " tokens) is cut at max_length"), "were cut at max_length", in,
+         as_bytes(std::span(ids)));
   }
 
  private:
-  const char* one_;
-  const char* many_;
   const Context& context_;
   mutable std::mutex mutex_;
-  mutable std::set<std::string> rows_;  // So that a second epoch counts none again.
+  // With their hashes, so that a second epoch counts none again.
+  mutable std::map<std::string, std::unordered_set<std::size_t>> rows_;
 };
 
 }  // namespace trainyard

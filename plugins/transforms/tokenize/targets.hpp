@@ -22,38 +22,51 @@ struct TargetOptions : tokens::TokenizerOptions {
   }
 };
 
-/// Warns of the first row that is cut or has no target, and of how many there were when it ends.
-class Targets {
+/// Warns of rows that are cut or have no target, and shows `check --data` what is learnt.
+class Targets final : public SampleReview {
  public:
-  Targets(const TargetOptions& options, const Context& context)
-      : limit_(options.max_length.value_or(INT64_MAX)),
-        idle_("has no target, and teaches nothing", "had no target", context),
-        cut_("is cut at max_length", "were cut at max_length", context) {}
+  /// `stops` are the tokens that end generation. It warns if none of them is ever a target.
+  Targets(const TargetOptions& options, const tokens::Tokenizer& tokenizer,
+          std::vector<std::int64_t> stops, const Context& context);
+  Targets(const Targets&) = delete;
+  Targets& operator=(const Targets&) = delete;
+  ~Targets() override;
 
-  Fields fields_of(const tokens::Encoding& row, const Fields& in) const {
-    const std::int64_t length = std::min(limit_, std::ssize(row.ids));
-    std::vector<std::int64_t> labels(length, -100);
-    for (std::int64_t i = 1; i < length; ++i) {  // Nothing predicts the first.
-      if (row.targets[i]) labels[i] = row.ids[i];
-    }
-    return fields_of(at::IntArrayRef(row.ids).slice(0, length), labels, std::ssize(row.ids), in);
-  }
-
+  /// `part` tells apart the rows of tokens that one sample gives.
+  Fields fields_of(const tokens::Encoding& row, const Fields& in,
+                   const std::string& part = "") const;
   /// From a row that is already cut.
   Fields fields_of(at::IntArrayRef ids, at::IntArrayRef labels, std::int64_t whole_length,
-                   const Fields& in) const {
-    const std::int64_t count = std::ssize(labels) - std::ranges::count(labels, -100);
-    if (std::ssize(ids) < whole_length) cut_.note(ids, whole_length, in);
-    if (count == 0) idle_.note(ids, whole_length, in);
-    return {{"ids", at::tensor(ids, at::kLong)},
-            {"labels", at::tensor(labels, at::kLong)},
-            {"targets", at::scalar_tensor(count, at::kLong)}};
+                   const Fields& in, const std::string& part = "") const;
+  const RowTally& tally() const { return tally_; }
+
+  /// For a transform's `query`.
+  void* offer(std::string_view name) {
+    return name == kInterface ? static_cast<SampleReview*>(this) : nullptr;
   }
+  void begin_review() override { is_reviewed_ = true; }
+  std::string review() const override;
 
  private:
+  void remember(at::IntArrayRef ids, at::IntArrayRef labels, std::int64_t whole_length,
+                const std::string& place) const;
+
   std::int64_t limit_;
-  RowTally idle_;
-  RowTally cut_;
+  const tokens::Tokenizer& tokenizer_;
+  std::vector<std::int64_t> stops_;
+  const Context& context_;
+  RowTally tally_;
+  mutable std::atomic<bool> has_read_ = false;
+  mutable std::atomic<bool> has_stopped_ = false;
+
+  bool is_reviewed_ = false;
+  mutable std::mutex mutex_;
+  mutable std::vector<std::int64_t> lengths_;
+  mutable std::int64_t kept_ = 0;
+  mutable std::int64_t learnt_ = 0;
+  /// The first few rows of the files, each under its place.
+  mutable std::map<std::string, std::string, bool (*)(const std::string&, const std::string&)>
+      examples_;
 };
 
 }  // namespace trainyard

@@ -43,6 +43,21 @@ class TRAINYARD_API Transform : public Stage {
   virtual Fields apply(const Fields& in, Random& random) const = 0;
 };
 
+/// See Promise::reads_other_fields.
+inline constexpr const char* kOtherFields = "*";
+
+/// A transform offers this through `query` to tell `trainyard check --data` about its samples.
+class TRAINYARD_API SampleReview {
+ public:
+  static constexpr const char* kInterface = "sample-review/1";
+  virtual ~SampleReview();
+
+  /// Comes before the samples are read.
+  virtual void begin_review() = 0;
+  /// Lines for the user about the samples since then, or none.
+  virtual std::string review() const = 0;
+};
+
 /// A transform of `image` that only moves pixels, such as a crop or a flip, offers this through
 /// `query`, so that a mask can follow its image.
 class TRAINYARD_API MovesPixels {

@@ -20,6 +20,8 @@ class TRAINYARD_API ModelSource {
   virtual const Value& config() const = 0;
   /// The text of a file beside the config, or nothing if there is no such file.
   virtual std::optional<std::string> read(const std::string& name) = 0;
+  /// The addresses of the `weights` that follow it, such as those of adapters.
+  virtual std::vector<std::string> later_addresses() const = 0;
   /// If one of the `weights` is a run that has a model of this name and component, the last such
   /// run's pipeline. Otherwise it is none.
   virtual const Value& trained_by() const = 0;
@@ -85,9 +87,32 @@ class TRAINYARD_API Importer {
     /// The model's tensors that a file need not have, and those that may have more rows.
     std::vector<std::string> optional;
     std::vector<std::string> growing;
+    /// Further names for tied tensors, each with the model's own. `grow` takes them too.
+    std::map<std::string, std::string> aliases;
+    /// The model's tensors that it keeps in another form than files have, such as quantised. Here
+    /// `shape` is that of the usual form, and `convert` leads from there. They have no `source`.
+    std::vector<Conversion> stored;
   };
   /// For a file with tensors of these names. `config` is the one beside it, or none.
   virtual Import import_from(const std::vector<std::string>& names, const Value& config) = 0;
+
+  /// A change to a tensor that earlier sources have filled, as an adapter's file makes.
+  struct Update {
+    std::string name;
+    /// The model's tensor by whose name `only` and `skip` choose it.
+    std::string chosen_as;
+    std::vector<std::string> sources;
+    /// Gives the new values. `current` gives those of any of the model's tensors, whole and on the
+    /// CPU.
+    std::function<at::Tensor(const Tensors& sources,
+                             const std::function<at::Tensor(const std::string&)>& current)>
+        apply;
+  };
+  using ReadBeside = std::function<std::optional<std::string>(const std::string& name)>;
+  /// If there are any for a file, they stand in place of its conversions. By default there are
+  /// none.
+  virtual std::vector<Update> updates_from(const std::vector<std::string>& names,
+                                           const ReadBeside& read);
 };
 
 /// A model offers this through `query` to be exported as a folder.
@@ -102,6 +127,11 @@ class TRAINYARD_API Exporter {
     std::string format;
     /// The host casts the floating-point tensors to it.
     std::optional<at::ScalarType> dtype;
+    /// What --dtype says if that is no type of PyTorch's, such as q8_0. Only an exporter that
+    /// writes to `path` itself can follow it.
+    std::string encoding;
+    /// The addresses of the model's `weights`, after those that they build on.
+    std::vector<std::string> sources;
     /// The whole checked pipeline, this model's table in it, and the training set's Dataset::info.
     Value pipeline;
     Value table;
@@ -115,9 +145,36 @@ class TRAINYARD_API Exporter {
     NamedTensors tensors;
     /// Their contents, by their paths within the folder.
     std::map<std::string, std::string> files;
+    /// Set it after writing to the request's path itself. The host then adds nothing.
+    bool is_written = false;
   };
   /// Adds to `folder`, which the host then writes; or else writes to the request's path itself.
   virtual void export_to(Folder& folder, const Request& request) = 0;
+};
+
+/// A model offers this through `query` for `trainyard generate` and `trainyard chat`.
+class TRAINYARD_API Talker {
+ public:
+  static constexpr const char* kInterface = "talker/1";
+  virtual ~Talker();
+
+  struct Session {
+    /// As in Exporter::Request.
+    Value pipeline;
+    Value table;
+    std::vector<std::string> sources;
+    /// The model's name for Nodes::call.
+    std::string node;
+    /// Whether the texts are turns of one conversation. Otherwise each stands alone.
+    bool is_chat = false;
+    /// The command's flags that were given, under their names with _ for -.
+    Value settings;
+    /// The user's next text, or nothing at the end.
+    std::function<std::optional<std::string>()> listen;
+    /// Shows the next piece of an answer.
+    std::function<void(const std::string&)> say;
+  };
+  virtual void talk(const Session& session) = 0;
 };
 
 /// A checkpointer offers this through `query` if it finds files beside the weights that it opens.
@@ -128,6 +185,8 @@ class TRAINYARD_API SideFiles {
 
   virtual std::optional<std::string> read_beside(const std::filesystem::path& weights,
                                                  const std::string& name) const = 0;
+  /// If the weights only change another model, as an adapter does, the address of that one.
+  virtual std::optional<std::string> base_of(const std::filesystem::path& weights) const = 0;
 };
 
 /// A TensorReader offers this through `query`, so that a large tensor is never in memory twice.

@@ -82,6 +82,9 @@ enum class Promise : std::uint8_t {
   /// then
   /// runs every layer in a form that has a second derivative.
   takes_gradients,
+  /// For a transform: beside its ports it gets the sample's other fields, as NestedFields under the
+  /// name kOtherFields. So it can tell its user which columns go unused.
+  reads_other_fields,
 };
 
 /// The part of a Spec that does not depend on the options' type.

@@ -40,8 +40,8 @@ Experts::Output Experts::forward(const at::Tensor& x) const {
                 (static_cast<double>(routing_.experts) / static_cast<double>(picks.size(1)));
 
   const bool in_tiles = gpu::takes(x) && std::ranges::none_of(experts_, [](const auto& expert) {
-                          return expert->fc1_->has_lora() || expert->fc2_->has_lora() ||
-                                 (expert->gate_ && expert->gate_->has_lora());
+                          return !expert->fc1_->is_plain() || !expert->fc2_->is_plain() ||
+                                 (expert->gate_ && !expert->gate_->is_plain());
                         });
   const at::Tensor y = std::invoke(in_tiles ? &Experts::mix_in_tiles : &Experts::mix_one_by_one,
                                    this, x.flatten(0, 1), chosen.flatten(0, 1),

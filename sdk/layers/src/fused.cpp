@@ -2,7 +2,7 @@
 
 #include <trainyard/error.hpp>
 
-#include "fused_kernels.hpp"
+#include "activation_calls.hpp"
 #include "gpu_functions.hpp"
 #include "kernel_calls.hpp"
 #include "trainyard/layers/products.hpp"
@@ -81,15 +81,15 @@ const ActivationEntry& entry_of(const Activated& in) {
   return found->second;
 }
 
+kernels::ActivationRows rows_of(const ActivationCall& call, I at, I rows) {
+  return {call.kind,       data(call.x, at), rows,
+          call.x.size(-1), data(call.bias),  data(call.factor, at)};
+}
+
 struct ActivateLinear : torch::autograd::Function<ActivateLinear> {
   // saved: x, its bias, the factor, the weight.
-  static kernels::ActivationRows rows_of(I kind, const Tensors& saved, I at, I rows) {
-    return {static_cast<kernels::Activation>(kind),
-            data(saved[0], at),
-            rows,
-            saved[0].size(-1),
-            data(saved[1]),
-            data(saved[2], at)};
+  static ActivationCall call_of(I kind, const Tensors& saved) {
+    return {static_cast<kernels::Activation>(kind), saved[0], saved[1], saved[2]};
   }
 
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const Optional& shift,
@@ -99,28 +99,19 @@ struct ActivateLinear : torch::autograd::Function<ActivateLinear> {
     context->save_for_backward(saved);
     context->saved_data["kind"] = kind;
     context->saved_data["biased"] = bias && bias->requires_grad();
-    const at::Tensor y = at::empty_like(x);
-    Parts::of(x).run(
-        [&](I, I at, I rows) { kernels::activate(rows_of(kind, saved, at, rows), data(y, at)); });
-    return layers::linear(y, weight, bias.value_or(at::Tensor())).variable_data();
+    return layers::linear(call_of(kind, saved).forward(), weight, bias.value_or(at::Tensor()))
+        .variable_data();
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& gradients) {
     refuse_second_derivative();
     const Tensors saved = context->get_saved_variables();
-    const I kind = context->saved_data["kind"].toInt();
-    const Parts parts = Parts::of(saved[0]);
-    const at::Tensor dout = gradients[0].reshape({parts.rows, -1});
+    const at::Tensor dout = gradients[0].reshape({-1, saved[3].size(0)});
     const at::Tensor d = product(dout, saved[3]);
-    const at::Tensor y = saved[3].requires_grad() ? at::empty_like(d) : at::Tensor();
-    const at::Tensor dfactor = saved[2].defined() ? at::empty_like(saved[2]) : at::Tensor();
-    const at::Tensor sums = at::zeros({parts.count(), parts.width});
-    parts.run([&](I part, I at, I rows) {
-      kernels::activate_backward(rows_of(kind, saved, at, rows), data(d, at), data(y, at),
-                                 data(dfactor, at), data(sums, part * parts.width));
-    });
+    const auto [y, dbias, dfactor] =
+        call_of(context->saved_data["kind"].toInt(), saved).backward(d, saved[3].requires_grad());
     return {d.view_as(saved[0]),
-            saved[1].defined() ? sums.sum(0) : at::Tensor(),
+            dbias,
             dfactor,
             y.defined() ? product(dout.t(), y) : at::Tensor(),
             context->saved_data["biased"].toBool() ? dout.sum(0) : at::Tensor(),
@@ -201,6 +192,30 @@ bool suits_gpu(const Activated& in) {
 
 }  // namespace
 
+std::optional<kernels::Activation> kernel_for(const Activated& in) {
+  const auto kernel = entry_of(in).kernel;
+  return has_kernel({in.x, in.bias, in.factor}) && is_plain(in) ? kernel : std::nullopt;
+}
+
+at::Tensor ActivationCall::forward() const {
+  at::Tensor y = at::empty_like(x);
+  Parts::of(x).run(
+      [&](I, I at, I rows) { kernels::activate(rows_of(*this, at, rows), data(y, at)); });
+  return y;
+}
+
+ActivationCall::Backward ActivationCall::backward(const at::Tensor& d, bool wants_y) const {
+  const Parts parts = Parts::of(x);
+  const at::Tensor y = wants_y ? at::empty_like(d) : at::Tensor();
+  const at::Tensor dfactor = factor.defined() ? at::empty_like(factor) : at::Tensor();
+  const at::Tensor sums = at::zeros({parts.count(), parts.width});
+  parts.run([&](I part, I at, I rows) {
+    kernels::activate_backward(rows_of(*this, at, rows), data(d, at), data(y, at),
+                               data(dfactor, at), data(sums, part * parts.width));
+  });
+  return {y, bias.defined() ? sums.sum(0) : at::Tensor(), dfactor};
+}
+
 at::Tensor PendingSum::sum() const {
   return !branch.defined() ? x : gate.defined() ? add_gated(x, gate, branch) : x + branch;
 }
@@ -255,9 +270,8 @@ at::Tensor activate(const Activated& in) {
 at::Tensor activate_linear(const Activated& in, const at::Tensor& weight, const at::Tensor& bias) {
   if (suits_gpu(in) && on_gpu::can_multiply(in.x, weight, bias))
     return on_gpu::activate(in, false, weight, bias);
-  const auto kernel = entry_of(in).kernel;
-  if (!kernel || !has_kernel({in.x, in.bias, in.factor, weight, bias}) || !is_plain(in))
-    return layers::linear(activate(in), weight, bias);
+  const auto kernel = kernel_for(in);
+  if (!kernel || !has_kernel({weight, bias})) return layers::linear(activate(in), weight, bias);
   return ActivateLinear::apply(in.x.contiguous(), dense(in.bias), dense(in.factor), weight,
                                dense(bias), static_cast<I>(*kernel));
 }

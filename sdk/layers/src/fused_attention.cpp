@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "attention_kernels.hpp"
 #include "gpu_attention.hpp"
 #include "gpu_functions.hpp"
@@ -17,26 +19,47 @@ Tensors split_heads(const at::Tensor& joined, I heads) {
   return joined.split_with_sizes({heads, key_heads, key_heads}, 2);
 }
 
-kernels::Tokens tokens_of(const at::Tensor& tensor, I sample, I head) {
-  return {data(tensor, sample * tensor.stride(0) + head * tensor.stride(2)), tensor.stride(1)};
+// A row, or one of the texts that share a row.
+struct Text {
+  I sample;
+  I first;
+};
+
+kernels::Tokens tokens_of(const at::Tensor& tensor, Text text, I head) {
+  return {data(tensor, text.sample * tensor.stride(0) + text.first * tensor.stride(1) +
+                           head * tensor.stride(2)),
+          tensor.stride(1)};
 }
 
-// Calls `visit(its numbers, sample, head, key head)`; heads that share keys, in turn on one thread.
+// Calls `visit(its numbers, text, head, key head)`; heads that share keys, in turn on one thread.
+// With `lengths`, a single row holds several texts. They are uneven, so threads take them as they
+// come free.
 template <class Visit>
-void for_each_head(const Tensors& parts, const at::Tensor& mask, bool causal, const Visit& visit) {
+void for_each_head(const Tensors& parts, const at::Tensor& mask, bool causal,
+                   at::IntArrayRef lengths, const Visit& visit) {
   const at::Tensor &queries = parts[0], &keys = parts[1], &values = parts[2];
   const I key_heads = keys.size(2);
   const I group = queries.size(2) / key_heads;
-  at::parallel_for(0, queries.size(0) * key_heads, 1, [&](I begin, I end) {
-    for (I head = begin * group; head < end * group; ++head) {
-      const I n = head / queries.size(2), h = head % queries.size(2);
-      visit(
-          kernels::Head{tokens_of(queries, n, h), tokens_of(keys, n, h / group),
-                        tokens_of(values, n, h / group), queries.size(1), keys.size(1),
-                        keys.size(3), values.size(3), causal,
-                        mask.defined() ? mask.const_data_ptr<bool>() + n * mask.stride(0) : nullptr,
-                        mask.defined() ? mask.stride(2) : 0},
-          n, h, h / group);
+  const bool has_texts = !lengths.empty();
+  std::vector<I> firsts(lengths.size());
+  std::exclusive_scan(lengths.begin(), lengths.end(), firsts.begin(), I{0});
+  const I tasks = (has_texts ? std::ssize(lengths) : queries.size(0)) * key_heads;
+  std::atomic<I> next = 0;
+  at::parallel_for(0, tasks, 1, [&](I begin, I end) {
+    for (I task = has_texts ? next++ : begin; task < (has_texts ? tasks : end);
+         task = has_texts ? next++ : task + 1) {
+      const I n = task / key_heads, key_head = task % key_heads;
+      const Text text = has_texts ? Text{0, firsts[n]} : Text{n, 0};
+      for (I h = key_head * group; h < (key_head + 1) * group; ++h) {
+        visit(
+            kernels::Head{
+                tokens_of(queries, text, h), tokens_of(keys, text, key_head),
+                tokens_of(values, text, key_head), has_texts ? lengths[n] : queries.size(1),
+                has_texts ? lengths[n] : keys.size(1), keys.size(3), values.size(3), causal,
+                mask.defined() ? mask.const_data_ptr<bool>() + n * mask.stride(0) : nullptr,
+                mask.defined() ? mask.stride(2) : 0},
+            text, h, key_head);
+      }
     }
   });
 }
@@ -48,14 +71,16 @@ struct Attend : torch::autograd::Function<Attend> {
   }
 
   static at::Tensor forward(AutogradContext* context, const at::Tensor& first, const Optional& keys,
-                            const Optional& values, const Optional& mask, I heads, bool causal) {
+                            const Optional& values, const Optional& mask, I heads, bool causal,
+                            const std::vector<I>& lengths) {
     const Tensors saved{first, keys.value_or(at::Tensor()), values.value_or(at::Tensor()),
                         mask.value_or(at::Tensor())};
     context->save_for_backward(saved);
     context->saved_data["causal"] = causal;
+    context->saved_data["lengths"] = lengths;
     const Tensors parts = parts_of(saved, heads);
     at::Tensor out = at::empty({first.size(0), first.size(1), heads, parts[2].size(3)});
-    for_each_head(parts, saved[3], causal, [&](const kernels::Head& head, I n, I h, I) {
+    for_each_head(parts, saved[3], causal, lengths, [&](const kernels::Head& head, Text n, I h, I) {
       kernels::attend(head, tokens_of(out, n, h));
     });
     return out;
@@ -65,12 +90,13 @@ struct Attend : torch::autograd::Function<Attend> {
     refuse_second_derivative();
     const Tensors saved = context->get_saved_variables();
     const at::Tensor dout = gradients[0].contiguous();
-    Tensors result(6);
+    Tensors result(7);
     for (int i = 0; i < 3 && saved[i].defined(); ++i) result[i] = at::empty(saved[i].sizes());
     const Tensors d = parts_of(result, dout.size(2));
     const I group = dout.size(2) / d[1].size(2);
     for_each_head(parts_of(saved, dout.size(2)), saved[3], context->saved_data["causal"].toBool(),
-                  [&](const kernels::Head& head, I n, I h, I key_head) {
+                  context->saved_data["lengths"].toIntVector(),
+                  [&](const kernels::Head& head, Text n, I h, I key_head) {
                     kernels::attend_backward(head, tokens_of(dout, n, h), tokens_of(d[0], n, h),
                                              tokens_of(d[1], n, key_head),
                                              tokens_of(d[2], n, key_head), h % group != 0);
@@ -150,10 +176,30 @@ at::Tensor attend(const at::Tensor& queries, const at::Tensor& keys, const at::T
   const bool causal = visibility.causal && !visibility.mask.defined();
   if (const Tensors parts{queries, keys, values}; suits_kernel(parts, visibility)) {
     return Attend::apply(queries, Optional(keys), Optional(values),
-                         whole_mask(parts, visibility.mask), queries.size(2), causal)
+                         whole_mask(parts, visibility.mask), queries.size(2), causal,
+                         std::vector<I>())
         .flatten(2);
   }
   return attend_with_aten(queries, keys, values, visibility);
+}
+
+at::Tensor attend_texts(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
+                        at::IntArrayRef lengths, const Visibility& visibility) {
+  std::vector<I> sizes = lengths.vec();
+  std::erase(sizes, 0);
+  if (sizes.size() < 2) return attend(queries, keys, values, visibility);
+  const auto longest = [&](const at::Tensor& x) { return x.narrow(1, 0, std::ranges::max(sizes)); };
+  if (suits_kernel({longest(queries), longest(keys), longest(values)}, visibility)) {
+    return Attend::apply(queries, Optional(keys), Optional(values), Optional(), queries.size(2),
+                         visibility.causal, sizes)
+        .flatten(2);
+  }
+  const Tensors q = queries.split_with_sizes(sizes, 1), k = keys.split_with_sizes(sizes, 1),
+                v = values.split_with_sizes(sizes, 1);
+  Tensors texts;
+  for (std::size_t i = 0; i < sizes.size(); ++i)
+    texts.push_back(attend(q[i], k[i], v[i], visibility));
+  return at::cat(texts, 1);
 }
 
 at::Tensor attend_joined(const at::Tensor& joined, std::int64_t heads,
@@ -164,7 +210,7 @@ at::Tensor attend_joined(const at::Tensor& joined, std::int64_t heads,
                             : split_heads(joined, heads);
   if (!suits_kernel(parts, visibility)) return attend(parts[0], parts[1], parts[2], visibility);
   return Attend::apply(joined, Optional(), Optional(), whole_mask(parts, visibility.mask), heads,
-                       visibility.causal && !visibility.mask.defined())
+                       visibility.causal && !visibility.mask.defined(), std::vector<I>())
       .flatten(2);
 }
 

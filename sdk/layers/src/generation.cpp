@@ -11,6 +11,11 @@ double setting(const Fields& in, const char* name, double fallback) {
   return in.find(name) != nullptr ? in.tensor(name).item<double>() : fallback;
 }
 
+at::Tensor penalised(const at::Tensor& logits, const at::Tensor& seen, double penalty) {
+  const at::Tensor all = logits.to(at::kCPU, at::kFloat), own = all.gather(1, seen);
+  return all.scatter(1, seen, at::where(own < 0, own * penalty, own / penalty));
+}
+
 }  // namespace
 
 Sequence Past::begin(const at::Tensor& positions, const at::Tensor& real) {
@@ -56,12 +61,21 @@ Fields generate(Fields in, std::int64_t rows,
   const at::Tensor stop =
       in.find("stop") != nullptr ? in.tensor("stop").cpu() : at::empty({0}, at::kLong);
   Sampler sampler(in);
+  const double penalty = setting(in, "repetition_penalty", 1);
+  const std::optional<Field> listener =
+      in.find("listener") != nullptr ? std::optional(in.at("listener")) : std::nullopt;
+  at::Tensor seen = in.find("ids") != nullptr ? in.tensor("ids").to(at::kCPU, at::kLong)
+                                              : at::empty({rows, 0}, at::kLong);
   Tensors columns{at::empty({rows, 0}, at::kLong)};
   at::Tensor stopped = at::zeros({rows, 1}, at::kBool);
   for (auto left = std::llround(setting(in, "max_tokens", 64));
        left > 0 && !stopped.all().item<bool>(); --left) {
-    const at::Tensor next = sampler.pick(next_logits(in)).unsqueeze(1);
+    const at::Tensor logits = next_logits(in);
+    const at::Tensor next =
+        sampler.pick(penalty == 1 ? logits : penalised(logits, seen, penalty)).unsqueeze(1);
+    if (penalty != 1) seen = at::cat({seen, next}, 1);
     columns.push_back(next.masked_fill(stopped, -1));
+    if (listener) listener->object().as<Listener>()->hear(columns.back());
     stopped |= at::isin(next, stop);
     in = {{"ids", next}};
   }

@@ -54,8 +54,7 @@ NamedTensors Network::merged_tensors() {
   NamedTensors tensors = ModuleModel::weights();
   std::erase_if(tensors, [](const auto& entry) { return is_adapter(entry.first); });
   for (auto& [name, tensor] : tensors) {
-    if (const auto found = adapted_.find(tensor.unsafeGetTensorImpl()); found != adapted_.end())
-      tensor = found->second->merged_weight();
+    if (const Linear* layer = adapted(tensor)) tensor = layer->merged_weight();
   }
   std::ranges::copy(statistics(), std::back_inserter(tensors));
   return tensors;
@@ -79,10 +78,20 @@ void Network::adapt(const std::string& name, const std::shared_ptr<Module>& part
       targets_met_.insert(target);
       is_target = true;
     }
-    if (!is_target) continue;
-    linear->add_lora(*lora_);
-    adapted_[linear->weight.unsafeGetTensorImpl()] = linear;
+    if (is_target) linear->add_lora(*lora_);
+    if (lora_->quantize == "nf4") linear->quantize(/*keeps_values=*/late_values == nullptr);
+    if (!linear->is_plain()) adapted_[linear->weight.unsafeGetTensorImpl()] = linear;
   }
+}
+
+void Network::adapt_rows(Linear& table, const at::Tensor& rows) {
+  table.add_row_changes(rows);
+  adapted_[table.weight.unsafeGetTensorImpl()] = &table;
+}
+
+const Linear* Network::adapted(const at::Tensor& weight) const {
+  const auto found = adapted_.find(weight.unsafeGetTensorImpl());
+  return found != adapted_.end() ? found->second : nullptr;
 }
 
 void Network::add_layer(const std::string& name, std::shared_ptr<TransformerLayer> layer) {

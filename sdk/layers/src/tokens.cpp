@@ -43,6 +43,35 @@ at::Tensor full_mask(const at::Tensor& sees) {
 
 at::Tensor positions_among(const at::Tensor& real) { return (real.cumsum(1) - 1).clamp_min(0); }
 
+at::Tensor positions_within(const at::Tensor& segments) {
+  const at::Tensor known = on_host(segments), places = at::arange(known.size(1));
+  const at::Tensor begins = known != at::constant_pad_nd(known, {1, -1});
+  return (places - std::get<0>((places * begins).cummax(1))) * (known != 0);
+}
+
+Head Head::of(const Field& field) {
+  const auto* nested = field.is_object() ? field.object().as<NestedFields>() : nullptr;
+  if (nested == nullptr) return {field.tensor()};
+  const Fields& parts = nested->fields;
+  Head head{parts.tensor("weight"), parts.tensor("cap").item<double>()};
+  if (parts.find("rows") != nullptr)
+    head.rows = parts.tensor("rows"), head.changes = parts.tensor("changes");
+  return head;
+}
+
+Field Head::field() const {
+  if (cap == 0 && !changes.defined()) return weight;
+  Fields parts{{"weight", weight}, {"cap", at::scalar_tensor(cap, at::kDouble)}};
+  if (changes.defined()) parts.set("rows", rows), parts.set("changes", changes);
+  return {std::make_shared<NestedFields>(std::move(parts))};
+}
+
+at::Tensor Head::logits(const at::Tensor& hidden) const {
+  at::Tensor all = at::linear(hidden, low_precision(weight));
+  if (changes.defined()) all = all.index_add(-1, rows, at::linear(hidden, changes));
+  return cap > 0 ? (all / cap).tanh() * cap : all;
+}
+
 void check_length(const at::Tensor& x, const at::Tensor& real, std::int64_t limit) {
   if (x.size(1) <= limit) return;
   const std::int64_t longest =

@@ -29,8 +29,9 @@ std::map<std::string, Compiled> table_of() {
 }  // namespace
 
 const Compiled* compiled(const std::string& name) {
-  static const auto table = table_of<Norm, NormBackward, Activate, SumRows, SumParts, Rotate,
-                                     CrossEntropy, GatherRows, Route, LookUp, DrawNormal, Update>();
+  static const auto table =
+      table_of<Norm, NormBackward, Activate, SumRows, SumParts, Rotate, CrossEntropy, GatherRows,
+               Route, LookUp, UnpackNf4, DrawNormal, Update>();
   const auto found = table.find(name);
   return found == table.end() ? nullptr : &found->second;
 }

@@ -18,6 +18,10 @@ class Packing {
   /// real: bool [N, T]. It waits for a GPU unless `real` has a host_copy, as a batch's mask does.
   explicit Packing(const at::Tensor& real);
 
+  /// For rows that each hold several texts. `segments` is whole [N, T], with 0 on padding, and a
+  /// new text begins wherever its number changes. Attention then stays within each text.
+  static Packing of_segments(const at::Tensor& segments);
+
   /// Whether packing gains anything. On a GPU it does even without padding, because flash attention
   /// for variable lengths does not plan anew for each shape.
   static bool is_worthwhile(const at::Tensor& real);
@@ -35,15 +39,19 @@ class Packing {
                              const at::Tensor& values, double dropout) const;
 
  private:
+  /// Both are on the CPU. `lengths` are those of the texts that attention keeps apart.
+  Packing(const at::Tensor& real, const at::Tensor& lengths, at::Device device);
   static at::Tensor pack(const at::Tensor& padded, const std::optional<RowMap>& map);
-  at::Tensor unpack(const at::Tensor& packed, const std::optional<RowMap>& map) const;
+  static at::Tensor unpack(const at::Tensor& packed, const std::optional<RowMap>& map,
+                           at::IntArrayRef shape);
 
   std::optional<RowMap> map_;          // None if there is no padding.
-  std::optional<RowMap> aligned_map_;  // The same, as if all padding stood at the rows' ends.
+  std::optional<RowMap> aligned_map_;  // The same, as if each text began a row of its own.
   at::Tensor starts_;
   at::Tensor lengths_;  // On the CPU.
   std::int64_t longest_ = 0;
   std::array<std::int64_t, 2> shape_;
+  std::array<std::int64_t, 2> aligned_shape_;
 };
 
 /// What all layers of one forward pass share. None of it gets a gradient, except `source`.

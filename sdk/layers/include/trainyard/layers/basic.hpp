@@ -14,6 +14,10 @@ struct LoraOptions {
   /// The adapter's output is scaled by alpha / rank.
   double alpha = 16;
   double dropout = 0;
+  /// DoRA: each row of the adapted matrix also learns its length.
+  bool dora = false;
+
+  double scale() const { return alpha / static_cast<double>(rank); }
 };
 
 /// A new parameter's values, which are normal with this deviation. See also LateValues.
@@ -35,25 +39,45 @@ class Linear : public torch::nn::Module {
   static at::Tensor together(const std::vector<std::shared_ptr<Linear>>& layers,
                              const at::Tensor& x);
   bool has_lora() const { return down_.defined() && uses_lora_; }
+  /// Whether `weight` and `bias` are all that it computes with.
+  bool is_plain() const { return !has_lora() && !is_quantized(); }
   /// With false, the layer computes as if it had no adapter.
   void use_lora(bool use) { uses_lora_ = use; }
 
   /// Draws `weight` anew, by Glorot's uniform rule.
   void draw_glorot();
 
-  /// Adds lora_A.weight and lora_B.weight, whose product starts at zero.
+  /// Adds lora_A.weight and lora_B.weight, whose product starts at zero. DoRA adds lora_magnitude,
+  /// which is how much longer each row is than that of `weight`.
   void add_lora(const LoraOptions& options);
-  /// `weight`, with the adapter's product added if there is one.
+  /// For an embedding table or a head: adds lora_rows, which is what these rows differ by. Only
+  /// `merged_weight` applies it.
+  void add_row_changes(const at::Tensor& rows);
+  /// Undefined if there are none, or if the adapters are off.
+  at::Tensor row_changes() const { return uses_lora_ ? row_changes_ : at::Tensor(); }
+  /// Makes `weight` the frozen bytes of nf4.hpp. Without `keeps_values` they are zeros.
+  void quantize(bool keeps_values);
+  bool is_quantized() const { return !weight.is_floating_point(); }
+  /// [outputs, inputs], also once it is quantised.
+  at::IntArrayRef shape() const { return shape_; }
+  /// The matrix that it computes with, adapters included.
   at::Tensor merged_weight() const;
 
   at::Tensor weight;
   at::Tensor bias;
 
  private:
+  at::Tensor wide_weight() const;
+  at::Tensor dora_factors() const;
+
+  std::array<std::int64_t, 2> shape_;
   LoraOptions lora_;
   bool uses_lora_ = true;
   at::Tensor down_;
   at::Tensor up_;
+  at::Tensor magnitude_;
+  at::Tensor rows_;
+  at::Tensor row_changes_;
 };
 
 /// Over the last dimension.

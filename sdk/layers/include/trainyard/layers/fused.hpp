@@ -84,7 +84,10 @@ struct Visibility {
 /// [N, S, key heads, ...] to [N, T, heads * value width].
 at::Tensor attend(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
                   const Visibility& visibility);
-/// The same from all three in one: [N, T, heads + 2 * key heads, width].
+/// The same within each of several texts of these lengths, which lie end to end in a single row.
+at::Tensor attend_texts(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
+                        at::IntArrayRef lengths, const Visibility& visibility);
+/// The same as `attend` from all three in one: [N, T, heads + 2 * key heads, width].
 at::Tensor attend_joined(const at::Tensor& joined, std::int64_t heads,
                          const Visibility& visibility);
 

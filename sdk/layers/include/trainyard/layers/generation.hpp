@@ -51,9 +51,19 @@ class Sampler {
   Random random_;
 };
 
+/// The optional field `listener` of `generate`, which is told each step's ids, [N, 1].
+struct Listener final : Queryable {
+  static constexpr const char* kInterface = "token-listener/1";
+  explicit Listener(std::function<void(const at::Tensor&)> hear) : hear(std::move(hear)) {}
+  void* query(std::string_view name) override { return name == kInterface ? this : nullptr; }
+
+  std::function<void(const at::Tensor&)> hear;
+};
+
 /// A model's method `generate`, for so many rows. `in` has the prompt, the Sampler's settings, and
-/// optionally `max_tokens` and the ids `stop`. `next_logits` gets `in` first, and then the `ids` of
-/// each new token. The result has the new `ids`, with -1 after a row's stop.
+/// optionally `max_tokens`, a `repetition_penalty` and the ids `stop`. `next_logits` gets `in`
+/// first, and then the `ids` of each new token. The result has the new `ids`, with -1 after a row's
+/// stop.
 Fields generate(Fields in, std::int64_t rows,
                 const std::function<at::Tensor(const Fields&)>& next_logits);
 

@@ -11,6 +11,7 @@ namespace trainyard::layers {
 /// A model's option `lora`.
 struct Lora : LoraOptions {
   std::vector<std::string> targets;
+  std::string quantize = "none";
 
   static void describe(Spec<Lora>& spec);
   /// The options but `targets`.
@@ -22,6 +23,13 @@ struct Lora : LoraOptions {
     spec.option("dropout", &Options::dropout, "The dropout rate of an adapter's input.")
         .at_least(0)
         .below(1);
+    spec.option("dora", &Options::dora,
+                "DoRA: each row of an adapted matrix also learns its length.")
+        .since("0.2");
+    spec.option("quantize", &Options::quantize,
+                "With nf4 (QLoRA), the layers' frozen matrices take 4.5 bits a value.")
+        .one_of({"none", "nf4"})
+        .since("0.2");
   }
   template <class Options>
   static OptionSpec offer(Spec<Options>& spec) {
@@ -61,6 +69,8 @@ class Network : public ModuleModel, public Publishable, public Adapters {
   void add_layer(const std::string& name, std::shared_ptr<TransformerLayer> layer);
   /// Only the second of these, for a part that is or will be registered under `name`.
   void adapt(const std::string& name, const std::shared_ptr<Module>& part);
+  /// Lets these rows of an embedding table or a head train beside the adapters.
+  void adapt_rows(Linear& table, const at::Tensor& rows);
   /// Ends the constructor. With LoRA it freezes all but the adapters and these parts, some of which
   /// may be null.
   void finish(const std::vector<std::shared_ptr<Module>>& heads = {});
@@ -77,6 +87,8 @@ class Network : public ModuleModel, public Publishable, public Adapters {
 
   /// `published_tensors` under the modules' own names.
   NamedTensors merged_tensors();
+  /// The layer whose `weight` this is, if it has an adapter or is quantised. Otherwise null.
+  const Linear* adapted(const at::Tensor& weight) const;
   Context& context() const { return context_; }
 
  private:

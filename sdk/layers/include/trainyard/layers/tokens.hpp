@@ -19,7 +19,26 @@ at::Tensor full_mask(const at::Tensor& sees);
 /// int64 [N, T]: each real token's number within its row, wherever the padding is.
 at::Tensor positions_among(const at::Tensor& real);
 
+/// int64 [N, T] on the CPU: each token's number within its text. See Packing::of_segments.
+at::Tensor positions_within(const at::Tensor& segments);
+
 /// Throws if a row of x has more tokens than `limit` positions. `real` is optional.
 void check_length(const at::Tensor& x, const at::Tensor& real, std::int64_t limit);
+
+/// What a language model's port `head` holds. That is a plain matrix where one is enough. Otherwise
+/// it is NestedFields, so that a stage which takes it for a matrix fails.
+struct Head {
+  at::Tensor weight;  // [vocabulary, width]
+  /// Above 0, the logits become cap * tanh(logits / cap).
+  double cap = 0;
+  /// Optional: int64 [K] and [K, width]. These rows of the matrix differ from `weight` by so much.
+  at::Tensor rows;
+  at::Tensor changes;
+
+  static Head of(const Field& field);
+  Field field() const;
+  /// All of them at once, from [..., width].
+  at::Tensor logits(const at::Tensor& hidden) const;
+};
 
 }  // namespace trainyard::layers

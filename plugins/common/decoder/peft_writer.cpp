@@ -1,0 +1,151 @@
+#include <trainyard/nf4.hpp>
+
+#include "../hub/hub.hpp"
+#include "../tokens/published.hpp"
+#include "peft.hpp"
+
+namespace trainyard::decoder {
+namespace {
+
+using Place = families::TensorMap::Place;
+
+constexpr const char* kRemedy = "; --format hf merges it into a whole model";
+
+// The folder describes the model only if nothing but adapters has changed the first source.
+void check_sources(const Exporter::Request& request, Context& context) {
+  const auto has = [&](const std::string& source, const char* file) {
+    return tokens::read_beside(tokens::folder_of(source), file, context).has_value();
+  };
+  if (request.sources.empty() || !has(request.sources.front(), "config.json"))
+    throw Error("its adapter does not build on a published model, which PEFT could load", kRemedy);
+  for (const std::string& source : std::span(request.sources).subspan(1)) {
+    if (!has(source, "adapter_config.json")) {
+      if (request.table["weights"].items().size() > 1)
+        throw Error("its frozen weights also come from ", source, kRemedy);
+      continue;
+    }
+    for (const TensorInfo& info : context.as<TensorFormats>()->reader(source)->list()) {
+      const bool is_continued = info.name.find(".lora_") != std::string::npos &&
+                                info.name.find("embed") == std::string::npos &&
+                                info.name.find("lm_head") == std::string::npos;
+      if (!is_continued && info.name.find(".token_adapter.") == std::string::npos)
+        throw Error(source, " changed its frozen weights by ", info.name, kRemedy);
+    }
+  }
+}
+
+class Writer {
+ public:
+  Writer(const PeftModel& model, const layers::Lora& lora, Exporter::Folder& folder)
+      : model_(model),
+        lora_(lora),
+        folder_(folder),
+        weights_(model.weights.begin(), model.weights.end()) {}
+
+  // Where a file joins several matrices, their adapters become one of a higher rank.
+  void add_matrix(const std::string& module, const std::vector<Place>& places) {
+    Tensors downs, ups, lengths;
+    for (const Place& place : places) {
+      if (const at::Tensor down = beside(place, "lora_A.weight"); down.defined())
+        downs.push_back(down);
+    }
+    if (downs.empty()) return;
+    if (module.find(".experts.") != std::string::npos)
+      throw Error("PEFT keeps the adapters of experts in another form", kRemedy,
+                  ", or leave them out of lora.targets");
+    for (const Place& place : places) {
+      const at::Tensor up = beside(place, "lora_B.weight");
+      ups.push_back(up.defined() ? up : downs[0].new_zeros({place.rows, 0}));
+      if (!lora_.dora) continue;
+      const at::Tensor matrix = weights_.at(place.name);
+      const at::Tensor own = (matrix.is_floating_point()
+                                  ? matrix.to(at::kFloat)
+                                  : nf4::unpack(matrix, {place.rows, downs[0].size(1)}, at::kFloat))
+                                 .norm(2, 1);
+      lengths.push_back(up.defined() ? own + beside(place, "lora_magnitude") : own);
+    }
+    add(module + ".lora_A.weight", at::cat(downs));
+    add(module + ".lora_B.weight", at::block_diag(ups));
+    if (lora_.dora) add(module + ".lora_magnitude_vector", at::cat(lengths));
+    // GPT-2 calls two matrices c_proj, so a name has its parent's before it.
+    const std::string name = module.substr(module.rfind('.', module.rfind('.') - 1) + 1);
+    if (std::ranges::count(targets_, Value(name)) == 0) targets_.emplace_back(name);
+    if (downs.size() == 1) return;
+    ranks_.set(name, lora_.rank * std::ssize(downs));
+    alphas_.set(name, lora_.alpha * static_cast<double>(downs.size()));
+  }
+
+  void add_rows(const std::string& module, const Place& place) {
+    const at::Tensor changes = beside(place, "lora_rows");
+    if (!changes.defined()) return;
+    const std::vector<std::int64_t>& ids = model_.options.lora_tokens;
+    add(module + ".token_adapter.trainable_tokens_delta",
+        weights_.at(place.name).index_select(0, at::tensor(ids, at::kLong).to(changes.device())) +
+            changes);
+    tokens_.set(module.substr(module.rfind('.') + 1), Value::list({ids.begin(), ids.end()}));
+  }
+
+  Value config(const std::string& base) const {
+    const std::size_t at = hub::is_address(base) ? base.find('@') : std::string::npos;
+    return Value::table(
+        {{"peft_type", "LORA"},
+         {"task_type", "CAUSAL_LM"},
+         {"base_model_name_or_path", base.substr(0, at).substr(hub::is_address(base) ? 3 : 0)},
+         {"revision", at != std::string::npos ? Value(base.substr(at + 1)) : Value()},
+         {"r", lora_.rank},
+         {"lora_alpha", lora_.alpha},
+         {"lora_dropout", lora_.dropout},
+         {"use_dora", lora_.dora},
+         {"target_modules", Value::list(targets_)},
+         {"rank_pattern", ranks_},
+         {"alpha_pattern", alphas_},
+         {"trainable_token_indices", tokens_},
+         {"fan_in_fan_out", model_.family.name() == "gpt2"},
+         {"bias", "none"},
+         {"inference_mode", true}});
+  }
+
+ private:
+  at::Tensor beside(const Place& place, const char* name) const {
+    const auto found = weights_.find(place.name.substr(0, place.name.rfind('.') + 1) + name);
+    return found != weights_.end() ? found->second : at::Tensor();
+  }
+  void add(const std::string& name, const at::Tensor& tensor) {
+    folder_.tensors.emplace_back(c10::str(kPeftPrefix, name), tensor);
+  }
+
+  const PeftModel& model_;
+  const layers::Lora& lora_;
+  Exporter::Folder& folder_;
+  std::map<std::string, at::Tensor> weights_;
+  Value::List targets_;
+  Value ranks_ = Value::table();
+  Value alphas_ = Value::table();
+  Value tokens_;
+};
+
+}  // namespace
+
+void write_peft(const PeftModel& model, Exporter::Folder& folder, const Exporter::Request& request,
+                Context& context) {
+  if (!model.options.lora) throw Error("it has no adapters; write --format hf for the whole model");
+  check_sources(request, context);
+  NamedTensors matrices = model.layout;
+  std::erase_if(matrices, [](const auto& entry) {
+    return !entry.first.ends_with(".weight") || entry.first.find(".lora_") != std::string::npos;
+  });
+  Writer writer(model, *model.options.lora, folder);
+  for (const auto& [name, places] : families::TensorMap(model.family).places(matrices)) {
+    writer.add_matrix(name.substr(0, name.rfind('.')), places);
+    writer.add_rows(name.substr(0, name.rfind('.')), places.front());
+  }
+  folder.stem = "adapter_model";
+  folder.files["adapter_config.json"] =
+      families::json_text(writer.config(tokens::folder_of(request.sources.front())));
+  if (model.options.lora->quantize != "none")
+    context.log(Severity::info,
+                "the adapter was trained on NF4 weights, so it fits best on a base model that is "
+                "loaded in NF4 too");
+}
+
+}  // namespace trainyard::decoder

@@ -1,0 +1,14 @@
+// A tokenizer in the terms of llama.cpp.
+#pragma once
+
+#include "../tokens/tokenizer.hpp"
+#include "file.hpp"
+
+namespace trainyard::gguf {
+
+/// Sets the tokens and the rules that cut text into them. `size` is the model's number of tokens.
+/// `is_chat` says that texts mostly follow a special token. Throws if llama.cpp has no such rules.
+void set_vocabulary(File& file, const tokens::Tokenizer& tokenizer, std::int64_t size,
+                    bool is_chat);
+
+}  // namespace trainyard::gguf

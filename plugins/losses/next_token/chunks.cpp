@@ -1,0 +1,217 @@
+#include "chunks.hpp"
+
+#include <ATen/autocast_mode.h>
+#include <torch/csrc/autograd/custom_function.h>
+
+#include <trainyard/device.hpp>
+#include <trainyard/kernels.hpp>
+#include <trainyard/layers/products.hpp>
+#include <trainyard/parameters.hpp>
+
+namespace trainyard::chunks {
+namespace {
+
+using torch::autograd::AutogradContext;
+
+constexpr std::int64_t kIgnored = -100;
+// Each chunk rewrites the whole gradient of the head. With 128,000 tokens in the vocabulary this is
+// 2,000 rows, whose products take several times as long as that does.
+constexpr std::int64_t kDefaultGpuChunk = 256 << 20;
+// The logits' gradient is rounded before the loss scale is known, and in float16 the probabilities
+// of a large vocabulary would vanish. Within [-1, 1], this much of a scale always fits.
+constexpr double kFloat16Scale = 1 << 15;
+
+// The inputs that get gradients.
+enum Input : std::uint8_t { kHidden, kWeight, kChanges, kInputs };
+
+struct Pass : torch::CustomClassHolder {
+  Pass(const Labelled& in, const Options& options, Scorer scorer, bool sums)
+      : logits(in.head),
+        scorer(std::move(scorer)),
+        rows(options.rows(in.head.weight)),
+        sums(sums),
+        scale(logits.dtype == at::kHalf ? kFloat16Scale / this->scorer.steepest : 1) {
+    const Tensors inputs{in.hidden, in.head.weight, in.head.changes};
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      wants[i] = at::GradMode::is_enabled() && inputs[i].defined() && inputs[i].requires_grad();
+  }
+
+  bool waits_for_backward() const { return !sums && (wants[kWeight] || wants[kChanges]); }
+
+  // With `records` it fills `gradients`. In those of the head, each token counts by its `shares`.
+  at::Tensor run(const at::Tensor& hidden, bool records, const at::Tensor& shares = {}) {
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+    records &= std::ranges::count(wants, true) > 0;
+    if (records && wants[kHidden]) gradients[kHidden] = hidden.new_empty(hidden.sizes());
+    at::Tensor losses =
+        hidden.new_zeros(sums ? at::DimVector() : at::DimVector{hidden.size(0)}, at::kFloat);
+    for (std::int64_t at = 0; at < hidden.size(0); at += rows) {
+      Logits::Chunk chunk = logits.of(hidden.slice(0, at, at + rows));
+      const at::Tensor own = scorer.score(chunk.logits, at, records ? scale : 0);
+      sums ? losses.add_(own.sum()) : losses.slice(0, at, at + rows).copy_(own);
+      if (!records) continue;
+      if (chunk.slope.defined()) chunk.logits.mul_(chunk.slope);
+      if (shares.defined()) chunk.x = (chunk.x * shares.slice(0, at, at + rows)).to(logits.dtype);
+      add_gradients(chunk.x, chunk.logits.to(logits.dtype), at);
+    }
+    return losses;
+  }
+
+  void add_gradients(const at::Tensor& x, const at::Tensor& d, std::int64_t first) {
+    const layers::Head& head = logits.head;
+    const at::Tensor dchanged =
+        head.changes.defined() ? d.index_select(1, head.rows) : at::Tensor();
+    if (wants[kHidden]) {
+      at::Tensor own = gradients[kHidden].slice(0, first, first + rows);
+      own.is_cuda() && logits.dtype != at::kFloat
+          ? at::mm_out(own, d, logits.weight, at::kFloat)
+          : own.copy_(layers::wide_product(d, logits.weight));
+      if (dchanged.defined()) own.addmm_(dchanged.to(at::kFloat), head.changes.detach());
+    }
+    for (const auto& [input, left] : {std::pair(kWeight, d), {kChanges, dchanged}}) {
+      if (!wants[input]) continue;
+      if (gradients[input].defined()) {
+        layers::add_product(gradients[input], left.t(), x);
+      } else {
+        gradients[input] = layers::wide_product(left.t(), x);
+      }
+    }
+  }
+
+  Logits logits;
+  Scorer scorer;
+  std::int64_t rows;
+  bool sums;
+  double scale;
+  std::array<bool, kInputs> wants{};
+  Tensors gradients = Tensors(kInputs);  // Times `scale`.
+};
+
+struct Chunked : torch::autograd::Function<Chunked> {
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& hidden,
+                            const at::Tensor& /*weight*/,
+                            const std::optional<at::Tensor>& /*changes*/,
+                            const c10::intrusive_ptr<Pass>& pass) {
+    context->saved_data["pass"] = c10::IValue::make_capsule(pass);
+    at::Tensor losses = pass->run(hidden, !pass->waits_for_backward());
+    if (pass->waits_for_backward()) {
+      context->save_for_backward({hidden});
+    } else {
+      pass->logits.weight.reset();
+      pass->scorer = {};
+    }
+    return losses;
+  }
+
+  static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    refuse_second_derivative("a loss on chunks of logits",
+                             "use cross_entropy on the model's logits");
+    const auto capsule = std::exchange(context->saved_data["pass"], {}).toCapsule();
+    auto& pass = static_cast<Pass&>(*capsule);
+    at::Tensor factor = gradients[0] / pass.scale;
+    const at::Tensor by_token = pass.sums ? factor : factor.unsqueeze(1);
+    if (pass.waits_for_backward() && factor.numel() > 0) {
+      factor = factor.abs().max().clamp_min(1e-30);
+      pass.run(context->get_saved_variables()[0], true, by_token / factor);
+    }
+    Tensors result = std::move(pass.gradients);
+    if (result[kHidden].defined()) result[kHidden].mul_(by_token);
+    if (result[kChanges].defined()) result[kChanges].mul_(factor);
+    at::Tensor& dweight = result[kWeight];
+    if (auto own = dweight.defined() ? claim_gradient({pass.logits.head.weight}) : std::nullopt) {
+      own->adds ? own->tensor.addcmul_(dweight, factor) : at::mul_out(own->tensor, dweight, factor);
+      dweight.reset();
+    } else if (dweight.defined()) {
+      dweight.mul_(factor);
+    }
+    result.emplace_back();  // For `pass`.
+    return result;
+  }
+};
+
+at::Tensor in_chunks(const Labelled& in, const Options& options, const Scorer& scorer, bool sums) {
+  const at::Tensor& changes = in.head.changes;
+  return Chunked::apply(in.hidden, in.head.weight,
+                        changes.defined() ? std::optional(changes) : std::nullopt,
+                        c10::make_intrusive<Pass>(in, options, scorer, sums));
+}
+
+}  // namespace
+
+std::int64_t Options::rows(const at::Tensor& head) const {
+  return std::max<std::int64_t>(
+      1, (head.is_cuda() && chunk == kDefault ? kDefaultGpuChunk : chunk) / head.size(0));
+}
+
+Labelled::Labelled(const Fields& in) : head(layers::Head::of(in.at("head"))) {
+  const at::Tensor all = in.tensor("hidden"), labels = in.tensor("labels");
+  if (all.dim() != 3 || head.weight.dim() != 2 || head.weight.size(1) != all.size(2) ||
+      labels.sizes() != all.sizes().slice(0, 2) || labels.is_floating_point()) {
+    throw Error("expected hidden [N, T, width], head [vocabulary, width] and whole labels [N, T]");
+  }
+  const Tensors known =
+      from_host(all.device(), [labels, tokens = head.weight.size(0)]() -> Tensors {
+        const at::Tensor next = at::constant_pad_nd(on_host(labels).slice(1, 1), {0, 1}, kIgnored)
+                                    .flatten()
+                                    .to(at::kLong);
+        if (const auto stray = stray_index(next, tokens, kIgnored)) {
+          throw Error("the label ", *stray, " is not among the model's ", tokens,
+                      " tokens; raise its vocab_size, or use its own tokenizer");
+        }
+        const at::Tensor found = (next != kIgnored).nonzero().squeeze(1);
+        return {found, next.index_select(0, found)};
+      });
+  places = known[0];
+  wanted = known[1];
+  hidden = rows_of(all);
+}
+
+Logits::Logits(layers::Head given) : head(std::move(given)) {
+  const at::DeviceType device = head.weight.device().type();
+  dtype = at::autocast::is_autocast_enabled(device) ? at::autocast::get_autocast_dtype(device)
+                                                    : at::kFloat;
+  weight = working_copy({head.weight}, dtype);
+}
+
+Logits::Chunk Logits::of(const at::Tensor& hidden) const {
+  const at::NoGradGuard no_gradients;
+  Chunk chunk{hidden.to(dtype)};
+  at::Tensor& logits = chunk.logits;
+  if (gpu::takes({chunk.x, weight})) {
+    // With rows of whole packs, whatever the vocabulary's size.
+    logits = chunk.x.new_empty({hidden.size(0), (weight.size(0) + 7) / 8 * 8})
+                 .slice(1, 0, weight.size(0));
+    at::mm_out(logits, chunk.x, weight.t());
+  } else {
+    logits = layers::product(chunk.x, weight.t());
+  }
+  if (head.changes.defined())
+    logits.index_add_(1, head.rows, chunk.x.mm(head.changes.to(dtype).t()));
+  if (head.cap == 0) return chunk;
+  chunk.slope = logits.div_(head.cap).tanh_().square().neg_().add_(1);
+  logits.mul_(head.cap);
+  return chunk;
+}
+
+Scorer cross_entropy(const at::Tensor& wanted) {
+  return {[wanted](at::Tensor& logits, std::int64_t first, double scale) {
+    const at::Tensor labels = wanted.narrow(0, first, logits.size(0));
+    if (gpu::takes(logits)) return gpu::cross_entropy(logits, labels, scale);
+    const at::Tensor places = labels.unsqueeze(1);
+    logits = logits.log_softmax(1, at::kFloat);
+    at::Tensor losses = -logits.gather(1, places).squeeze(1);
+    if (scale == 0) return losses;
+    logits.exp_().scatter_add_(1, places, at::full_like(places, -1, at::kFloat));
+    if (scale != 1) logits.mul_(scale);
+    return losses;
+  }};
+}
+
+at::Tensor summed(const Labelled& in, const Options& options, const Scorer& scorer) {
+  return in_chunks(in, options, scorer, true);
+}
+at::Tensor each(const Labelled& in, const Options& options, const Scorer& scorer) {
+  return in_chunks(in, options, scorer, false);
+}
+
+}  // namespace trainyard::chunks

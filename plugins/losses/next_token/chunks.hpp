@@ -1,0 +1,78 @@
+// Losses on a language model's logits, of which only a chunk exists at a time.
+#pragma once
+
+#include <trainyard/layers/tokens.hpp>
+#include <trainyard/trainyard.hpp>
+
+namespace trainyard::chunks {
+
+struct Options {
+  static constexpr std::int64_t kDefault = 8 << 20;
+  std::int64_t chunk = kDefault;
+
+  /// The tokens in a chunk.
+  std::int64_t rows(const at::Tensor& head) const;
+
+  /// The option, and the ports `hidden`, `head` and `labels`.
+  template <class Own>
+  static void describe(Spec<Own>& spec) {
+    spec.input("hidden", "[N, T, width]");
+    spec.input(
+        "head",
+        "[vocabulary, width]: the matrix that makes logits of them. A model that caps its logits, "
+        "or that trains single rows of it, gives those with it.");
+    spec.input("labels", "int64 [N, T]. Token t predicts label t + 1, unless that is -100.");
+    spec.option("chunk", &Own::chunk,
+                "How many logits exist at a time. On a GPU the default is 32 times as many, which "
+                "takes 0.5 GB in bf16.")
+        .at_least(1);
+  }
+};
+
+/// Only the tokens that have a label to predict.
+struct Labelled {
+  explicit Labelled(const Fields& in);
+  /// The same tokens of another model's [N, T, width].
+  at::Tensor rows_of(const at::Tensor& all) const {
+    return all.flatten(0, 1).index_select(0, places).to(at::kFloat);
+  }
+
+  layers::Head head;
+  at::Tensor places;  // Among the [N * T].
+  at::Tensor wanted;
+  at::Tensor hidden;
+};
+
+/// Makes logits outside autograd, in autocast's type.
+class Logits {
+ public:
+  explicit Logits(layers::Head head);
+
+  struct Chunk {
+    at::Tensor x;
+    at::Tensor logits;
+    at::Tensor slope;  // Of the cap, if there is one.
+  };
+  /// Call it without autocast.
+  Chunk of(const at::Tensor& hidden) const;
+
+  layers::Head head;
+  at::ScalarType dtype;
+  at::Tensor weight;
+};
+
+struct Scorer {
+  /// Gives the float32 losses of a chunk, whose first token has the number `first`. Unless `scale`
+  /// is 0, it leaves so many times their gradients in `logits`.
+  std::function<at::Tensor(at::Tensor& logits, std::int64_t first, double scale)> score;
+  /// No gradient is expected to be larger.
+  double steepest = 1;
+};
+Scorer cross_entropy(const at::Tensor& wanted);
+
+/// The sum of all losses. Its gradient is worked out at once, and the backward pass only scales it.
+at::Tensor summed(const Labelled& in, const Options& options, const Scorer& scorer);
+/// Each token's loss. If the head trains, the backward pass makes the logits again.
+at::Tensor each(const Labelled& in, const Options& options, const Scorer& scorer);
+
+}  // namespace trainyard::chunks

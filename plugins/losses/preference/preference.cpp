@@ -1,0 +1,118 @@
+// Learning from pairs of a better and a worse answer: DPO (Rafailov et al., 2023), SimPO (Meng et
+// al., 2024) and ORPO (Hong et al., 2024).
+#include <trainyard/trainyard.hpp>
+
+namespace trainyard {
+namespace {
+
+struct PreferenceOptions {
+  std::string method = "dpo";
+  double beta = 0.1;
+  double margin = 0;
+  double label_smoothing = 0;
+
+  static void describe(Spec<PreferenceOptions>& spec) {
+    using O = PreferenceOptions;
+    spec.input("sums",
+               "[N, 2] from `log_likelihood`: for the chosen answer, and for the rejected one.");
+    spec.input("tokens",
+               "[N, 2], from the same node. A pair counts only if both answers have a token.");
+    spec.optional_input("reference", "For DPO: the `sums` of the reference model.");
+    spec.option(
+            "method", &O::method,
+            "With dpo an answer's reward is how much likelier it is than under the reference. With "
+            "simpo and orpo it is its tokens' mean log-probability. ORPO also learns the chosen "
+            "answer.")
+        .one_of({"dpo", "simpo", "orpo"});
+    spec.option("beta", &O::beta,
+                "The factor of the rewards. For ORPO, the weight of its odds ratio.")
+        .above(0);
+    spec.option("margin", &O::margin,
+                "By how much the chosen reward should lead. SimPO calls it gamma.")
+        .at_least(0);
+    spec.option("label_smoothing", &O::label_smoothing,
+                "The share of pairs whose order is taken to be wrong.")
+        .at_least(0)
+        .below(0.5);
+    spec.example(
+        "options.method = 'simpo'\ninputs = { sums = [[-2.0, -5.0], [-4.0, -1.0]], tokens = [[2, "
+        "3], [1, 1]] }");
+  }
+};
+
+struct Pairs {
+  Pairs(const Fields& in, const PreferenceOptions& options) {
+    const at::Tensor sums = in.tensor("sums").to(at::kFloat), tokens = in.tensor("tokens");
+    const bool has_reference = in.find("reference") != nullptr;
+    if (has_reference != (options.method == "dpo"))
+      throw Error(has_reference ? options.method + " has no reference model; disconnect `reference`"
+                                : "dpo needs the port `reference`");
+    if (sums.dim() != 2 || sums.size(1) != 2 || tokens.sizes() != sums.sizes() ||
+        (has_reference && in.tensor("reference").sizes() != sums.sizes()))
+      throw Error("expected inputs of [N, 2]");
+    counts = (tokens > 0).all(1);
+    scores = has_reference ? sums - in.tensor("reference").detach() : sums / tokens.clamp_min(1);
+    lead = options.beta * (scores.select(1, 0) - scores.select(1, 1));
+  }
+
+  Terms terms(const at::Tensor& values) const {
+    return {at::where(counts, values, 0).sum(), counts.sum()};
+  }
+
+  at::Tensor counts;  // bool [N]
+  at::Tensor scores;  // [N, 2]: the rewards over beta.
+  at::Tensor lead;    // [N]: the chosen reward less the rejected one.
+};
+
+struct Preference final : Loss {
+  using Options = PreferenceOptions;
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc("DPO, SimPO or ORPO, on pairs of a chosen and a rejected answer.");
+    Options::describe(spec);
+  }
+
+  explicit Preference(Options options) : options(std::move(options)) {}
+
+  LossTerms forward(const Fields& in) override {
+    const Pairs pairs(in, options);
+    if (options.method != "orpo") return pairs.terms(logistic(pairs.lead));
+    const at::Tensor log_odds = pairs.scores - (-pairs.scores.clamp_max(-1e-6).expm1()).log();
+    return pairs.terms(options.beta * logistic(log_odds.select(1, 0) - log_odds.select(1, 1)) -
+                       pairs.scores.select(1, 0));
+  }
+
+  at::Tensor logistic(const at::Tensor& lead) const {
+    const at::Tensor beyond = lead - options.margin;
+    return options.label_smoothing * beyond - at::log_sigmoid(beyond);
+  }
+
+  Options options;
+};
+
+template <bool kCountsWins>
+struct Reward final : Metric {
+  using Options = PreferenceOptions;
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc(kCountsWins ? "The share of pairs whose chosen answer has the higher reward."
+                         : "The chosen answer's reward less the rejected one's, on average.");
+    Options::describe(spec);
+  }
+
+  explicit Reward(Options options) : options(std::move(options)) {}
+
+  Terms forward(const Fields& in) override {
+    const Pairs pairs(in, options);
+    return pairs.terms(kCountsWins ? (pairs.lead > 0).to(at::kFloat) : pairs.lead);
+  }
+
+  Options options;
+};
+
+}  // namespace
+}  // namespace trainyard
+
+TRAINYARD_EXPORT(loss, preference, trainyard::Preference)
+TRAINYARD_EXPORT(metric, reward_margin, trainyard::Reward<false>)
+TRAINYARD_EXPORT(metric, reward_accuracy, trainyard::Reward<true>)
