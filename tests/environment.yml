@@ -16,6 +16,7 @@ dependencies:
   - transformers
   - pillow
   - pyarrow-core
+  - libarrow-dataset  # For TRL.
   - numpy
   - safetensors
   - pytest

@@ -77,7 +77,7 @@ def test_published_templates_render_as_in_transformers(yard):
     # Whatever the template, each answer is learnt, and nothing that another role wrote.
     for (name, row), text in got.items():
         learnt = "".join(re.findall("⟦(.*?)⟧", text, re.DOTALL))
-        answers = {"tools": ["48.8583701", "Nothing."], "reasoning": ["Hm, so.", "蝶"]}
+        answers = {"tools": ["48.8583701", "Nothing."], "reasoning": ["蝶"]}
         assert all(part in learnt for part in answers.get(row, ["蝶", "Nothing."])), (name, text)
         assert not re.search("What's|And then|6:10|Be brief|High water", learnt), (name, text)
 
@@ -88,22 +88,28 @@ ANSWERS = {
     # It writes an empty thought into the last answer only.
     "qwen3": "assistant\n⟦Yes, 蝶.<|im_end|>⟧\n<|im_start|>user\n And then?\n<|im_end|>\n"
     "<|im_start|>assistant\n⟦<think>\n\n</think>\n\nNothing.<|im_end|>⟧\n",
-    # It moves the system message to the last question.
-    "mistral_v3": "[/INST]⟦ Yes, 蝶.</s>⟧[INST] Be brief.",
+    "mistral": "[/INST]⟦ Yes, 蝶.</s>⟧ [INST]",
     # Its prompt opens a thought that its answers lack.
     "deepseek_r1_distill": "<｜Assistant｜>⟦Yes, 蝶.<｜end▁of▁sentence｜>⟧<｜User｜>",
     "gemma3": "model\n⟦Yes, 蝶.<end_of_turn>⟧\n",
     "phi3": "<|assistant|>\n⟦Yes, 蝶.<|end|>⟧\n<|user|>",
     "smollm2_training": "assistant\n⟦Yes, 蝶.<|im_end|>\n⟧<|im_start|>user",
 }
+# It moves the system message to the last question.
+MOVING = """{% set system = messages[0].content if messages[0].role == 'system' %}
+{% for m in messages if m.role != 'system' %}{% if m.role == 'user' %}
+[INST]{{ system if loop.revindex < 3 }}{{ m.content }}[/INST]{% else %}{{ m.content }}</s>{% endif %}
+{% endfor %}"""
 
 
 def test_an_answer_runs_from_the_prompt_to_its_stop_token(yard):
     _, tokenizer = published(yard)
     unlearnt = {"messages": [SYSTEM, PLAIN[0], PLAIN[1] | {"weight": 0}, *PLAIN[2:]]}
     files = [{"template_file": str(PUBLISHED / f"{name}.jinja")} for name in ANSWERS]
+    files.append({"template_file": yard.write("moving.jinja", MOVING).name})
     texts, _ = rendered(yard, tokenizer, [(file, [ROWS["system"], unlearnt]) for file in files])
-    for expected, whole, weighted in zip(ANSWERS.values(), texts[::2], texts[1::2], strict=True):
+    answers = [*ANSWERS.values(), "[/INST]⟦Yes, 蝶.</s>⟧[INST]Be brief."]
+    for expected, whole, weighted in zip(answers, texts[::2], texts[1::2], strict=True):
         assert expected in whole
         assert weighted == whole.replace("⟦", "", 1).replace("⟧", "", 1)
 

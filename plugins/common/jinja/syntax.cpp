@@ -268,7 +268,8 @@ class Parser {
   Node with_arguments(Node node) {
     if (!accept("(")) return node;
     until(")", [&] {
-      if (sees("*") || sees("**")) refuse("unpacking arguments with *");
+      if (sees("*")) refuse("unpacking arguments with *");
+      if (accept("**")) return node.parts.push_back(make(Kind::keyword, "", expression()));
       if (!sees("=", 1)) return node.parts.push_back(expression());
       const std::string keyword = name();
       expect("=");

@@ -19,7 +19,7 @@ struct Node {
     call,       // the function, the arguments
     filter,     // its input, the arguments
     test,       // the same
-    keyword,    // an argument's value, under `name`
+    keyword,    // an argument's value, under `name`; without one, a dict of arguments
     negation,   // the operand of `not`
     binary,     // the operands of the operator `name`
     choice,     // a condition, what stands if it holds, and what stands otherwise

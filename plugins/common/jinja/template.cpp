@@ -204,7 +204,11 @@ class Renderer {
     Arguments all;
     for (std::size_t i = first; i < node.parts.size(); ++i) {
       const Node& part = node.parts[i];
-      if (part.kind == Kind::keyword) {
+      if (part.kind == Kind::keyword && part.name.empty()) {
+        const Object dict = value_of(part.parts[0]);
+        for (const auto& [name, value] : dict.entries())
+          all.named.emplace_back(spell(name).bytes, value);
+      } else if (part.kind == Kind::keyword) {
         all.named.emplace_back(part.name, value_of(part.parts[0]));
       } else {
         all.plain.push_back(value_of(part));
