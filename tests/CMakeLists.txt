@@ -55,7 +55,7 @@ if(TARGET tokens AND TARGET tables AND TARGET pictures AND TARGET webdataset AND
   add_executable(fuzz fuzz/targets.cpp ${parsers})
   target_include_directories(fuzz PRIVATE "${PROJECT_SOURCE_DIR}/plugins")
   target_link_libraries(fuzz PRIVATE
-    trainyard_host arrays formulas pictures records shards tables tokens found::archive ZLIB::ZLIB)
+    trainyard_host arrays chat formulas pictures records shards tables tokens found::archive ZLIB::ZLIB)
   if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
     target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
   else()

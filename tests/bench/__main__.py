@@ -17,6 +17,7 @@ CASES = {
     "convnet": ("convnet", "one_process"),
     **{name: ("models", "training", name) for name in WORKLOADS},
     "smollm": ("llama", "training"),
+    "chat": ("chat", "training"),
     "composed": ("composed", "against_plugins"),
     "start": ("convnet", "start"),
     "loggers": ("overheads", "loggers"),

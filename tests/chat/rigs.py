@@ -1,6 +1,7 @@
 """Tiny chat models, and a way to see the tokens that a pipeline makes of some rows."""
 
 import json
+import sys
 from pathlib import Path
 
 import torch
@@ -14,6 +15,7 @@ from tests.texts import json_lines
 
 CHAT = ROOT / "pipelines/chat"
 SFT, DPO, LORA, QLORA = (CHAT / f"{name}.toml" for name in ("sft", "dpo", "lora", "qlora"))
+PROGRAMS = Path(sys.executable).parent
 PUBLISHED = Path(trl.__file__).parent / "chat_templates"
 SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 CHATML = (

@@ -2,8 +2,6 @@
 
 import json
 import subprocess
-import sys
-from pathlib import Path
 
 import gguf
 import numpy as np
@@ -14,6 +12,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, train
 
 from tests.chat.rigs import (
     CHATML,
+    PROGRAMS,
     PUBLISHED,
     SFT,
     SPECIAL,
@@ -28,7 +27,6 @@ from tests.chat.rigs import (
 from tests.harness import ROOT
 from tests.texts import BOOK, llama2_style
 
-PROGRAMS = Path(sys.executable).parent
 ROWS = [{"messages": turns("Name a bird.", "Wren.")}]
 UNCHANGED = ["run.steps=1", "optimizer.main.lr=0", "run.batch_size=1"]
 

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import tarfile
 from pathlib import Path
 
@@ -12,6 +13,8 @@ import torch
 from PIL import Image
 from tokenizers import decoders, normalizers, pre_tokenizers, processors
 
+from tests.chat.test_rows import FORMS, PAIRS, WITH_TOOLS
+from tests.chat.test_templates import SNIPPETS
 from tests.compose.test_formulas import FORMULAS
 from tests.harness import QUICKSTART
 from tests.shards import write_records
@@ -96,6 +99,9 @@ def seeds(scratch: Path) -> dict[str, list[bytes]]:
         'a = { b = [1, "${c}"], use = "x" }\nc = "${here}/${env.NONE:-1}$${"\nd = "${a.b.1}"\n'
     )
     return {
+        "conversation": [
+            json.dumps(row).encode() for row in (WITH_TOOLS, *PAIRS, *(row for row, _ in FORMS))
+        ],
         "csv": [table.encode(), table.encode("utf-16"), b'{"path": "a", "label": 1}\n'],
         "exif": [exif.tobytes()],
         "formula": [text.encode() for text in FORMULAS],
@@ -105,6 +111,7 @@ def seeds(scratch: Path) -> dict[str, list[bytes]]:
             QUICKSTART.read_bytes().replace(b".info.classes", b".use")
             + b"\0dataset.train.transforms.flip.p = 0",
         ],
+        "jinja": [text.encode() for text in SNIPPETS],
         "npy": [
             written(lambda f, t=t: np.save(f, np.ones((2, 3), t))) for t in ("<f4", ">i2", "?")
         ],

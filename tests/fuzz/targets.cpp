@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "common/arrays/npy.hpp"
+#include "common/chat/chat.hpp"
 #include "common/formulas/formulas.hpp"
 #include "common/pictures/codec.hpp"
 #include "common/tables/table.hpp"
@@ -15,6 +16,7 @@
 #include "datasets/tfrecord/example.hpp"
 #include "datasets/webdataset/tar.hpp"
 #include "registry/registry.hpp"
+#include "trainyard/literals.hpp"
 
 namespace trainyard {
 namespace {
@@ -79,6 +81,27 @@ void tokenize(std::string_view bytes) {
   tokenizer.decode(tokenizer.encode_document(bytes.substr(0, end)), true);
 }
 
+// A small budget keeps a runaway loop from taking the fuzzer's time.
+void render_jinja(std::string_view bytes) {
+  static const Value messages =
+      parse_json(R"([{"role": "user", "content": "Hi é"}, {"role": "assistant", "n": 1.5}])");
+  jinja::Template(bytes).render({{"messages", chat::object_of(messages)}}, {.budget = 1 << 20});
+}
+
+// A row as JSON, by a template that leaves its answers to be found.
+void render_row(std::string_view bytes) {
+  static const tokens::Tokenizer tokenizer({"builtin:bytes"}, context);
+  static const chat::Chat chat(
+      {.template_file =
+           as_file("{% for m in messages %}{{ m.role }}:{{ m.content | trim }}</s>{% endfor %}")},
+      "builtin:bytes", tokenizer, context);
+  const Value row = parse_json(bytes);
+  Fields fields;
+  for (const auto& [name, value] : row.entries()) fields.set(name, field_of(value));
+  chat::Names lost;
+  tokenizer.encode(chat.render(chat::read_dialogue(fields), lost));
+}
+
 // A pipeline, a zero, and an overlay.
 void interpolate(std::string_view bytes) {
   host::Faults faults;
@@ -99,6 +122,7 @@ void compile_formula(std::string_view bytes) {
 }
 
 const std::map<std::string, void (*)(std::string_view)> kTargets{
+    {"conversation", render_row},
     {"csv",
      [](std::string_view bytes) {
        tables::read_table(as_file(bytes), {{"path"}, {"label", false}}, {});
@@ -110,6 +134,7 @@ const std::map<std::string, void (*)(std::string_view)> kTargets{
     {"formula", compile_formula},
     {"idx", [](std::string_view bytes) { idx::read_file(as_file(bytes)); }},
     {"interpolation", interpolate},
+    {"jinja", render_jinja},
     {"npy", [](std::string_view bytes) { npy::decode(bytes); }},
     {"pickle", [](std::string_view bytes) { read_tensors("pytorch", bytes); }},
     {"safetensors", [](std::string_view bytes) { read_tensors("safetensors", bytes); }},

@@ -131,9 +131,9 @@ class RowReader {
 
   std::string text(Keys names) {
     const Value value = column(names);
-    if (!value.is_none() && !value.is_text())
+    if (!is_empty(value) && !value.is_text())
       throw Error("'", last_, "' should be text, but is ", shown(value));
-    return value.is_none() ? "" : value.as_text();
+    return value.is_text() ? value.as_text() : "";
   }
 
   Messages whole() {

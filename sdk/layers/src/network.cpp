@@ -55,6 +55,8 @@ NamedTensors Network::merged_tensors() {
   std::erase_if(tensors, [](const auto& entry) { return is_adapter(entry.first); });
   for (auto& [name, tensor] : tensors) {
     if (const Linear* layer = adapted(tensor)) tensor = layer->merged_weight();
+    if (lora_)
+      tensor = tensor.cpu();  // A GPU that trains adapters may have no room for the copies.
   }
   std::ranges::copy(statistics(), std::back_inserter(tensors));
   return tensors;

@@ -5,6 +5,7 @@
 #include <trainyard/layers/positions.hpp>
 #include <trainyard/layers/products.hpp>
 #include <trainyard/layers/transformer.hpp>
+#include <trainyard/nf4.hpp>
 #include <trainyard/trainyard.hpp>
 
 namespace trainyard {
@@ -154,6 +155,8 @@ void add_inputs(std::vector<Case>& cases, I width) {
        [=](auto& t) { return Tensors{gpu::look_up(t[0], table.to(t[0].device()))}; },
        [=](auto& t) { return Tensors{table.take(t[0] + 256 * at::arange(3).unsqueeze(1))}; },
        false});
+  const auto unpacked = [=](auto& t) { return Tensors{nf4::unpack(t[0], {7, width}, at::kFloat)}; };
+  cases.push_back({"NF4", {nf4::pack(at::randn({7, width}))}, unpacked, unpacked, false});
   // The second draw shows that the first has moved the generator on as far as on the CPU.
   const auto twice = [=](auto& t) {
     Random random(5);

@@ -9,7 +9,7 @@ TOLERANCES = {"float32": 1e-5, "bfloat16": 1.5e-2, "float16": 2e-3}
 
 def assert_errors_are_rounding(run):
     errors = {key: error for key, error in run.result.items() if key.startswith("kernel/")}
-    assert len(errors) == 21 * len(TOLERANCES)
+    assert len(errors) == 22 * len(TOLERANCES)
     assert {key: x for key, x in errors.items() if x > TOLERANCES[key.split("/")[1]]} == {}
 
 
