@@ -231,6 +231,9 @@ class CommandLine {
       add_setting<std::string>(command, "system", "TEXT", "The system message.");
       add_setting<std::string>(command, "tools", "FILE",
                                "A JSON list of the functions that the model may call.");
+      add_setting<std::string>(
+          command, "variables", "JSON",
+          R"(The chat template's variables, such as {"enable_thinking": false}.)");
       add_setting<std::int64_t>(command, "max-tokens", "N", "The longest answer. By default 1024.")
           ->check(CLI::PositiveNumber);
       add_setting<double>(
@@ -255,7 +258,7 @@ class CommandLine {
     once->add_flag_callback(
             "--raw", [this] { arguments_.settings.set("raw", true); },
             "Continue the prompt as it is, without a chat template.")
-        ->excludes("--system", "--tools");
+        ->excludes("--system", "--tools", "--variables");
   }
 
   void add_steering() {

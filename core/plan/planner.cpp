@@ -34,8 +34,9 @@ class Resolver {
  public:
   Resolver(const Value& document, Registry& registry, const DatasetFacts& facts,
            const ModelFacts& model_facts, const std::map<std::string, NeededRun>& met,
-           Faults& faults)
-      : document_(document),
+           bool is_stored, Faults& faults)
+      : is_stored_(is_stored),
+        document_(document),
         needs_(document["needs"]),
         met_(met),
         registry_(registry),
@@ -99,7 +100,8 @@ class Resolver {
         document_["dataset"].find(plan_.run.train) == nullptr)
       return Value();
     const Value& fact = option["modelFact"];
-    if (fact.is_none()) return std::nullopt;
+    // A stored run that lacks a newer option was trained without it.
+    if (fact.is_none() || (is_stored_ && option.find("since") != nullptr)) return std::nullopt;
     if (model_facts_.is_complete()) return model_facts_.find(fact.as_text(), stage, key, faults_);
     const bool may_come =
         models.is_table() && std::ranges::any_of(models.entries(), [this](const auto& entry) {
@@ -240,6 +242,7 @@ class Resolver {
     return option["default"].is_none() ? std::nullopt : std::optional(option["default"]);
   }
 
+  bool is_stored_;
   Value document_;
   Value needs_;
   const std::map<std::string, NeededRun>& met_;
@@ -284,7 +287,8 @@ void Planner::add_defaults(const std::string& model, const Value& options, const
 
 Plan Planner::resolve(const DatasetFacts& facts) {
   Faults faults = faults_;
-  Plan plan = Resolver(document_, registry_, facts, model_facts_, met_, faults).resolve();
+  Plan plan = Resolver(document_, registry_, facts, model_facts_, met_, sources_.is_stored, faults)
+                  .resolve();
   plan.needs = read_needs(plan.tree["needs"], sources_, faults);
   check_run(plan, purpose_, faults);
   check_splits(plan, faults);

@@ -142,7 +142,7 @@ class ModelLoader {
                        shown(file.path())));
   }
 
-  std::string finish(const Value& sources) {
+  std::string finish(const Value& sources, bool precedes_checkpoint) {
     Names missing, fresh;
     for (const std::string& name : wanted_) {
       if (!settled_.contains(name)) (optional_.contains(name) ? fresh : missing).push_back(name);
@@ -152,7 +152,7 @@ class ModelLoader {
                   unused_.empty()
                       ? "add a source, or `skip` them"
                       : "`skip` them, or `rename` to them; left over are " + some_of(unused_, 4));
-    } else if (!fresh.empty()) {
+    } else if (!fresh.empty() && !precedes_checkpoint) {
       inform(fmt::format("{}: not in the source, and so untrained: {}", key_, some_of(fresh, 4)));
     }
     for (const Piece& piece : pieces_) {
@@ -355,7 +355,8 @@ class ModelLoader {
 }  // namespace
 
 Value load_initial_weights(const Plan& plan, Graph& graph, TensorFiles& files,
-                           const std::function<bool(const std::string&)>& picks) {
+                           const std::function<bool(const std::string&)>& picks,
+                           bool precedes_checkpoint) {
   Faults faults;
   Leftovers leftovers;
   Value fingerprints = Value::table();
@@ -363,8 +364,9 @@ Value load_initial_weights(const Plan& plan, Graph& graph, TensorFiles& files,
     if (picks && !picks(name)) continue;
     ModelLoader loader(name, graph, leftovers, faults);
     for (const Value& source : sources_of(name, table, files)) loader.load(source, files);
-    fingerprints.set(
-        name, table["weights"].items().empty() ? "from the seed" : loader.finish(table["weights"]));
+    fingerprints.set(name, table["weights"].items().empty()
+                               ? "from the seed"
+                               : loader.finish(table["weights"], precedes_checkpoint));
   }
   faults.raise();
   if (!picks) leftovers.report();

@@ -59,10 +59,25 @@ class Source final : public ModelSource {
   Value fact(const std::string& name, bool is_named) {
     Value answer;
     if (const auto& ask = configured().fact) explained([&] { answer = ask(name, is_named); });
+    if (is_named && config_.is_none() && trained_by_.is_none()) refuse_mute_sources();
     return answer;
   }
 
  private:
+  // Otherwise the user would only hear that some other stage lacks an option.
+  void refuse_mute_sources() const {
+    for (const Value& source : table_["weights"].items()) {
+      const Value& path = path_in(source);
+      if (!path.is_text()) continue;
+      need_source(path, key_ + ".weights");
+      if (!RunAddress::parse(path.as_text()) || source["config"] == false) continue;
+      raise_fault(
+          path, key_ + ".weights",
+          fmt::format("{} has no {} named {}", shown(path.as_text()), component_.name, model_),
+          "export that run, and name the folder");
+    }
+  }
+
   void note_run(const Value& source) {
     const auto run = path_in(source).is_text() && source["config"] != false
                          ? RunAddress::parse(path_in(source).as_text())

@@ -36,7 +36,9 @@ Value load_trained_weights(const Plan& plan, const Checkpoint& checkpoint, const
   }
   Weights& weights = graph.weights();
   const bool partial = checkpoint.manifest["partial"] == true;
-  Value fingerprints = partial ? load_initial_weights(plan, graph, files) : Value();
+  Value fingerprints =
+      partial ? load_initial_weights(plan, graph, files, {}, /*precedes_checkpoint=*/true)
+              : Value();
   files.open(checkpoint.file(weights_part(""))).load(weights.pieces(), weights, partial);
   if (!set.empty())
     files.open(checkpoint.file(weights_part(set))).load(weights.pieces(), weights, true);

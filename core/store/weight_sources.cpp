@@ -75,6 +75,14 @@ Names addresses_of(const std::string& model, const Value& table, TensorFiles& fi
   return paths;
 }
 
+void need_source(const Value& path, const std::string& key) {
+  if (origin_of(path).is_path && !fs::exists(path.as_text()) &&
+      !RunAddress::parse(path.as_text())) {
+    raise_fault(path, key, shown(path.as_text()) + " does not exist",
+                "name a file or folder of tensors, a run folder, or hf:ORG/NAME");
+  }
+}
+
 TensorFile open_source(const Value& path, const std::string& key, TensorFiles& files) {
   if (const auto run = RunAddress::parse(path.as_text())) {
     const Checkpoint checkpoint = Checkpoints(run->folder).find(run->which, /*weights_only=*/true);
@@ -87,10 +95,7 @@ TensorFile open_source(const Value& path, const std::string& key, TensorFiles& f
     }
     return file;
   }
-  if (origin_of(path).is_path && !fs::exists(path.as_text())) {
-    raise_fault(path, key, shown(path.as_text()) + " does not exist",
-                "name a file or folder of tensors, a run folder, or hf:ORG/NAME");
-  }
+  need_source(path, key);
   return files.open(path.as_text());
 }
 

@@ -8,7 +8,9 @@ namespace trainyard::host {
 /// A model's `weights`. If the first only changes other weights, as an adapter does or a run that
 /// saved only its adapters, those come before it.
 Value::List sources_of(const std::string& model, const Value& table, TensorFiles& files);
-/// Their paths.
+/// Throws if it is a path at which there is nothing.
+void need_source(const Value& path, const std::string& key);
+/// The paths of `sources_of`.
 Names addresses_of(const std::string& model, const Value& table, TensorFiles& files);
 
 /// An entry is a path, or a table that has one. It is none for a needed run that is not trained.

@@ -196,3 +196,15 @@ def test_packing_is_a_function_of_the_position(yard):
     assert "rows.jsonl:13" in whole.log
     yard("run", *words, "run.dir=other", "run.workers=2", **stopped_at(3))
     assert yard.train(*words, "run.dir=other", "run.workers=2").saved_bytes() == whole.saved_bytes()
+
+
+def test_a_teacher_with_other_tokens_is_refused(yard):
+    write_model(yard.folder / "base")
+    write_model(
+        yard.folder / "teacher",
+        tokenizer=write_tokenizer(yard.folder / "teacher", special=["<a>", "<b>", "<c>"]),
+    )
+    said = yard.fails(
+        "run", SFT, CHAT / "distil.toml", *on_all_rows(yard, ROWS), "vars.teacher=teacher"
+    )
+    assert 'model.teacher gives it "a vocabulary of 259 tokens' in said

@@ -46,6 +46,8 @@ FORMS = [
     ),
 ]
 PAIRS = [
+    {"messages": turns("Q", "A"), "chosen": "A", "rejected": "B"},
+    {"prompt": "Q", "chosen": turns("Q", "A"), "rejected": "B"},
     {"prompt": "Q", "chosen": "A", "rejected": "B"},
     {"prompt": turns("Q"), "chosen": turns("", "A")[1:], "rejected": turns("", "B")[1:]},
     {
@@ -84,6 +86,7 @@ def test_tool_calls_keep_every_digit_in_each_form(yard):
     question, _, answer, last = WITH_TOOLS["messages"]
     function = {"name": "tide_table", "arguments": json.dumps(ARGUMENTS)}
     calls = [{"id": "x", "type": "function", "function": function}]
+    others = [{"name": "tide_table", "args": ARGUMENTS}]
     shared = [
         ("human", "Q"),
         ("function_call", json.dumps(function)),
@@ -92,6 +95,7 @@ def test_tool_calls_keep_every_digit_in_each_form(yard):
     ]
     rows = [
         WITH_TOOLS,
+        {"tools": TOOLS, "messages": [question, call() | {"tool_calls": others}, answer, last]},
         {
             "tools": TOOLS,
             "messages": [
@@ -120,7 +124,7 @@ def test_tool_calls_keep_every_digit_in_each_form(yard):
     theirs = tokenizer.apply_chat_template(
         WITH_TOOLS["messages"], TOOLS, chat_template=source, tokenize=False
     )
-    assert [unmarked(text) for text in texts[:4]] == [theirs] * 4
+    assert [unmarked(text) for text in texts[:5]] == [theirs] * 5
     # The model's own template knows nothing of tools, so they are written into the messages.
     spelt = json.dumps({"name": "tide_table", "arguments": ARGUMENTS})
     for text in texts:

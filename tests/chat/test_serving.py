@@ -12,6 +12,8 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, train
 
 from tests.chat.rigs import (
     CHATML,
+    DPO,
+    LORA,
     PROGRAMS,
     PUBLISHED,
     SFT,
@@ -286,3 +288,26 @@ def test_llama_cpp_makes_the_same_tokens(yard, name):
     assert json.loads(llama_cpp("tokenize", "-m", file, *words)) == tokenizer.encode(
         text, add_special_tokens=False
     )
+
+
+def test_a_later_stage_keeps_the_template_and_the_adapters_of_its_run(yard):
+    write_model(yard.folder / "base")
+    yard.write("mine.jinja", "{{ mood }}" + CHATML)
+    words = ["transform.conversation={template_file='mine.jinja',template_variables.mood='Glad.'}"]
+    first = yard.train(SFT, LORA, *on_all_rows(yard, [ROW]), *words, "model.lm.lora.alpha=64")
+    again = json.loads(yard("eval", SFT, *on_all_rows(yard, [ROW], "run")).stdout)
+    assert again["val/loss"] == first.result["val/loss"]
+
+    pair = {"prompt": "Q", "chosen": "A", "rejected": "B"}
+    words = [DPO, LORA, *on_all_rows(yard, [pair], "run"), "run.dir=later"]
+    assert "trained its adapters with alpha = 64" in yard.fails("run", *words)
+    yard.train(*words, "model.lm.lora.alpha=64")
+    yard("export", "later", "out", "--format", "peft")
+    text = hf.AutoTokenizer.from_pretrained(yard.folder / "out").apply_chat_template(
+        turns("Q"), TOOLS, tokenize=False
+    )
+    assert text.startswith("Glad.")
+    assert "High water" in text
+    assert "nope does not exist" in yard.fails("run", *words, "vars.model=nope")
+    words = ["generate", "later", "--prompt", "Q", "--max-tokens", 8]
+    assert yard(*words).stdout != yard(*words, "--variables", '{"mood": "Very sad."}').stdout

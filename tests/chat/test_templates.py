@@ -169,3 +169,15 @@ def test_a_template_that_cannot_run_is_refused_with_its_cause(yard, snippet, mes
     said = yard.fails("run", SFT, *words)
     assert message in said
     assert "conversation.template_file" in said
+
+
+def test_an_empty_answer_is_only_its_end(yard):
+    _, tokenizer = published(yard)
+    ends = {"qwen3_thinking_2507": "⟦<|im_end|>⟧", "deepseek_r1_distill": "⟦<｜end▁of▁sentence｜>⟧"}
+    ends["gptoss"] = "⟦<|channel|>final<|message|><|end|>⟧"
+    rows = [{"messages": turns("Q", "", "R", "<think>\nHm\n</think>\n\nA")}]
+    groups = [({"template_file": str(PUBLISHED / f"{name}.jinja")}, rows) for name in ends]
+    texts, warnings = rendered(yard, tokenizer, groups)
+    assert [end in text for end, text in zip(ends.values(), texts, strict=True)] == [True] * 3
+    # Only the second of these templates drops the thought.
+    assert set(re.findall(r"(\d).jsonl:1 has some text", warnings)) == {"1"}

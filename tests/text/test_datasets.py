@@ -188,8 +188,8 @@ def test_rows_that_are_cut_or_have_no_target_are_counted_and_make_no_nan(yard):
         ('[{"messages": []},\n {"messages": "hi"}]', "rows:2: 'messages' should be a list"),
         ('[{"messages": []},\n {"messages": []', "rows: the array is broken"),
         (
-            '{"messages": [{"role": "tool", "content": ""}]}',
-            "rows:1: message 1: its role is 'tool'",
+            '{"messages": [{"role": "clerk", "content": ""}]}',
+            "rows:1: message 1: its role is 'clerk'",
         ),
         (
             '{"messages": [{"role": "user", "content": null}]}',

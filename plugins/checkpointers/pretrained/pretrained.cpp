@@ -54,6 +54,14 @@ class Source {
     return exists(folder_ / name) ? std::optional(folder_ / name) : std::nullopt;
   }
 
+  // It does not ask the hub.
+  bool may_be_adapter() const {
+    if (!file_.empty()) return file_.starts_with("adapter_");
+    return std::ranges::none_of(kWeightFiles, [this](std::string_view name) {
+      return !name.starts_with("adapter_") && at_hand(std::string(name));
+    });
+  }
+
   std::vector<fs::path> weight_files() {
     if (!file_.empty()) return expand(find(file_), file_);
     for (const char* name : kWeightFiles) {
@@ -169,7 +177,8 @@ class Pretrained final : public Checkpointer, public SideFiles {
 
   // PEFT names it as its user did: by a path from wherever that was, or by its name on the hub.
   std::optional<std::string> base_of(const fs::path& path) const override {
-    if (!can_open(path) || !config(path).is_none()) return std::nullopt;
+    if (!can_open(path) || !Source(path, context_).may_be_adapter() || !config(path).is_none())
+      return std::nullopt;
     const std::optional<fs::path> file = Source(path, context_).find("adapter_config.json");
     if (!file) return std::nullopt;
     const Value adapter = read_json(*file);

@@ -5,12 +5,12 @@ namespace {
 constexpr std::size_t kNone = std::string::npos;
 }
 
-AnswerFinder::AnswerFinder(const jinja::String& whole, const Marked& marked,
-                           const tokens::Tokenizer& tokenizer, const Names& stops)
+AnswerFinder::AnswerFinder(const jinja::String& whole, const Marked& marked, const Names& stops,
+                           const std::string& turn_end)
     : whole_(whole),
       marked_(marked),
-      tokenizer_(tokenizer),
       stops_(stops),
+      turn_end_(turn_end),
       own_(whole.bytes),
       firsts_(marked.leaves.size(), kNone) {
   for (std::size_t at = own_.size(); at-- > 0;) {
@@ -51,7 +51,10 @@ std::size_t AnswerFinder::begin_after(const jinja::String& prompt, std::size_t l
   if (anchor != nullptr && ours == 0) return limit;
   while (ours < limit && theirs < prompt.bytes.size() && whole_.bytes[ours] == prompt.bytes[theirs])
     ++ours, ++theirs;
-  return ours;
+  // Two different tags, such as <think> and <tool_call>, begin alike.
+  const std::size_t tag =
+      ours > 0 ? own_.find_last_of(std::string_view("<> \n\0", 5), ours - 1) : kNone;
+  return theirs < prompt.bytes.size() && tag != kNone && own_[tag] == '<' ? tag : ours;
 }
 
 std::size_t AnswerFinder::end_after(std::size_t from, std::ptrdiff_t message) const {
@@ -68,8 +71,8 @@ std::size_t AnswerFinder::end_after(std::size_t from, std::ptrdiff_t message) co
       end = std::min(end, at + stop.size());
   }
   if (end != kNone) return end;
-  const auto special = tokenizer_.find_special(gap.substr(text_end));
-  return text_end + (special ? special->second : 0);
+  const std::size_t at = gap.find(turn_end_, text_end);
+  return at != kNone ? at + turn_end_.size() : text_end;
 }
 
 }  // namespace trainyard::chat

@@ -1,7 +1,6 @@
 // Finds an answer in the text of a whole conversation, for a template that does not mark it.
 #pragma once
 
-#include "../tokens/tokenizer.hpp"
 #include "objects.hpp"
 
 namespace trainyard::chat {
@@ -15,9 +14,9 @@ struct Range {
 /// start of the whole one. This compares only what stands between the answer and the text before.
 class AnswerFinder {
  public:
-  /// `stops` are the spellings of the tokens that end an answer.
-  AnswerFinder(const jinja::String& whole, const Marked& marked, const tokens::Tokenizer& tokenizer,
-               const Names& stops);
+  /// `stops` are the spellings of the tokens that end an answer. Where none does, `turn_end` may.
+  AnswerFinder(const jinja::String& whole, const Marked& marked, const Names& stops,
+               const std::string& turn_end);
 
   /// From where the model would begin to write, to the token that ends its turn. `prompt` is what
   /// the template renders before it asks for this message, if it can.
@@ -30,8 +29,8 @@ class AnswerFinder {
 
   const jinja::String& whole_;
   const Marked& marked_;
-  const tokens::Tokenizer& tokenizer_;
   const Names& stops_;
+  const std::string& turn_end_;
   std::string own_;                  // `whole_`, with zeros for what is not the template's own.
   std::vector<std::size_t> firsts_;  // Where each leaf first appears.
 };

@@ -48,41 +48,40 @@ tokens::Text text_with(const jinja::String& text, const std::vector<bool>& targe
 Chat::Chat(const TemplateOptions& options, const std::filesystem::path& folder,
            const tokens::Tokenizer& tokenizer, const Context& context)
     : tokenizer_(tokenizer),
-      setting_(setting_of(options.template_variables)),
-      body_(choose_body(options, folder, context)),
-      today_(date_of(options.template_date)) {
+      options_(options.resolved()),
+      body_(choose_body(folder, context)),
+      today_(date_of(options_.template_date)) {
   for (const auto& [key, value] : tokenizer.config().entries()) {
     const Value& token = value.is_table() ? value["content"] : value;
     if (key.ends_with("_token") && token.is_text()) tokens_[key] = jinja::String(token.as_text());
   }
   if (!tokenizer.bos().empty()) tokens_["bos_token"] = jinja::String(tokenizer.bos());
   if (!tokenizer.eos().empty()) tokens_["eos_token"] = jinja::String(tokenizer.eos());
-  for (const auto& entry : options.template_variables) {
+  for (const auto& entry : options_.template_variables) {
     if (body_.find(entry.first) == std::string::npos)
       throw OptionError("template_variables", "the template never reads '", entry.first,
                         "'; remove it");
   }
-  const Value generation = options.format ? Value() : tokens::generation_config(folder, context);
+  const Value generation = options_.format ? Value() : tokens::generation_config(folder, context);
   try {
     template_ = jinja::Template(body_);  // Alone, so that its errors have its own line numbers.
-    for (const auto& [name, value] : options.template_variables) tokens_[name] = object_of(value);
+    for (const auto& [name, value] : options_.template_variables) tokens_[name] = object_of(value);
     learn_habits();
     learn_tools();
     learn_stops(generation["eos_token_id"]);
   } catch (const Error& error) {
-    throw OptionError(options.format          ? "template"
-                      : options.template_file ? "template_file"
-                                              : "tokenizer",
+    throw OptionError(options_.format          ? "template"
+                      : options_.template_file ? "template_file"
+                                               : "tokenizer",
                       error.what(), "; mend the chat template, or name another in `template_file`");
   }
-  if (!options.format)
+  if (!options_.format)
     track_data(context, "template", Digest().add(body_).add(c10::Join(" ", stops_)).hex());
 }
 
-std::string Chat::choose_body(const TemplateOptions& options, const std::filesystem::path& folder,
-                              const Context& context) const {
-  if (options.format) return jinja_of(*options.format, tokenizer_);
-  if (options.template_file) return read_text(*options.template_file, 1 << 20);
+std::string Chat::choose_body(const std::filesystem::path& folder, const Context& context) const {
+  if (options_.format) return jinja_of(*options_.format, tokenizer_);
+  if (options_.template_file) return read_text(*options_.template_file, 1 << 20);
   if (auto own = published_template(folder, tokenizer_, context)) return *own;
   const TemplateTable usual = usual_table(tokenizer_);
   context.log(Severity::warning,
@@ -168,11 +167,11 @@ void Chat::learn_stops(const Value& published) {
     return [&text](const std::string& stop) { return text.find(stop); };
   };
   const auto special = tokenizer_.find_special(between);
+  if (special) turn_end_ = between.substr(special->first, special->second - special->first);
   if (special && std::ranges::all_of(stops_, [&](const auto& stop) {
         return between.find(stop) == std::string::npos;
       })) {
-    const std::string ending = between.substr(special->first, special->second - special->first);
-    if (last.find(ending) != std::string::npos) stops_.push_back(ending);
+    if (last.find(turn_end_) != std::string::npos) stops_.push_back(turn_end_);
   }
   std::ranges::stable_sort(stops_, {}, place_in(last));
 }
@@ -210,7 +209,7 @@ std::vector<bool> Chat::targets_in(const jinja::String& whole, const Dialogue& d
   std::vector<bool> targets;
   for (const jinja::Mark mark : whole.marks) targets.push_back((mark & jinja::kGenerated) != 0);
   const bool is_marked = std::ranges::count(targets, true) > 0;
-  const AnswerFinder finder(whole, marked, tokenizer_, stops_);
+  const AnswerFinder finder(whole, marked, stops_, turn_end_);
   for (std::ptrdiff_t i = 0; i < std::ssize(dialogue.messages); ++i) {
     const Message& message = dialogue.messages[i];
     if (message.role != "assistant" || message.is_learnt == is_marked) continue;

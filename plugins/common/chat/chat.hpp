@@ -22,14 +22,13 @@ class Chat {
   /// The tokens that end an answer; the first is the usual one.
   std::vector<std::int64_t> stops() const;
   /// The Jinja from which other libraries render the same text. Without `uses_tools` it lacks what
-  /// was added for those.
-  std::string source(bool uses_tools = true) const {
-    return setting_ + (uses_tools ? filling_ : "") + body_;
+  /// was added for those. See setting_of for `insists`.
+  std::string source(bool uses_tools, bool insists = false) const {
+    return setting_of(options_.template_variables, insists) + (uses_tools ? filling_ : "") + body_;
   }
 
  private:
-  std::string choose_body(const TemplateOptions& options, const std::filesystem::path& folder,
-                          const Context& context) const;
+  std::string choose_body(const std::filesystem::path& folder, const Context& context) const;
   void learn_habits();
   void learn_tools();
   void learn_stops(const Value& published);
@@ -41,7 +40,7 @@ class Chat {
                                const Marked& marked) const;
 
   const tokens::Tokenizer& tokenizer_;
-  std::string setting_;
+  TemplateOptions options_;
   std::string filling_;
   std::string body_;
   jinja::Template template_{""};
@@ -49,6 +48,7 @@ class Chat {
   std::tm today_{};
   Habits habits_;
   Names stops_;
+  std::string turn_end_;  // The special token after an answer that is not the last.
 };
 
 }  // namespace trainyard::chat

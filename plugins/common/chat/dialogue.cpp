@@ -57,16 +57,20 @@ Value wrapped(const Value& given, const char* what) {
   return whole;
 }
 
-Value read_calls(const Value& given) {
+Value read_calls(const Value& given, Names& lost) {
   Value::List calls = as_list(parsed(given, "its tool calls"));
   for (Value& call : calls) {
     call = wrapped(parsed(call, "its tool calls"), "a tool call");
     Value& function = *call.find("function");
     if (const Value id = take(function, {"id"}); !id.is_none()) call.set("id", id);
-    const Value arguments =
-        parsed(take(function, {"arguments", "parameters"}), "a tool call's arguments");
+    const Value arguments = parsed(take(function, {"arguments", "parameters", "args", "input"}),
+                                   "a tool call's arguments");
     if (!arguments.is_none() && !arguments.is_table())
       throw Error("a tool call's arguments must be an object, but are ", shown(arguments));
+    for (const auto& [key, value] : function.entries()) {
+      if (key != "name" && key != "type" && !is_empty(value))
+        lost.push_back("a tool call's '" + key + "'");
+    }
     function.set("arguments", arguments.is_none() ? Value::table() : arguments);
   }
   return calls.empty() ? Value() : Value::list(std::move(calls));
@@ -93,7 +97,10 @@ class RowReader {
   Dialogue read(std::string side) {
     const bool has_answer =
         has({"messages", "conversations", "conversation", "completion", "output", "response"});
-    if (side.empty() && !has_answer && has({"chosen"})) side = "chosen";
+    if (side.empty() && !has_answer && has({"chosen"})) {
+      side = "chosen";
+      if (has({"rejected"})) lost_.emplace_back("the column 'rejected'");
+    }
     Dialogue dialogue{side.empty() ? whole() : one_side(side)};
     Messages& messages = dialogue.messages;
     if (messages.empty() || messages.front().role != "system") {
@@ -108,8 +115,6 @@ class RowReader {
     dialogue.lost = std::move(lost_);
     return dialogue;
   }
-
-  void pass_over(const std::string& name) { read_.insert(name); }
 
  private:
   static bool repeats(const Field& field, const Messages& messages) {
@@ -179,22 +184,36 @@ class RowReader {
     if (!has({side.c_str()})) throw Error("it has no '", side, "', but ", row_.summary());
     Messages own = turns({side.c_str()}, "assistant");
     if (own.empty()) throw Error("'", side, "' has no message");
-    if (own.front().role == "assistant") {
-      if (has({"prompt", "instruction", "messages", "conversations", "conversation"}))
-        return followed(prompt(), own);
-      throw Error(
-          "'", side,
-          R"(' is only an answer, and it has no 'prompt'; name that column, as in: in = { prompt = "question" })");
-    }
     const auto listed_in = [&](const char* name) {
       return has({name}) ? as_list(value_of(row_.at(name))) : Value::List();
     };
     const Value::List chosen = listed_in("chosen"), rejected = listed_in("rejected");
-    if (listed_in("messages") == chosen) pass_over("messages");
+    const char* other_side = side == "chosen" ? "rejected" : "chosen";
+    Messages other = has({other_side}) ? turns({other_side}, "assistant") : own;
+    const bool other_is_whole = !other.empty() && other.front().role != "assistant";
+    if (own.front().role == "assistant") {
+      if (other_is_whole) return followed({other.begin(), other.end() - 1}, own);
+      return followed(pair_prompt(side == "chosen" ? own : other), own);
+    }
+    if (!other_is_whole) return followed({own.begin(), own.end() - 1}, {own.back()});
+    if (listed_in("messages") == chosen) read_.insert("messages");
     const auto shared = std::ranges::mismatch(chosen, rejected).in1 - chosen.begin();
     for (std::ptrdiff_t i = 0; i < std::min(shared, std::ssize(own) - 1); ++i)
       own[i].is_learnt = false;
     return own;
+  }
+
+  // A column of messages may end in the chosen answer.
+  Messages pair_prompt(const Messages& chosen) {
+    if (!has({"prompt", "instruction", "messages", "conversations", "conversation"}))
+      throw Error(
+          R"(it has only answers, and no 'prompt'; name that column, as in: in = { prompt = "question" })");
+    Messages messages = prompt();
+    if (messages.empty() || messages.back().role != "assistant") return messages;
+    if (chosen.size() != 1 || messages.back().content != chosen.front().content)
+      throw Error("its prompt ends in an answer that is not the chosen one; remove that answer");
+    messages.pop_back();
+    return messages;
   }
 
   static Messages followed(Messages prompt, const Messages& answer) {
@@ -226,11 +245,13 @@ class RowReader {
   Message message_in(const Value& given) {
     Value rest = given.is_table() ? given : Value::table();
     const Value role = take(rest, {"role", "from"});
-    const Value content = take(rest, {"content", "value"});
+    Value content = take(rest, {"content", "value"});
     Message message{role.is_text() ? role_of(role) : ""};
-    if (message.role == "function_call")
-      return {.role = "assistant", .tool_calls = read_calls(content), .others = rest};
-    message.tool_calls = read_calls(take(rest, {"tool_calls", "function_call"}));
+    if (message.role == "function_call") {
+      message.role = "assistant";
+      rest.set("tool_calls", std::exchange(content, {}));
+    }
+    message.tool_calls = read_calls(take(rest, {"tool_calls", "function_call"}), lost_);
     if (const Value thoughts = take(rest, {"reasoning_content", "reasoning", "thinking"});
         !is_empty(thoughts))
       message.reasoning = thoughts.as_text();
@@ -292,9 +313,7 @@ class RowReader {
 }  // namespace
 
 Dialogue read_dialogue(const Fields& row, const std::string& side) {
-  RowReader reader(row);
-  if (!side.empty()) reader.pass_over(side == "chosen" ? "rejected" : "chosen");
-  return reader.read(side);
+  return RowReader(row).read(side);
 }
 
 Value read_tools(const Value& given) {

@@ -11,6 +11,14 @@ using Marker = std::function<jinja::Mark(const std::string& text, const std::str
 
 bool is_visible(char byte) { return std::isspace(static_cast<unsigned char>(byte)) == 0; }
 
+// Templates that take a thought out of an answer write its tags anew.
+std::size_t size_of(const std::string& text) {
+  std::size_t size = std::ranges::count_if(text, is_visible);
+  for (const std::string_view tag : {"<think>", "</think>"})
+    size -= text.find(tag) != std::string::npos ? tag.size() : 0;
+  return size;
+}
+
 Object convert(const Value& value, const std::string& key, const Marker& mark) {
   if (value.is_text()) return jinja::String(value.as_text(), mark(value.as_text(), key));
   if (value.is_none()) return Object::none();
@@ -56,8 +64,8 @@ Marked::Marked(const Dialogue& dialogue, const Habits& habits) {
     return [=, this](const std::string& text, const std::string& key) {
       const bool matters = !key.empty() && key != "type" && key != "id" && key != "tool_call_id" &&
                            !(is_tool && holder == "name");
-      const auto size = matters ? std::ranges::count_if(text, is_visible) : 0;
-      leaves.push_back({number, holder, static_cast<std::size_t>(size)});
+      const auto size = matters ? size_of(text) : 0;
+      leaves.push_back({number, holder, size});
       bytes += text.size();
       return static_cast<jinja::Mark>(leaves.size());
     };

@@ -60,6 +60,34 @@ void TemplateTable::describe(Spec<TemplateTable>& spec) {
   spec.option("trim", &T::trim, "Drop the white space around each message.");
 }
 
+TemplateOptions TemplateOptions::of(const Value& stage) {
+  Spec<TemplateOptions> spec;
+  describe(spec);
+  return spec.read(stage);
+}
+
+TemplateOptions TemplateOptions::resolved() const {
+  if (earlier_template.empty() || format || template_file) return *this;
+  TemplateOptions all = of(Value::table({earlier_template.begin(), earlier_template.end()}));
+  for (const auto& [name, value] : template_variables) all.template_variables[name] = value;
+  if (template_date != TemplateOptions().template_date) all.template_date = template_date;
+  all.earlier_template = earlier_template;
+  return all;
+}
+
+Value TemplateOptions::handed_on(const Value& stage) {
+  const TemplateOptions all = of(stage).resolved();
+  Value table = Value::table(
+      {{"template_date", all.template_date},
+       {"template_variables",
+        Value::table({all.template_variables.begin(), all.template_variables.end()})}});
+  if (all.template_file) table.set("template_file", all.template_file->string());
+  if (all.format)
+    table.set("template", stage["template"].is_none() ? stage["earlier_template"]["template"]
+                                                      : stage["template"]);
+  return table;
+}
+
 std::optional<std::string> published_template(const std::filesystem::path& source,
                                               const tokens::Tokenizer& tokenizer,
                                               const Context& context) {
@@ -141,11 +169,12 @@ TemplateTable usual_table(const tokens::Tokenizer& tokenizer) {
           .assistant = "Assistant: {content}{eos}"};
 }
 
-std::string setting_of(const std::map<std::string, Value>& variables) {
+std::string setting_of(const std::map<std::string, Value>& variables, bool insists) {
   std::string text;
   for (const auto& [name, value] : variables) {
-    text += c10::str("{% if ", name, " is not defined %}{% set ", name, " = ", python_json(value),
-                     " %}{% endif %}\n");
+    const std::string setting = c10::str("{% set ", name, " = ", python_json(value), " %}");
+    text += insists ? setting + "\n"
+                    : c10::str("{% if ", name, " is not defined %}", setting, "{% endif %}\n");
   }
   return text;
 }

@@ -24,6 +24,14 @@ struct TemplateOptions {
   std::optional<std::filesystem::path> template_file;
   std::map<std::string, Value> template_variables;
   std::string template_date = "2025-01-01";
+  std::map<std::string, Value> earlier_template;
+
+  /// Those of a checked stage's table.
+  static TemplateOptions of(const Value& stage);
+  /// With those of `earlier_template` in place of the ones that are not given.
+  TemplateOptions resolved() const;
+  /// What a later run's `earlier_template` is, if this stage was the earlier run's.
+  static Value handed_on(const Value& stage);
 
   template <class Options>
   static void describe(Spec<Options>& spec) {
@@ -39,6 +47,12 @@ struct TemplateOptions {
     spec.option("template_date", &Options::template_date,
                 "The date that a template takes for today's. It is fixed, so that the data stays "
                 "the same from day to day.")
+        .since("0.2");
+    spec.option(
+            "earlier_template", &Options::earlier_template,
+            "If the model starts from a run, these options as that run had them. They apply unless "
+            "`template` or `template_file` is given.")
+        .from_model("template")
         .since("0.2");
     spec.check([](const Options& options) {
       if (options.format && options.template_file)
@@ -58,8 +72,9 @@ std::string jinja_of(TemplateTable table, const tokens::Tokenizer& tokenizer);
 /// For a model that has no template: ChatML if it has those tokens, and otherwise plain text.
 TemplateTable usual_table(const tokens::Tokenizer& tokenizer);
 
-/// Jinja that gives these variables defaults, to stand before a template.
-std::string setting_of(const std::map<std::string, Value>& variables);
+/// Jinja that sets these variables, to stand before a template. Unless it `insists`, the template's
+/// caller may give others.
+std::string setting_of(const std::map<std::string, Value>& variables, bool insists);
 
 /// What a template leaves out of its text.
 struct Gaps {

@@ -3,8 +3,6 @@
 #include <trainyard/device.hpp>
 #include <trainyard/layers/products.hpp>
 
-#include "../tokens/published.hpp"
-
 namespace trainyard::decoder {
 namespace {
 
@@ -43,35 +41,7 @@ at::Tensor last_positions(const at::Tensor& positions) {
   return positions + ends - places;
 }
 
-// Under LoRA the embeddings are frozen, which would leave new tokens at their random start.
-Value new_tokens(const Configured& configured, const Value& given, ModelSource& source) {
-  std::set<std::int64_t> ids = tokens_in_adapters(source);
-  for (const Value& id : configured.options["lora_tokens"].items()) ids.insert(id.as_integer());
-  const Value &known = source.config()["vocab_size"], &wanted = given["vocab_size"];
-  if (known.is_number() && wanted.is_number()) {
-    for (std::int64_t id = known.as_integer(); id < wanted.as_integer(); ++id) ids.insert(id);
-  }
-  const Value folder = configured.fact("tokenizer", true),
-              added = configured.fact("added_tokens", true);
-  if (folder.is_text() && !added.items().empty()) {
-    const auto names = OptionType<families::Names>::read(added);
-    const tokens::Tokenizer tokenizer({folder.as_text(), names}, source.context());
-    for (const std::string& token : names) ids.insert(tokenizer.id_of(token).value_or(0));
-  }
-  return Value::list({ids.begin(), ids.end()});
-}
-
 }  // namespace
-
-Configured Decoder::read_source(const Value& given, ModelSource& source, bool is_released) {
-  const families::Reading reading(kind(), given, source, is_released);
-  Configured configured =
-      tokens::with_tokenizer_facts(reading.options, given, source, reading.pipeline);
-  if (!given["lora"].is_table()) return configured;
-  if (const Value ids = new_tokens(configured, given, source); !ids.items().empty())
-    configured.options.set("lora_tokens", ids);
-  return configured;
-}
 
 Decoder::Decoder(Options options, Context& context, bool is_released)
     : Model(kind(), options.family, context, renaming_for(options), options.lora),

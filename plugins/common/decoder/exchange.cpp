@@ -32,6 +32,9 @@ std::vector<Importer::Update> Decoder::updates_from(const families::Names& names
 void Decoder::export_to(Folder& folder, const Request& request) {
   const bool is_gguf =
       request.format == "gguf" || (request.format.empty() && request.path.extension() == ".gguf");
+  if (!is_gguf && request.path.extension() == ".gguf")
+    throw Error("--format ", request.format,
+                " writes a folder; give it a name that does not end in .gguf");
   if (!is_gguf && request.format != "peft") return Model::export_to(folder, request);
   if (request.is_shared) throw Error("this format holds one model; choose it with --only");
   if (is_gguf) {
@@ -52,7 +55,7 @@ void Decoder::add_files(Folder& folder, const Request& request, const families::
 }
 
 void Decoder::talk(const Session& session) {
-  converse(session, position_table_.defined() ? options_.max_positions : INT64_MAX, context());
+  converse(session, {options_.max_positions, position_table_.defined()}, context());
 }
 
 }  // namespace trainyard::decoder

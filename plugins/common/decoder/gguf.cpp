@@ -185,7 +185,8 @@ void set_generation(gguf::File& file, const Serving& serving, const Value& facts
            !tokenizer.prefix().empty() && !start.empty() && start.front() == bos);
   if (const auto id = tokenizer.id_of(tokenizer.special_token("unk_token", {"<unk>"})))
     file.set("tokenizer.ggml.unknown_token_id", *id);
-  if (std::optional<std::string> text = serving.chat_template(facts)) {
+  // llama.cpp has defaults of its own for such variables as enable_thinking.
+  if (std::optional<std::string> text = serving.chat_template(facts, /*insists=*/true)) {
     // llama.cpp gives a template the file's eos, which is the token that ends a turn.
     if (!serving.stops.empty() && tokenizer.id_of(tokenizer.eos()) != serving.stops.front() &&
         text->find("eos_token") != std::string::npos)

@@ -47,9 +47,7 @@ Serving::Serving(const Value& pipeline, const Value& table, const std::vector<st
   if (const auto id = tokenizer.id_of(tokenizer.eos())) stops.push_back(*id);
 
   if (const Value stage = tokens::tokenizing_stage(pipeline, "template_date"); !stage.is_none()) {
-    Spec<chat::TemplateOptions> spec;
-    chat::TemplateOptions::describe(spec);
-    format = spec.read(stage);
+    format = chat::TemplateOptions::of(stage).resolved();
     use_chat();
   }
   std::set<std::int64_t> seen;
@@ -71,11 +69,11 @@ void Serving::use_chat() {
   stops.insert(stops.begin(), own.begin(), own.end());
 }
 
-std::optional<std::string> Serving::chat_template(const Value& facts) const {
+std::optional<std::string> Serving::chat_template(const Value& facts, bool insists) const {
   std::optional<std::string> published =
       chat::published_template(source.tokenizer, tokenizer, context);
   if (!chat) return published;
-  const bool uses_tools = facts["mentions_tools"] != false;
+  const bool uses_tools = facts["mentions_tools"] != false || !format.earlier_template.empty();
   try {
     if (format.format && published && !uses_tools &&
         render_alike(*chat, chat::Chat({}, source.tokenizer, tokenizer, context)))
@@ -83,7 +81,7 @@ std::optional<std::string> Serving::chat_template(const Value& facts) const {
   } catch (const OptionError&) {
     published.reset();  // Training did not need it to work.
   }
-  return chat->source(uses_tools);
+  return chat->source(uses_tools, insists);
 }
 
 std::map<std::string, std::string> Serving::files(const Value& facts) const {

@@ -13,8 +13,9 @@ struct Serving {
 
   /// Renders as the pipeline's conversations were; or else by the model's own template.
   void use_chat();
-  /// The template to publish, if there is one. `facts` are the training set's.
-  std::optional<std::string> chat_template(const Value& facts) const;
+  /// The template to publish, if there is one. `facts` are the training set's. If it `insists`, its
+  /// caller cannot change its variables.
+  std::optional<std::string> chat_template(const Value& facts, bool insists = false) const;
   /// The tokenizer's files with that template, and generation_config.json.
   std::map<std::string, std::string> files(const Value& facts) const;
 

@@ -32,15 +32,23 @@ Fields sampling_for(const Value& flags, const Value& published) {
 
 class Conversation {
  public:
-  Conversation(const Talker::Session& session, std::int64_t positions, Context& context)
+  Conversation(const Talker::Session& session, Reach reach, Context& context)
       : session_(session),
         flags_(session.settings),
-        positions_(positions),
+        reach_(reach),
         context_(context),
         serving_(session.pipeline, session.table, session.sources, context),
         random_(flags_["seed"].is_number() ? flags_["seed"].as_integer() : context.seed()) {
-    const bool has_instructions =
-        flags_.find("system") != nullptr || flags_.find("tools") != nullptr;
+    if (const Value& given = flags_["variables"]; given.is_text()) {
+      const Value variables = parse_json(given.as_text());
+      for (const auto& [name, value] : variables.entries())
+        serving_.format.template_variables[name] = value;
+      serving_.format.earlier_template.clear();
+      serving_.chat.reset();
+    }
+    const bool has_instructions = flags_.find("variables") != nullptr ||
+                                  flags_.find("system") != nullptr ||
+                                  flags_.find("tools") != nullptr;
     const bool is_published = tokens::tokenizing_stage(session.pipeline).is_none();
     if (session.is_chat || has_instructions || (is_published && serving_.chat_template({})))
       serving_.use_chat();
@@ -69,16 +77,28 @@ class Conversation {
       } else if (session_.is_chat && *text == "/reset") {
         dialogue = start_;
       } else {
-        dialogue.messages.push_back(message_for(*text));
-        const Ids ids = serving_.tokenizer.encode(serving_.chat->render_prompt(dialogue)).ids;
-        dialogue.messages.push_back(
-            {.role = "assistant", .content = answer(ids, false), .is_trusted = true});
+        take_turn(*serving_.chat, dialogue, *text);
         if (!session_.is_chat) dialogue = start_;
       }
     }
   }
 
  private:
+  // In a chat, a message that the template refuses does not end the conversation.
+  void take_turn(const chat::Chat& chat, chat::Dialogue& dialogue, const std::string& text) {
+    dialogue.messages.push_back(message_for(text));
+    Ids ids;
+    try {
+      ids = serving_.tokenizer.encode(chat.render_prompt(dialogue)).ids;
+    } catch (const Error& error) {
+      if (!session_.is_chat) throw;
+      dialogue.messages.pop_back();
+      return context_.log(Severity::warning, c10::str("that message is left out: ", error.what()));
+    }
+    dialogue.messages.push_back(
+        {.role = "assistant", .content = answer(ids, false), .is_trusted = true});
+  }
+
   chat::Message message_for(const std::string& text) const {
     if (!session_.is_chat || !text.starts_with(kToolCommand)) return {"user", text};
     return {.role = "tool",
@@ -89,7 +109,13 @@ class Conversation {
   // Some decoders drop the space before a text's first token, which is wrong if it `continues` one.
   std::string answer(const Ids& prompt, bool continues) {
     if (prompt.empty()) throw Error("the prompt has no token; give it some text");
-    const double room = static_cast<double>(positions_ - std::ssize(prompt));
+    if (!reach_.is_limit && std::ssize(prompt) > reach_.tokens) {
+      context_.log(Severity::warning,
+                   c10::str("the text has ", prompt.size(), " tokens, and the model was made for ",
+                            reach_.tokens, ", so its answer may be poor"));
+    }
+    const double room =
+        reach_.is_limit ? static_cast<double>(reach_.tokens - std::ssize(prompt)) : INFINITY;
     const double most =
         std::min(flags_["max_tokens"].is_number() ? flags_["max_tokens"].as_number() : kMaxTokens,
                  std::max(room, 1.0));
@@ -123,7 +149,7 @@ class Conversation {
 
   const Talker::Session& session_;
   const Value& flags_;
-  std::int64_t positions_;
+  Reach reach_;
   Context& context_;
   Serving serving_;
   Random random_;
@@ -132,8 +158,8 @@ class Conversation {
 
 }  // namespace
 
-void converse(const Talker::Session& session, std::int64_t positions, Context& context) try {
-  Conversation(session, positions, context).run();
+void converse(const Talker::Session& session, Reach reach, Context& context) try {
+  Conversation(session, reach, context).run();
 } catch (const tokens::NoTokenizer& error) {
   throw Error("it needs a tokenizer: ", error.what());
 }

@@ -5,7 +5,14 @@
 
 namespace trainyard::decoder {
 
-/// Answers each text that the session brings. The model takes at most `positions` tokens.
-void converse(const Talker::Session& session, std::int64_t positions, Context& context);
+/// The longest text that a model was trained on.
+struct Reach {
+  std::int64_t tokens = 0;
+  /// It cannot run on a longer one at all.
+  bool is_limit = false;
+};
+
+/// Answers each text that the session brings.
+void converse(const Talker::Session& session, Reach reach, Context& context);
 
 }  // namespace trainyard::decoder

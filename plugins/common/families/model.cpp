@@ -44,6 +44,28 @@ Value joined_config(const std::string& earlier, const Value& own, const Family& 
   return config;
 }
 
+// A run's adapters are bare tensors, whose meaning depends on these options.
+void compare_adapters(const Value& trained, const Value& given, const Context& context) {
+  if (trained.is_none()) return;
+  if (given.is_none()) {
+    return context.log(
+        Severity::info,
+        "it keeps the `lora` of the run that it starts from, so only those adapters train");
+  }
+  for (const char* key : {"rank", "alpha", "dora"}) {
+    if (trained[key] == given[key]) continue;
+    throw OptionError("lora", "the run that it starts from trained its adapters with ", key, " = ",
+                      trained[key].str(), "; set lora.", key,
+                      " to that, or export that run and start from the merged model");
+  }
+  if (trained["quantize"] != given["quantize"]) {
+    context.log(
+        Severity::warning,
+        c10::str("the run that it starts from trained its adapters with quantize = ",
+                 trained["quantize"].str(), ", so they fit these frozen weights less well"));
+  }
+}
+
 }  // namespace
 
 Reading::Reading(const Kind& kind, const Value& given, ModelSource& source, bool is_released) {
@@ -55,6 +77,7 @@ Reading::Reading(const Kind& kind, const Value& given, ModelSource& source, bool
       family = std::move(own);
       pipeline = source.trained_by();
       trained = table;
+      compare_adapters(table["lora"], given["lora"], source.context());
       const Value schema = kind.schema();
       for (const auto& [name, value] : table.entries()) {
         if (schema["properties"].find(name) != nullptr && name != "classes")

@@ -171,6 +171,7 @@ Encoding Tokenizer::encode(const Text& text) const {
 
 Encoding Tokenizer::encode_framed(std::string_view text) const {
   Encoding row = encode(Text().add(text, 0));
+  row.targets.clear();
   row.ids.insert(row.ids.begin(), prefix_.begin(), prefix_.end());
   row.ids.insert(row.ids.end(), suffix_.begin(), suffix_.end());
   return row;

@@ -8,6 +8,7 @@ class DistilTokens final : public Loss {
   struct Options : chunks::Options {
     double temperature = 1;
     bool reverse = false;
+    std::string vocabulary;
     std::optional<std::int64_t> vocab_size;
   };
 
@@ -29,7 +30,13 @@ class DistilTokens final : public Loss {
                 "Compares only so many tokens, for models that pad their vocabularies to different "
                 "sizes.")
         .at_least(1);
+    spec.option("vocabulary", &Options::vocabulary,
+                "The published models fill this in, and are refused if their tokens differ. Give "
+                "any text to allow that.")
+        .from_model("vocabulary")
+        .incidental();
     spec.example(
+        "constant = ['teacher_hidden', 'teacher_head']\n"
         "inputs = { hidden.normal = [2, 3, 4], head = { normal = [5, 4], whole = true }, "
         "teacher_hidden = [[[1.0], [2.0], [0.5]], [[-1.0], [0.5], [3.0]]], "
         "teacher_head = { normal = [5, 1], whole = true }, labels = [[1, 2, -100], [0, 4, 3]] }");

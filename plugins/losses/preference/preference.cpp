@@ -35,8 +35,8 @@ struct PreferenceOptions {
         .at_least(0)
         .below(0.5);
     spec.example(
-        "options.method = 'simpo'\ninputs = { sums = [[-2.0, -5.0], [-4.0, -1.0]], tokens = [[2, "
-        "3], [1, 1]] }");
+        "constant = ['reference']\ninputs = { sums.normal = [2, 2], reference.normal = [2, 2], "
+        "tokens = [[2, 3], [1, 1]] }");
   }
 };
 

@@ -77,7 +77,6 @@ inputs = { prompt = "Hi", completion = "Hello" })");
                                     side.empty() ? "" : ", " + side);
   }
 
- private:
   Conversing parts_;
 };
 
@@ -100,6 +99,12 @@ inputs = { prompt = "Hi", chosen = "Hello", rejected = "No" })");
 
   Fields apply(const Fields& in, Random& /*random*/) const override {
     const Fields chosen = encode(in, "chosen"), rejected = encode(in, "rejected");
+    if (const at::Tensor ids = chosen.tensor("ids"); ids.equal(rejected.tensor("ids"))) {
+      parts_.targets.tally().note(
+          "has the same tokens on both sides, and teaches no preference",
+          "had the same tokens on both sides", in,
+          {static_cast<const std::byte*>(ids.const_data_ptr()), ids.nbytes()});
+    }
     const auto both = [&](const char* name) {
       return at::cat({chosen.tensor(name), rejected.tensor(name)});
     };
