@@ -108,7 +108,7 @@ def rendered(yard, tokenizer, groups, folder="base"):
     sources = json.dumps([f"d{number}" for number in range(len(groups))])
     pipeline = f"""
 run = {{ steps = 1, batch_size = 1, threads = 1, workers = 1, dir = "seen" }}
-model.lm = {{ use = "llama", vocab_size = 9, width = 2, heads = 1, depth = 1, in.ids = "batch.ids" }}
+model.lm = {{ use = "llama", vocab_size = 9, width = 8, depth = 1, in.ids = "batch.ids" }}
 loss.any = {{ use = "mean", in.value = "lm.hidden" }}
 optimizer.main = {{ use = "sgd", lr = 0 }}
 dataset.train = {{ use = "inline", columns.ids = [[1]] }}

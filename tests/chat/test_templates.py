@@ -1,5 +1,8 @@
 """The Jinja engine and the finding of answers, beside transformers."""
 
+# A template is easier to read on one line, and DeepSeek's tokens have full-width bars.
+# ruff: noqa: E501, RUF001
+
 import datetime
 import re
 

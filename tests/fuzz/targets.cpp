@@ -97,7 +97,9 @@ void render_row(std::string_view bytes) {
       "builtin:bytes", tokenizer, context);
   const Value row = parse_json(bytes);
   Fields fields;
-  for (const auto& [name, value] : row.entries()) fields.set(name, field_of(value));
+  for (const auto& [name, value] : row.entries())
+    fields.set(name, value.is_text() ? Field(value.as_text())
+                                     : exact_object({}, [own = value] { return own; }));
   chat::Names lost;
   tokenizer.encode(chat.render(chat::read_dialogue(fields), lost));
 }

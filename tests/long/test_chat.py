@@ -12,7 +12,8 @@ from tests.chat.rigs import LORA, PROGRAMS, SFT, TOOLS, call, result, turns
 from tests.harness import OFFLINE, Yard, hub_environment
 from tests.texts import SMOL, json_lines
 
-PORTS = "Brest Cork Dover Bergen Cadiz Hull Leith Vigo Porto Oban Calais Ostend Bristol Galway Bilbao Nantes"
+PORTS = "Brest Cork Dover Bergen Cadiz Hull Leith Vigo Porto Oban Calais Ostend Bristol"
+PORTS += " Galway Bilbao Nantes"
 QUESTIONS = ["When is high water at {}?", "High tide in {}?", "What time is the tide at {}?"]
 ASKED = turns(QUESTIONS[0].format("Lisbon"))
 CALL = '<tool_call>\n{"name": "tide_table", "arguments": {"port": "Lisbon"}}\n</tool_call>'

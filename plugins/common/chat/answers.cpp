@@ -5,10 +5,12 @@ namespace {
 constexpr std::size_t kNone = std::string::npos;
 }
 
-AnswerFinder::AnswerFinder(const jinja::String& whole, const Marked& marked, const Names& stops,
+AnswerFinder::AnswerFinder(const jinja::String& whole, const Marked& marked,
+                           const tokens::Tokenizer& tokenizer, const Names& stops,
                            const std::string& turn_end)
     : whole_(whole),
       marked_(marked),
+      tokenizer_(tokenizer),
       stops_(stops),
       turn_end_(turn_end),
       own_(whole.bytes),
@@ -72,7 +74,9 @@ std::size_t AnswerFinder::end_after(std::size_t from, std::ptrdiff_t message) co
   }
   if (end != kNone) return end;
   const std::size_t at = gap.find(turn_end_, text_end);
-  return at != kNone ? at + turn_end_.size() : text_end;
+  if (at != kNone && !turn_end_.empty()) return at + turn_end_.size();
+  const auto special = tokenizer_.find_special(gap.substr(text_end));
+  return text_end + (special ? special->second : 0);
 }
 
 }  // namespace trainyard::chat

@@ -1,6 +1,7 @@
 // Finds an answer in the text of a whole conversation, for a template that does not mark it.
 #pragma once
 
+#include "../tokens/tokenizer.hpp"
 #include "objects.hpp"
 
 namespace trainyard::chat {
@@ -14,9 +15,10 @@ struct Range {
 /// start of the whole one. This compares only what stands between the answer and the text before.
 class AnswerFinder {
  public:
-  /// `stops` are the spellings of the tokens that end an answer. Where none does, `turn_end` may.
-  AnswerFinder(const jinja::String& whole, const Marked& marked, const Names& stops,
-               const std::string& turn_end);
+  /// `stops` are the spellings of the tokens that end an answer. Where none does, `turn_end` or
+  /// else any special token may.
+  AnswerFinder(const jinja::String& whole, const Marked& marked, const tokens::Tokenizer& tokenizer,
+               const Names& stops, const std::string& turn_end);
 
   /// From where the model would begin to write, to the token that ends its turn. `prompt` is what
   /// the template renders before it asks for this message, if it can.
@@ -29,6 +31,7 @@ class AnswerFinder {
 
   const jinja::String& whole_;
   const Marked& marked_;
+  const tokens::Tokenizer& tokenizer_;
   const Names& stops_;
   const std::string& turn_end_;
   std::string own_;                  // `whole_`, with zeros for what is not the template's own.

@@ -209,7 +209,7 @@ std::vector<bool> Chat::targets_in(const jinja::String& whole, const Dialogue& d
   std::vector<bool> targets;
   for (const jinja::Mark mark : whole.marks) targets.push_back((mark & jinja::kGenerated) != 0);
   const bool is_marked = std::ranges::count(targets, true) > 0;
-  const AnswerFinder finder(whole, marked, stops_, turn_end_);
+  const AnswerFinder finder(whole, marked, tokenizer_, stops_, turn_end_);
   for (std::ptrdiff_t i = 0; i < std::ssize(dialogue.messages); ++i) {
     const Message& message = dialogue.messages[i];
     if (message.role != "assistant" || message.is_learnt == is_marked) continue;

@@ -120,7 +120,9 @@ Object format(Self self, Given given) {
   String out;
   for (std::size_t at = 0, number = 0; at < self.bytes.size(); ++at) {
     const char c = self.bytes[at];
-    if ((c != '{' && c != '}') || (self.bytes[at + 1] == c && (++at, true))) {
+    const bool is_brace = c == '{' || c == '}';
+    if (!is_brace || self.bytes[at + 1] == c) {
+      at += is_brace ? 1 : 0;
       out.add(self, at, at + 1);
       continue;
     }

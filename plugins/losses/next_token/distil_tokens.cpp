@@ -42,7 +42,7 @@ class DistilTokens final : public Loss {
         "teacher_head = { normal = [5, 1], whole = true }, labels = [[1, 2, -100], [0, 4, 3]] }");
   }
 
-  explicit DistilTokens(Options options) : options_(options) {}
+  explicit DistilTokens(Options options) : options_(std::move(options)) {}
 
   LossTerms forward(const Fields& in) override {
     const chunks::Labelled student(in);
