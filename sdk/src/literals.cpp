@@ -2,7 +2,7 @@
 
 #include <ATen/ATen.h>
 
-#include <format>
+#include <charconv>
 
 namespace trainyard {
 namespace {
@@ -29,7 +29,9 @@ Value nested_lists(const at::Tensor& tensor) {
   if (tensor.scalar_type() == at::kBool) return tensor.item<bool>();
   if (!tensor.is_floating_point()) return tensor.item<std::int64_t>();
   if (tensor.scalar_type() == at::kDouble) return tensor.item<double>();
-  return std::strtod(std::format("{}", tensor.item<float>()).c_str(), nullptr);
+  std::array<char, 32> digits{};
+  std::to_chars(digits.data(), digits.data() + digits.size(), tensor.item<float>());
+  return std::strtod(digits.data(), nullptr);
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
-#include <format>
+#include <iomanip>
 
 namespace trainyard::jinja {
 namespace {
@@ -21,6 +21,12 @@ std::string spell_number(double value) {
                     is_plain ? std::chars_format::fixed : std::chars_format::scientific)
           .ptr);
   return is_plain && text.find('.') == std::string::npos ? text + ".0" : text;
+}
+
+std::string in_hex(const char* prefix, std::int32_t number, int digits) {
+  std::ostringstream out;
+  out << prefix << std::hex << std::setfill('0') << std::setw(digits) << number;
+  return out.str();
 }
 
 // `escape` gives a character's replacement, or nothing to keep it.
@@ -50,9 +56,9 @@ void add_quoted(String& out, const String& text) {
     if (std::string known = backslashed(point, "\\\n\r\t", "\\nrt"); !known.empty()) return known;
     const char category = *utf8proc_category_string(point);
     if (point == ' ' || (category != 'C' && category != 'Z')) return "";
-    return point < 0x100     ? std::format("\\x{:02x}", point)
-           : point < 0x10000 ? std::format("\\u{:04x}", point)
-                             : std::format("\\U{:08x}", point);
+    return point < 0x100     ? in_hex("\\x", point, 2)
+           : point < 0x10000 ? in_hex("\\u", point, 4)
+                             : in_hex("\\U", point, 8);
   });
   out.add(quote);
 }
@@ -82,9 +88,9 @@ void add_json_string(String& out, const String& text, bool ascii) {
     if (std::string known = backslashed(point, "\"\\\n\r\t\b\f", "\"\\nrtbf"); !known.empty())
       return known;
     if (point >= ' ' && (!ascii || point < 127)) return "";
-    return point < 0x10000 ? std::format("\\u{:04x}", point)
-                           : std::format("\\u{:04x}\\u{:04x}", 0xd7c0 + (point >> 10),
-                                         0xdc00 + (point & 0x3ff));
+    return point < 0x10000 ? in_hex("\\u", point, 4)
+                           : in_hex("\\u", 0xd7c0 + (point >> 10), 4) +
+                                 in_hex("\\u", 0xdc00 + (point & 0x3ff), 4);
   });
   out.add("\"");
 }
