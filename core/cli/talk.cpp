@@ -7,6 +7,7 @@
 #include "store/initial_weights.hpp"
 #include "store/weight_sources.hpp"
 #include "train/job.hpp"
+#include "trainyard/files.hpp"
 
 namespace trainyard::cli {
 namespace {
