@@ -19,12 +19,15 @@ dependencies:
   - nlohmann_json
   - zlib
   - libiconv
+  - simdutf
+  - zstd
   - xxhash
   - libhwy
   - openmpi=5
   - libjpeg-turbo>=3.1
   - libpng
   - libwebp
+  - giflib
   - libarchive
   - libcurl
   - simdjson

@@ -1,4 +1,5 @@
 find_package(Iconv REQUIRED)
+find_package(simdutf CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_path(XXHASH_INCLUDE xxhash.h REQUIRED)
 
@@ -20,7 +21,7 @@ add_library(Trainyard::sdk ALIAS trainyard_sdk)
 target_include_directories(trainyard_sdk PUBLIC
   "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:include>")
 target_include_directories(trainyard_sdk SYSTEM PRIVATE "${XXHASH_INCLUDE}")
-target_link_libraries(trainyard_sdk PUBLIC Trainyard::torch PRIVATE ${CMAKE_DL_LIBS} Iconv::Iconv nlohmann_json::nlohmann_json)
+target_link_libraries(trainyard_sdk PUBLIC Trainyard::torch PRIVATE ${CMAKE_DL_LIBS} Iconv::Iconv simdutf::simdutf nlohmann_json::nlohmann_json)
 set_target_properties(trainyard_sdk PROPERTIES EXPORT_NAME sdk SOVERSION 1)
 trainyard_use_pch(trainyard_sdk)
 

@@ -40,4 +40,7 @@ dependencies:
       - peft
       - bitsandbytes
       - gguf
+      - segmentation-models-pytorch
+      - tifffile
+      - zstandard
       - rasterio  # With conda-forge's, the solver does not finish.

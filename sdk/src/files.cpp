@@ -2,11 +2,13 @@
 
 #include <dlfcn.h>
 #include <iconv.h>
+#include <simdutf.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 
 #include "stamps.hpp"
 #include "trainyard/error.hpp"
@@ -37,19 +39,24 @@ std::string read_bytes(const fs::path& path, std::size_t limit) {
 }
 
 std::string read_text(const fs::path& path, std::size_t limit, const std::string& encoding) {
-  std::string bytes = read_bytes(path, limit);
-  std::string from = encoding;
-  if (bytes.starts_with("\x1f\x8b"))
-    throw Error(path.string(), " is compressed with gzip; decompress it, as with gunzip");
-  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) from = "UTF-16";
-  if (bytes.starts_with("\xef\xbb\xbf")) {
-    from = "UTF-8";
-    bytes.erase(0, 3);
-  }
+  return decode_text(read_bytes(path, limit), path, encoding);
+}
+
+std::string decode_text(std::string bytes, const std::string& name, const std::string& encoding,
+                        bool checks_utf8) {
+  const std::map<simdutf::encoding_type, std::string> names{
+      {simdutf::unspecified, encoding}, {simdutf::UTF8, "UTF-8"},
+      {simdutf::UTF16_LE, "UTF-16LE"},  {simdutf::UTF16_BE, "UTF-16BE"},
+      {simdutf::UTF32_LE, "UTF-32LE"},  {simdutf::UTF32_BE, "UTF-32BE"}};
+  const simdutf::encoding_type mark = simdutf::BOM::check_bom(bytes.data(), bytes.size());
+  const std::string& from = names.at(mark);
+  bytes.erase(0, simdutf::BOM::bom_byte_size(mark));
   if (from == "UTF-8" && bytes.find('\0') != std::string::npos) {
-    throw Error(path.string(),
-                " is not text, or is UTF-16 with no byte-order mark; save it as UTF-8");
+    throw Error(name,
+                " is not text. It may be compressed, or in UTF-16 or UTF-32 with no byte-order "
+                "mark; save it as UTF-8");
   }
+  if (from == "UTF-8" && !checks_utf8) return bytes;
   iconv_t converter = iconv_open("UTF-8", from.c_str());
   if (reinterpret_cast<std::intptr_t>(converter) == -1)
     throw Error("the encoding '", from, "' is unknown; `iconv -l` lists them");
@@ -62,8 +69,8 @@ std::string read_text(const fs::path& path, std::size_t limit, const std::string
   iconv_close(converter);
   text.resize(text.size() - out_left);
   if (in_left == 0) return text;
-  throw Error(path.string(), ":", std::ranges::count(text, '\n') + 1, ": this line is not valid ",
-              from, "; save the file as UTF-8");
+  throw Error(name, ":", std::ranges::count(text, '\n') + 1, ": this line is not valid ", from,
+              "; save the file as UTF-8");
 }
 
 fs::path installation_path() {

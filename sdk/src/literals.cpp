@@ -4,6 +4,8 @@
 
 #include <charconv>
 
+#include "trainyard/error.hpp"
+
 namespace trainyard {
 namespace {
 
@@ -61,6 +63,12 @@ at::Tensor bytes_tensor(std::string_view bytes) {
   return tensor;
 }
 
+Field float_field(double number) {
+  if (std::isfinite(number) && std::abs(number) > std::numeric_limits<float>::max())
+    throw Error("the number ", number, " is too large for float32; scale it down");
+  return at::scalar_tensor(number, at::kFloat);
+}
+
 Field list_field(std::vector<Field> items) {
   Tensors tensors;
   for (const Field& item : items) {
@@ -76,7 +84,7 @@ Field field_of(const Value& value) {
   if (value.is_text()) return value.as_text();
   if (value.type() == Value::Type::boolean) return at::scalar_tensor(value.as_bool(), at::kBool);
   if (value.type() == Value::Type::integer) return at::scalar_tensor(value.as_integer(), at::kLong);
-  if (value.is_number()) return at::scalar_tensor(value.as_number(), at::kFloat);
+  if (value.is_number()) return float_field(value.as_number());
   if (!value.is_table()) {
     std::vector<Field> items;
     for (const Value& item : value.items()) items.push_back(field_of(item));

@@ -14,10 +14,17 @@ namespace trainyard {
 /// A whole file. Throws Error, naming it, if it cannot be read or has more than `limit` bytes.
 TRAINYARD_API std::string read_bytes(const std::filesystem::path& path, std::size_t limit);
 
-/// The same as UTF-8 without a byte-order mark. The file is UTF-8, UTF-16 with such a mark, or in
-/// `encoding`, a name that iconv knows. An error gives the line of the first invalid byte.
+/// The same as UTF-8 without a byte-order mark. A file with such a mark is in the encoding that the
+/// mark declares, and any other in `encoding`, a name that iconv knows. An error gives the line of
+/// the first invalid byte.
 TRAINYARD_API std::string read_text(const std::filesystem::path& path, std::size_t limit,
                                     const std::string& encoding = "UTF-8");
+
+/// The same for bytes that are at hand. Errors start with `name`. Without `checks_utf8`, bytes that
+/// should be UTF-8 already are taken as they are, and the caller checks the parts that it uses.
+TRAINYARD_API std::string decode_text(std::string bytes, const std::string& name,
+                                      const std::string& encoding = "UTF-8",
+                                      bool checks_utf8 = true);
 
 /// The folder that holds this installation's bin/, lib/ and share/.
 TRAINYARD_API std::filesystem::path installation_path();

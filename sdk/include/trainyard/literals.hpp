@@ -10,6 +10,9 @@ namespace trainyard {
 
 /// uint8 [size]
 TRAINYARD_API at::Tensor bytes_tensor(std::string_view bytes);
+/// A float32 scalar. Throws Error if the number is finite and too large for that.
+TRAINYARD_API Field float_field(double number);
+
 /// A list of numbers, or of tensors of one shape, is a tensor; as float32 if any of them is.
 TRAINYARD_API Field list_field(std::vector<Field> items);
 /// Whole numbers become int64 and others float32. None is an empty list, or absent from a table.

@@ -79,12 +79,14 @@ enum class Promise : std::uint8_t {
   /// number as the count. Such a metric runs in validation only.
   keeps_rows,
   /// For a node that takes a gradient in its forward pass, as a gradient penalty does. The host
-  /// then
-  /// runs every layer in a form that has a second derivative.
+  /// then runs every layer in a form that has a second derivative.
   takes_gradients,
   /// For a transform: beside its ports it gets the sample's other fields, as NestedFields under the
   /// name kOtherFields. So it can tell its user which columns go unused.
   reads_other_fields,
+  /// For a collator, a callback, or a dataset that draws on another: it needs only the fields that
+  /// its options name. If all such stages promise it, datasets leave unused columns unread.
+  names_fields,
 };
 
 /// The part of a Spec that does not depend on the options' type.
