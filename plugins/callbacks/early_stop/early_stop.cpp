@@ -8,6 +8,7 @@ class EarlyStop final : public Callback {
   using Options = ImprovementOptions;
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::names_fields);
     spec.doc("Ends the run when a logged metric has stopped improving.");
     Options::describe(spec, "So many records of it in a row without a gain end the run.", 1);
   }

@@ -15,6 +15,7 @@ class Ema final : public Callback {
   };
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::names_fields);
     spec.doc(
         "Keeps a moving average of the weights, from the initial ones, for validation and export.");
     spec.option("decay", &Options::decay, "The share of the average that each update keeps.")

@@ -6,11 +6,27 @@
 namespace trainyard {
 namespace {
 
+// Pixels that do not count are grey.
+at::Tensor colored(const std::string& port, const at::Tensor& mask) {
+  if (mask.dim() != (mask.is_floating_point() ? 4 : 3))
+    throw Error(port, " is ", Field(mask).summary(),
+                ", and neither class numbers [N, H, W] nor logits [N, classes, H, W]");
+  const at::Tensor classes = mask.dim() == 4 ? mask.argmax(1, true) : mask.unsqueeze(1);
+  // Steps of the golden angle around the colour wheel keep the classes apart.
+  const at::Tensor hue =
+      classes * 2.39996 + at::tensor({-2.4, -0.3, 1.8}, at::kFloat).view({1, 3, 1, 1});
+  return (hue.cos() * 110 + 145)
+      .masked_fill(classes == 0, 0)
+      .masked_fill(classes < 0, 96)
+      .to(at::kByte);
+}
+
 class Preview final : public Recurring {
  public:
   struct Options : RecurringOptions {
     std::string dataset;
     std::vector<std::string> show;
+    std::vector<std::string> masks;
     std::int64_t count = 16;
     std::string weights;
     std::optional<std::int64_t> columns;
@@ -21,6 +37,7 @@ class Preview final : public Recurring {
 
   static void describe(Spec<Options>& spec) {
     using O = Options;
+    spec.promise(Promise::names_fields);
     spec.doc("Logs a sheet of what the graph makes of some samples, as image/NAME.");
     spec.option("dataset", &O::dataset, "Its first samples are used, with draws that never change.")
         .required()
@@ -29,6 +46,11 @@ class Preview final : public Recurring {
         .required()
         .min_length(1)
         .names_port();
+    spec.option("masks", &O::masks,
+                "Further ports, with class numbers [N, H, W] or logits [N, classes, H, W]. Each "
+                "class gets a colour, and class 0 is black.")
+        .names_port()
+        .since("0.2");
     spec.option("count", &O::count, "How many samples, which run as one micro-batch.")
         .at_least(1)
         .at_most(4096);
@@ -58,8 +80,9 @@ class Preview final : public Recurring {
 
  private:
   void act(Run& run) override {
-    const Fields outputs =
-        run.outputs(options_.dataset, options_.count, options_.show, options_.weights);
+    std::vector<std::string> ports = options_.show;
+    ports.insert(ports.end(), options_.masks.begin(), options_.masks.end());
+    const Fields outputs = run.outputs(options_.dataset, options_.count, ports, options_.weights);
     Tensors batches;
     for (const std::string& port : options_.show) {
       const at::Tensor values = outputs.tensor(port);
@@ -69,14 +92,16 @@ class Preview final : public Recurring {
       if (options_.save) run.add_file("array/" + name_ + "/" + port, ".npy", npy::encode(values));
       batches.push_back(shown(values.cpu()));
     }
+    for (const std::string& port : options_.masks)
+      batches.push_back(colored(port, outputs.tensor(port).cpu()));
     Tensors pictures;
     for (std::int64_t i = 0; i < batches.front().size(0); ++i) {
       for (const at::Tensor& batch : batches) pictures.push_back(batch[i]);
     }
-    const std::int64_t ports = std::ssize(batches);
-    const std::int64_t columns = options_.columns.value_or(std::max<std::int64_t>(1, 8 / ports));
+    const std::int64_t each = std::ssize(batches);
+    const std::int64_t columns = options_.columns.value_or(std::max<std::int64_t>(1, 8 / each));
     run.add_file("image/" + name_, ".png",
-                 layers::encode_png(layers::make_sheet(pictures, columns * ports)));
+                 layers::encode_png(layers::make_sheet(pictures, columns * each)));
   }
 
   at::Tensor shown(at::Tensor values) const {
@@ -85,9 +110,13 @@ class Preview final : public Recurring {
         throw Error("`channels` counts from 0, and the pictures have ", values.size(1));
       values = values.index_select(1, at::tensor(*options_.channels, at::kLong));
     }
-    if (!options_.range) return values;
-    const double low = options_.range->front();
-    return ((values.to(at::kFloat).nan_to_num() - low) * (255 / (options_.range->back() - low)))
+    // The sheet would stretch the masks' colours together with the images.
+    if (!options_.range && (options_.masks.empty() || values.scalar_type() == at::kByte))
+      return values;
+    values = values.to(at::kFloat).nan_to_num();
+    const std::vector<double> range = options_.range.value_or(
+        std::vector{values.min().item<double>(), values.max().item<double>() + 1e-6});
+    return ((values - range.front()) * (255 / (range.back() - range.front())))
         .round()
         .clamp(0, 255)
         .to(at::kByte);

@@ -81,6 +81,7 @@ class Profile final : public Callback {
   };
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::names_fields);
     spec.doc(
         "Traces some steps of the first rank, for Perfetto. The next record names the file, as "
         "`profile`.");

@@ -11,6 +11,7 @@ class Watch final : public Recurring {
   };
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::names_fields);
     spec.doc(
         "Logs a histogram of each parameter that trains, as weights/NAME, and of its last "
         "gradient, as gradients/NAME.");

@@ -7,6 +7,7 @@ class Pad final : public Collator {
  public:
   struct Options {
     std::map<std::string, double> fields{{"ids", 0}, {"labels", -100}};
+    std::map<std::string, std::string> apart;
     std::string side = "right";
     std::optional<std::int64_t> length;
     std::int64_t multiple = 1;
@@ -16,10 +17,16 @@ class Pad final : public Collator {
   };
 
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::names_fields);
     spec.doc("Pads sequences to one length. Of the other fields, it keeps the named ones.");
     spec.any_output().output("mask", "bool [N, T]: false on the padding.");
     spec.option("fields", &Options::fields,
                 "The sequences, each with the value that pads it. A sample may lack some.");
+    spec.option(
+            "apart", &Options::apart,
+            "Further sequences of lengths of their own, each with a name for its mask. They are "
+            "padded on the right with 0, where the samples have them.")
+        .since("0.2");
     spec.option("side", &Options::side, "Where the padding goes.").one_of({"left", "right"});
     spec.option("length", &Options::length, "By default the longest row's.").at_least(1);
     spec.option("multiple", &Options::multiple,
@@ -70,6 +77,23 @@ class Pad final : public Collator {
     }
     Fields batch = inner_->collate(padded, random);
     for (const std::string& name : options_.concatenate) batch.set(name, joined(samples, name));
+    for (const auto& [name, mask] : options_.apart) {
+      if (samples.front().find(name) == nullptr) continue;
+      Tensors rows, ones;
+      for (const Fields& sample : samples) {
+        rows.push_back(sample.tensor(name));
+        ones.push_back(at::ones({rows.back().size(0)}, at::kBool));
+      }
+      const auto rounded = [&](const at::Tensor& all) {
+        return at::constant_pad_nd(
+                   all.movedim(1, -1),
+                   {0, (options_.multiple - all.size(1) % options_.multiple) % options_.multiple})
+            .movedim(-1, 1)
+            .contiguous();
+      };
+      batch.set(name, rounded(at::pad_sequence(rows, true)));
+      batch.set(mask, rounded(at::pad_sequence(ones, true)));
+    }
     return batch;
   }
 

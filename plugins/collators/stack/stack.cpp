@@ -11,6 +11,7 @@ class Stack final : public Collator {
 
   static void describe(Spec<Options>& spec) {
     spec.promise(Promise::only_stacks);
+    spec.promise(Promise::names_fields);
     spec.doc("Stacks tensors along a new first dimension, and lists everything else.");
     spec.option("concatenate", &Options::concatenate,
                 "Fields to join along their first dimension instead, so that a sample may have any "
@@ -30,6 +31,11 @@ class Stack final : public Collator {
   }
 
  private:
+  static std::string place_of(const Fields& sample) {
+    const Field* place = sample.find("place");
+    return place != nullptr && place->is_text() ? place->text() + ": " : "";
+  }
+
   Field join(const std::vector<Fields>& samples, const std::string& name) const {
     const bool concatenates = std::ranges::count(options_.concatenate, name) > 0;
     std::vector<Field> fields;
@@ -37,11 +43,19 @@ class Stack final : public Collator {
       if (const Field* field = sample.find(name)) fields.push_back(*field);
     }
     if (fields.size() < samples.size() && !concatenates) {
-      throw Error("only ", fields.size(), " of ", samples.size(), " samples have the field '", name,
-                  "'; give it to all, or name it in `concatenate`");
+      const auto lacking = std::ranges::find(
+          samples, nullptr, [&](const Fields& sample) { return sample.find(name); });
+      throw Error(place_of(*lacking), "only ", fields.size(), " of ", samples.size(),
+                  " samples have the field '", name,
+                  "'; give it to all, or name it in `concatenate`. If nothing needs it, list the "
+                  "dataset's other `columns`");
     }
-    const Field& first = fields.front();
-    if (!first.is_tensor()) return fields;
+    if (!fields.front().is_tensor()) return fields;
+    for (const Fields& sample : samples) {
+      if (const Field* field = sample.find(name); field != nullptr && field->is_text())
+        throw Error(place_of(sample), "the field '", name, "' is the text '",
+                    field->text().substr(0, 40), "', and in other samples a number; mend it");
+    }
 
     Tensors tensors;
     for (const Field& field : fields) tensors.push_back(field.tensor());

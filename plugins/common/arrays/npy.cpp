@@ -1,6 +1,7 @@
 #include "npy.hpp"
 
 #include <charconv>
+#include <trainyard/literals.hpp>
 
 namespace trainyard::npy {
 namespace {
@@ -32,9 +33,10 @@ std::vector<std::int64_t> shape_in(std::string_view text) {
 
 Header parse_header(std::string_view start) {
   static const std::map<std::string, at::ScalarType, std::less<>> types{
-      {"b1", at::kBool},   {"u1", at::kByte}, {"u2", at::kUInt16}, {"u4", at::kUInt32},
-      {"u8", at::kUInt64}, {"i1", at::kChar}, {"i2", at::kShort},  {"i4", at::kInt},
-      {"i8", at::kLong},   {"f2", at::kHalf}, {"f4", at::kFloat},  {"f8", at::kDouble}};
+      {"b1", at::kBool},    {"u1", at::kByte},  {"u2", at::kUInt16},  {"u4", at::kUInt32},
+      {"u8", at::kUInt64},  {"i1", at::kChar},  {"i2", at::kShort},   {"i4", at::kInt},
+      {"i8", at::kLong},    {"f2", at::kHalf},  {"f4", at::kFloat},   {"f8", at::kDouble},
+      {"f16", at::kDouble}, {"c8", at::kFloat}, {"c16", at::kDouble}, {"c32", at::kDouble}};
   if (start.starts_with("PK"))
     throw Error("it is an .npz archive; unzip it, and name the .npy files");
   if (!start.starts_with(kMagic) || start.size() < 12) throw Error("it is no .npy file");
@@ -46,18 +48,19 @@ Header parse_header(std::string_view start) {
     throw Error("its header is truncated, or too long");
   const std::string_view text = start.substr(prefix, length);
 
-  const std::string_view type = value_of(text, "descr").substr(1, 4);
-  const auto known = type.size() == 4 && (type[3] == '\'' || type[3] == '"')
-                         ? types.find(type.substr(1, 2))
-                         : types.end();
+  const std::string_view quoted = value_of(text, "descr");
+  const std::string_view type = quoted.substr(1, quoted.find(quoted[0], 1) - 1);
+  const auto known = type.empty() ? types.end() : types.find(type.substr(1));
   if (known == types.end())
     throw Error("it holds no plain numbers; save an array of floats or integers");
   header.dtype = known->second;
   header.big_endian = type[0] == '>';
   header.shape = shape_in(value_of(text, "shape"));
-  if (!value_of(text, "fortran_order").starts_with("False") && header.shape.size() > 1)
-    throw Error("it is in Fortran order; save numpy.ascontiguousarray of it");
-  auto bytes = static_cast<std::int64_t>(at::elementSize(header.dtype));
+  header.is_fortran =
+      !value_of(text, "fortran_order").starts_with("False") && header.shape.size() > 1;
+  header.is_complex = type[1] == 'c';
+  header.item_bytes = std::stoi(known->first.substr(1));
+  std::int64_t bytes = header.item_bytes;
   for (const std::int64_t side : header.shape) {
     if (__builtin_mul_overflow(bytes, std::max<std::int64_t>(side, 1), &bytes))
       throw Error("its shape is too large");
@@ -67,21 +70,47 @@ Header parse_header(std::string_view start) {
 }
 
 at::Tensor Header::tensor_of(std::string_view elements, at::IntArrayRef sizes) const {
-  at::Tensor tensor = at::empty(sizes, dtype);
+  std::vector<std::int64_t> sides = sizes.vec();
+  if (is_complex) sides.push_back(2);
+  at::Tensor tensor = at::empty(sides, dtype);
+  const auto step = static_cast<std::size_t>(is_complex ? item_bytes / 2 : item_bytes);
+  std::string swapped(big_endian ? elements.substr(0, step * tensor.numel()) : "");
+  for (char* at = swapped.data(); at < swapped.data() + swapped.size(); at += step)
+    std::reverse(at, at + step);
+  if (big_endian) elements = swapped;
   auto* const first = static_cast<char*>(tensor.data_ptr());
+  if (step == sizeof(long double)) {
+    for (std::int64_t i = 0; i < tensor.numel(); ++i) {
+      long double wide = 0;
+      std::memcpy(&wide, &elements[i * step], step);
+      tensor.data_ptr<double>()[i] = static_cast<double>(wide);
+    }
+    return tensor;
+  }
   elements.copy(first, tensor.nbytes());
-  const auto step = static_cast<std::size_t>(tensor.element_size());
-  for (std::size_t at = 0; big_endian && at < tensor.nbytes(); at += step)
-    std::reverse(first + at, first + at + step);
   for (std::size_t at = 0; dtype == at::kBool && at < tensor.nbytes(); ++at)
     first[at] = first[at] != 0 ? 1 : 0;
   return tensor;
 }
 
+at::Tensor Header::arranged(const at::Tensor& elements) const {
+  std::vector<std::int64_t> sides = shape, strides{item_bytes};
+  for (const std::int64_t side : shape) strides.push_back(strides.back() * side);
+  sides.push_back(item_bytes);
+  strides.back() = 1;
+  return elements.as_strided(sides, strides);
+}
+
+at::Tensor Header::whole(std::string_view elements) const {
+  if (!is_fortran || bytes == 0) return tensor_of(elements, shape);
+  const at::Tensor ordered = arranged(bytes_tensor(elements.substr(0, bytes))).contiguous();
+  return tensor_of({static_cast<const char*>(ordered.const_data_ptr()), bytes}, shape);
+}
+
 at::Tensor decode(std::string_view file) {
   const Header header = parse_header(file);
   if (file.size() - header.size < header.bytes) throw Error("it is truncated");
-  return header.tensor_of(file.substr(header.size), header.shape);
+  return header.whole(file.substr(header.size));
 }
 
 std::string encode(const at::Tensor& tensor) {

@@ -18,6 +18,10 @@ bool fits(const Value& match, const Value& config) {
          });
 }
 
+bool takes(const Value& description, const Value& config) {
+  return fits(description["match"], config) || fits(description["whole"]["match"], config);
+}
+
 // TOML has no null.
 Value or_none(const Value& written) { return written == "None" ? Value() : written; }
 
@@ -121,8 +125,7 @@ Family Family::of(const Kind& kind, const Value& config, Context& context) {
   std::set<std::string> others;
   std::string best;  // The first of those that ask the most of the config.
   for (const auto& [name, description] : all.entries()) {
-    if (!fits(description["match"], config) && !fits(description["whole"]["match"], config))
-      continue;
+    if (!takes(description, config)) continue;
     if (description["model"] != kind.model) {
       others.insert(description["model"].str());
     } else if (best.empty() ||
@@ -138,6 +141,14 @@ Family Family::of(const Kind& kind, const Value& config, Context& context) {
               c10::Join(", ", names_of(kind, all)),
               ". Any other model of PyTorch trains with use = \"python\" (docs/python.md), and a "
               "similar family needs only a short description (docs/families.md)");
+}
+
+Names models_for(const Value& config, Context& context) {
+  Names models;
+  for (const auto& entry : context.as<Families>()->descriptions().entries()) {
+    if (takes(entry.second, config)) models.push_back(entry.second["model"].as_text());
+  }
+  return models;
 }
 
 Expression Family::expression(const char* table, const std::string& key) const {

@@ -73,4 +73,7 @@ class Family {
   Value description_;
 };
 
+/// The models, such as vit, that have a family for this config.
+Names models_for(const Value& config, Context& context);
+
 }  // namespace trainyard::families

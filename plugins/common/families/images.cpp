@@ -114,12 +114,31 @@ Value for_timm(const Preparation& how, std::array<std::int64_t, 3> shape, const 
 
 }  // namespace
 
-Configured with_image_facts(const Reading& reading, ModelSource& source) {
+Value classifier_facts(const Value& sides, const std::string& head, double rate) {
+  const Value::List all = sides.is_list() ? sides.items() : Value::List{sides};
+  return Value::table(
+      {{"image_size", Value::list(all.front() == all.back() ? Value::List{all.front()} : all)},
+       {"classifier", head},
+       {"fine_tuning_rate", rate}});
+}
+
+Value published_sides(ModelSource& source) {
+  const Value::List& timm = source.config()["pretrained_cfg"]["input_size"].items();
+  if (timm.size() == 3) return Value::list({timm[1], timm[2]});
+  const Value config = read_json(source, "preprocessor_config.json");
+  const Value& size = config[config["crop_size"].is_none() ? "size" : "crop_size"];
+  if (size["height"].is_number()) return Value::list({size["height"], size["width"]});
+  return size.is_number() ? size : size["shortest_edge"];
+}
+
+Configured with_image_facts(const Reading& reading, ModelSource& source, const Value& further) {
   const bool is_released = reading.family && reading.family->is_released();
-  const auto fact = [&source, is_released, pipeline = reading.pipeline](const std::string& name,
-                                                                        bool is_named) -> Value {
+  const auto fact = [&source, is_released, further, pipeline = reading.pipeline](
+                        const std::string& name, bool is_named) -> Value {
+    if (name == "published_image_mean" || name == "published_image_std")
+      return source.address().empty() ? Value() : statistic_of(source, name.ends_with("mean"));
     const bool is_mean = name == "image_mean";
-    if (!is_mean && name != "image_std") return {};
+    if (!is_mean && name != "image_std") return further[name];
     const Value before = pipeline.is_none() ? Value() : Preparation(pipeline).normalize;
     if (!before.is_none() || source.address().empty()) return before[is_mean ? "mean" : "std"];
     Context& context = source.context();

@@ -5,8 +5,14 @@
 
 namespace trainyard::families {
 
-/// The reading's options, with the facts `image_mean` and `image_std` of the source.
-Configured with_image_facts(const Reading& reading, ModelSource& source);
+/// The reading's options, with the facts `image_mean` and `image_std` of the source, and those in
+/// `further`.
+Configured with_image_facts(const Reading& reading, ModelSource& source, const Value& further = {});
+
+/// The facts `image_size`, which is one side if they are equal, and `classifier`, the head's name.
+Value classifier_facts(const Value& sides, const std::string& head, double rate);
+/// [height, width] of the images that the source was trained on, or none.
+Value published_sides(ModelSource& source);
 
 /// Describes the transforms of the pipeline's validation set, or else of its training set, as the
 /// family's library reads them. `shape` is the model's [channels, height, width]; a side of 0 is

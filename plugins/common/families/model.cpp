@@ -27,6 +27,8 @@ void add_classes(Value& config, const Exporter::Request& request, const Family& 
     by_number.emplace_back(std::to_string(i), name);
     by_name.emplace_back(name, i);
   }
+  if (request.facts["is_multilabel"] == true)
+    config.set("problem_type", "multi_label_classification");
   config.set("id2label", Value::table(std::move(by_number)));
   config.set("label2id", Value::table(std::move(by_name)));
 }

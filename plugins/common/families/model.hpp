@@ -20,6 +20,7 @@ void offer_family(Spec<Options>& spec) {
 /// Reads a model's source. A config key that is not understood is an error, except in the families
 /// that release 0.1 loaded, or with `is_released`, where it gets a warning.
 struct Reading {
+  Reading() = default;
   Reading(const Kind& kind, const Value& given, ModelSource& source, bool is_released = false);
 
   /// None without a config and without the option `family`.

@@ -1,7 +1,6 @@
 #include "picture.hpp"
 
-#include "../pixels/luma.hpp"
-#include "codec.hpp"
+#include "depth.hpp"
 
 namespace trainyard::pictures {
 namespace {
@@ -21,14 +20,21 @@ constexpr std::array kFormats{
     Format{"JPEG", 0, "\xff\xd8\xff", &kJpeg},
     Format{"PNG", 0, "\x89PNG", &kPng},
     Format{"WebP", 8, "WEBP", &kWebp},
-    Format{"GIF", 0, "GIF8"},
-    Format{"TIFF", 0, "II*\0"sv},
-    Format{"TIFF", 0, "MM\0*"sv},
+    Format{"GIF", 0, "GIF8", &kGif},
+    Format{"TIFF", 0, "II*\0"sv, &kTiff},
+    Format{"TIFF", 0, "MM\0*"sv, &kTiff},
+    Format{"TIFF", 0, "II+\0"sv, &kTiff},
+    Format{"TIFF", 0, "MM\0+"sv, &kTiff},
     Format{"HEIC", 4, "ftypheic"},
     Format{"AVIF", 4, "ftypavif"},
 };
 
+constexpr Format kBitmap{"BMP", 0, "BM", &kBmp};
+
 const Format* format_of(std::string_view bytes) {
+  // Its mark is so short that a text may begin with it.
+  if (bytes.starts_with(kBitmap.mark) && bytes.substr(0, 12).find('\0') != std::string_view::npos)
+    return &kBitmap;
   const auto* found = std::ranges::find_if(kFormats, [&](const Format& format) {
     return bytes.substr(std::min(format.offset, bytes.size())).starts_with(format.mark);
   });
@@ -44,7 +50,11 @@ class Picture final : public Image {
         decoding_(decoding),
         header_(named([&] { return format.codec->read_header(bytes_); })) {
     const auto [height, width] = header_.size;
-    if (height * width <= decoding.max_pixels) return;
+    if (height < 1 || width < 1) throw Error(name_, " has no pixels");
+    if (height <= decoding.max_pixels / width) {
+      warn_of_losses();
+      return;
+    }
     throw Error(name_, " claims ", width, " x ", height, " pixels, more than max_pixels (",
                 decoding.max_pixels, "); raise that if it is real");
   }
@@ -63,23 +73,17 @@ class Picture final : public Image {
     const std::int64_t shrink = std::min(region.height / std::max<std::int64_t>(1, min_size.height),
                                          region.width / std::max<std::int64_t>(1, min_size.width));
 
-    // Upright is: transposed if sideways, and then mirrored.
-    const int orientation = header_.orientation;
-    const bool upside_down =
-        orientation == 3 || orientation == 4 || orientation == 7 || orientation == 8;
-    const bool mirrored =
-        orientation == 2 || orientation == 3 || orientation == 6 || orientation == 7;
     Region stored = region;
-    if (upside_down) stored.top = whole.height - region.top - region.height;
-    if (mirrored) stored.left = whole.width - region.left - region.width;
+    if (is_upside_down()) stored.top = whole.height - region.top - region.height;
+    if (is_mirrored()) stored.left = whole.width - region.left - region.width;
     if (is_sideways()) stored = {stored.left, stored.top, stored.width, stored.height};
+    return upright(named([&] { return decode_stored(stored, shrink); })).permute({2, 0, 1});
+  }
 
-    at::Tensor pixels =
-        recoloured(named([&] { return format_.codec->decode(bytes_, stored, shrink); }));
-    if (is_sideways()) pixels = pixels.transpose(0, 1);
-    if (upside_down) pixels = pixels.flip(0);
-    if (mirrored) pixels = pixels.flip(1);
-    return pixels.permute({2, 0, 1});
+  Raster raster() const {
+    Raster all = named([&] { return stored_raster(); });
+    all.samples = upright(all.samples);
+    return all;
   }
 
  private:
@@ -94,26 +98,52 @@ class Picture final : public Image {
     }
   }
 
-  // pixels: [H, W, 3 or 4]. The roundings are Pillow's.
-  at::Tensor recoloured(const at::Tensor& pixels) const {
-    const std::int64_t has = pixels.size(2);
-    if (has == decoding_.channels) return pixels;
-    const bool blends = has == 4 && decoding_.alpha != "drop";
-    const int background = decoding_.alpha == "white" ? 255 : 0;
-    at::Tensor out = at::empty({pixels.size(0), pixels.size(1), decoding_.channels}, at::kByte);
-    auto* to = out.data_ptr<std::uint8_t>();
-    for (std::int64_t y = 0; y < pixels.size(0); ++y) {
-      const std::uint8_t* from = pixels.const_data_ptr<std::uint8_t>() + y * pixels.stride(0);
-      for (const std::uint8_t* end = from + pixels.size(1) * has; from < end; from += has) {
-        const int alpha = blends ? from[3] : 255;
-        std::array<int, 3> rgb{};
-        for (int c = 0; c < 3; ++c)
-          rgb[c] = (from[c] * alpha + background * (255 - alpha) + 127) / 255;
-        if (decoding_.channels == 1) rgb[0] = luma(rgb[0], rgb[1], rgb[2]);
-        for (int c = 0; c < decoding_.channels; ++c) *to++ = rgb[c];
-      }
+  // Upright is: transposed if sideways, and then mirrored.
+  bool is_upside_down() const { return (header_.orientation - 1) % 4 >= 2; }
+  bool is_mirrored() const { return header_.orientation % 4 >= 2; }
+  at::Tensor upright(at::Tensor pixels) const {
+    if (is_sideways()) pixels = pixels.transpose(0, 1);
+    if (is_upside_down()) pixels = pixels.flip(0);
+    return is_mirrored() ? pixels.flip(1) : pixels;
+  }
+
+  // [H, W, channels]
+  at::Tensor decode_stored(const Region& region, std::int64_t shrink) const {
+    const Codec& codec = *format_.codec;
+    const bool is_plain = !decoding_.full_depth &&
+                          (decoding_.channels == 1 || decoding_.channels == 3) &&
+                          !(header_.is_deep && decoding_.white);
+    if (is_plain && codec.decode != nullptr)
+      return recoloured(codec.decode(bytes_, region, shrink), decoding_);
+    Raster all = stored_raster();
+    all.samples =
+        all.samples.narrow(0, region.top, region.height).narrow(1, region.left, region.width);
+    return converted(all, decoding_);
+  }
+
+  Raster stored_raster() const {
+    if (format_.codec->decode_raster != nullptr) return format_.codec->decode_raster(bytes_);
+    const at::Tensor pixels =
+        format_.codec->decode(bytes_, {0, 0, header_.size.height, header_.size.width}, 1);
+    return {.samples = pixels, .has_alpha = pixels.size(2) == 4};
+  }
+
+  void warn_of_losses() const {
+    Decoding::Warnings* warnings = decoding_.warnings.get();
+    const auto warn = [&](std::once_flag& once, const auto&... parts) {
+      std::call_once(once,
+                     [&] { warnings->context.log(Severity::warning, c10::str(name_, parts...)); });
+    };
+    if (warnings == nullptr) return;
+    if (header_.is_deep && !decoding_.full_depth && !decoding_.white) {
+      warn(warnings->depth,
+           " is a 16-bit or deeper image, and it and others like it are reduced to 8 bits. To keep "
+           "their depth, set full_depth = true. If they use only a part of the range, set `white` "
+           "too");
     }
-    return out;
+    if (header_.frames > 1)
+      warn(warnings->frames, " has ", header_.frames,
+           " frames or pages. Of such files, only the first is read");
   }
 
   std::string bytes_;
@@ -123,18 +153,36 @@ class Picture final : public Image {
   Header header_;
 };
 
+std::shared_ptr<Picture> open_picture(std::string bytes, std::string name,
+                                      const Decoding& decoding) {
+  if (bytes.empty()) throw Error(name, " is empty");
+  const Format* format = format_of(bytes);
+  if (format == nullptr)
+    throw Error(name, " is no JPEG, PNG, WebP, TIFF, BMP or GIF picture; convert or remove it");
+  if (format->codec == nullptr)
+    throw Error(name, " is a ", format->name, " picture; convert it to JPEG, PNG or WebP");
+  return std::make_shared<Picture>(std::move(bytes), std::move(name), *format, decoding);
+}
+
 }  // namespace
 
 bool looks_like_picture(std::string_view start) { return format_of(start) != nullptr; }
 
+bool has_picture_ending(std::string_view name) {
+  static const std::set<std::string> endings{"avif", "bmp", "gif", "heic", "jfif", "jpe",  "jpeg",
+                                             "jpg",  "pgm", "png", "ppm",  "tif",  "tiff", "webp"};
+  std::string ending(name.substr(name.rfind('.') + 1));
+  for (char& c : ending) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return endings.contains(ending);
+}
+
 Field open(std::string bytes, std::string name, const Decoding& decoding) {
-  if (bytes.empty()) throw Error(name, " is empty");
-  const Format* format = format_of(bytes);
-  if (format == nullptr)
-    throw Error(name, " is no JPEG, PNG or WebP picture; convert or remove it");
-  if (format->codec == nullptr)
-    throw Error(name, " is a ", format->name, " picture; convert it to JPEG, PNG or WebP");
-  return {std::make_shared<Picture>(std::move(bytes), std::move(name), *format, decoding)};
+  return {open_picture(std::move(bytes), std::move(name), decoding)};
+}
+
+Raster read_raster(const std::filesystem::path& file, const Decoding& decoding) {
+  return open_picture(read_bytes(file, kMaxFileBytes), file, {.max_pixels = decoding.max_pixels})
+      ->raster();
 }
 
 std::vector<std::string> files_below(const std::filesystem::path& folder) {
@@ -150,9 +198,7 @@ std::vector<std::string> files_below(const std::filesystem::path& folder) {
     if (at->is_directory(ignored) &&
         (path.filename().string().starts_with('.') || exists(path / "pipeline.toml", ignored)))
       at.disable_recursion_pending();
-    for (const char* ending : {".jpg", ".jpeg", ".png", ".webp"}) {
-      if (strcasecmp(path.extension().c_str(), ending) == 0) files.push_back(path);
-    }
+    if (path.has_extension() && has_picture_ending(path.native())) files.push_back(path);
   }
   std::ranges::sort(files);
   return files;

@@ -1,6 +1,6 @@
 #include <png.h>
 
-#include "codec.hpp"
+#include "picture.hpp"
 
 namespace trainyard::pictures {
 namespace {
@@ -37,6 +37,7 @@ Header read_header(std::string_view bytes) {
   png_read_info(decoder.png, decoder.info);
   Header header{{png_get_image_height(decoder.png, decoder.info),
                  png_get_image_width(decoder.png, decoder.info)}};
+  header.is_deep = png_get_bit_depth(decoder.png, decoder.info) > 8;
   for (std::size_t at = 8; at + 8 <= bytes.size();) {
     const std::size_t length =
         png_get_uint_32(reinterpret_cast<png_const_bytep>(bytes.data() + at));
@@ -73,8 +74,66 @@ at::Tensor decode(std::string_view bytes, const Image::Region& region, std::int6
   return rows.narrow(0, 0, region.height).narrow(1, region.left, region.width);
 }
 
+Raster decode_raster(std::string_view bytes) {
+  Decoder decoder(bytes);
+  png_structp png = decoder.png;
+  png_read_info(png, decoder.info);
+  const int bits = png_get_bit_depth(png, decoder.info),
+            type = png_get_color_type(png, decoder.info);
+  Raster raster{.white = std::exp2(bits) - 1, .has_alpha = (type & PNG_COLOR_MASK_ALPHA) != 0};
+  if (type == PNG_COLOR_TYPE_PALETTE) {
+    png_colorp colors = nullptr;
+    png_bytep alphas = nullptr;
+    int count = 0, with_alpha = 0;
+    png_get_PLTE(png, decoder.info, &colors, &count);
+    png_get_tRNS(png, decoder.info, &alphas, &with_alpha, nullptr);
+    raster.palette = at::zeros({256, 4}, at::kByte);
+    auto* entry = raster.palette.data_ptr<std::uint8_t>();
+    for (int i = 0; i < count; ++i)
+      entry = std::ranges::copy(
+                  std::array<std::uint8_t, 4>{colors[i].red, colors[i].green, colors[i].blue,
+                                              i < with_alpha ? alphas[i] : std::uint8_t{255}},
+                  entry)
+                  .out;
+  }
+  png_set_packing(png);
+  png_set_swap(png);
+  png_set_interlace_handling(png);
+  png_read_update_info(png, decoder.info);
+  const at::Tensor rows =
+      at::empty({png_get_image_height(png, decoder.info), png_get_image_width(png, decoder.info),
+                 png_get_channels(png, decoder.info)},
+                bits > 8 ? at::kUInt16 : at::kByte);
+  std::vector<png_bytep> starts(rows.size(0));
+  for (std::size_t y = 0; y < starts.size(); ++y)
+    starts[y] = static_cast<png_bytep>(rows.data_ptr()) + y * png_get_rowbytes(png, decoder.info);
+  png_read_image(png, starts.data());
+  raster.samples = bits > 8 ? rows.to(at::kFloat) : rows;
+  return raster;
+}
+
 }  // namespace
 
-const Codec kPng{read_header, decode};
+std::string encode_mask(const at::Tensor& values, const at::Tensor& colors) {
+  const bool is_deep = !colors.defined() && values.max().item<std::int64_t>() > 255;
+  const at::Tensor dense = values.to(is_deep ? at::kUInt16 : at::kByte).contiguous();
+  png_image image{
+      .version = PNG_IMAGE_VERSION,
+      .width = static_cast<png_uint_32>(values.size(1)),
+      .height = static_cast<png_uint_32>(values.size(0)),
+      .format = colors.defined() ? PNG_FORMAT_RGB_COLORMAP
+                : is_deep        ? PNG_FORMAT_LINEAR_Y
+                                 : PNG_FORMAT_GRAY,
+      .colormap_entries = colors.defined() ? static_cast<png_uint_32>(colors.size(0)) : 0};
+  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
+  std::string bytes(size, '\0');
+  if (png_image_write_to_memory(&image, bytes.data(), &size, 0, dense.const_data_ptr(), 0,
+                                colors.defined() ? colors.const_data_ptr() : nullptr) == 0)
+    throw Error("the mask cannot be written as PNG: ", static_cast<const char*>(image.message));
+  bytes.resize(size);
+  return bytes;
+}
+
+const Codec kPng{read_header, decode, decode_raster};
 
 }  // namespace trainyard::pictures

@@ -1,178 +1,262 @@
-// RFC 4180, with any delimiter and line end.
-#include <algorithm>
-#include <trainyard/error.hpp>
+// CSV and TSV. The header is found, the rows below it are made regular, and Arrow parses those.
+#include <arrow/buffer.h>
+#include <arrow/csv/reader.h>
+#include <arrow/io/memory.h>
+#include <arrow/table.h>
 
-#include "table.hpp"
+#include "formats.hpp"
+#include "records.hpp"
+#include "status.hpp"
 
 namespace trainyard::tables {
 namespace {
 
-using Cells = std::vector<std::string>;
-
 constexpr int kMostTitleRows = 20;
+constexpr char kNoDelimiter = '\x1f';
 
-class Records {
- public:
-  Records(std::string_view text, const std::string& file, char delimiter)
-      : rest_(text), file_(&file), ends_{delimiter, '\r', '\n'} {}
-
-  /// The next one that is not blank, less its empty cells at the end; none at the end of the file.
-  Cells next() {
-    Cells cells;
-    while (cells.empty() && !rest_.empty()) {
-      line_ = next_line_;
-      do {
-        cells.push_back(cell());
-      } while (take({ends_.data(), 1}));
-      if (take("\r\n") || take("\n") || take("\r")) ++next_line_;
-      width_ = cells.size();
-      while (!cells.empty() && trimmed(cells.back()).empty()) cells.pop_back();
-    }
-    return cells;
-  }
-
-  std::int64_t line() const { return line_; }
-  /// Of the last record, empty cells included.
-  std::size_t width() const { return width_; }
-  std::string place() const { return c10::str(*file_, ":", line_); }
-
- private:
-  bool take(std::string_view start) {
-    const bool found = rest_.starts_with(start);
-    if (found) rest_.remove_prefix(start.size());
-    return found;
-  }
-
-  std::string_view take_until(std::size_t end) {
-    const std::string_view taken = rest_.substr(0, end);
-    rest_.remove_prefix(taken.size());
-    return taken;
-  }
-
-  std::string cell() {
-    const std::size_t first = rest_.find_first_not_of(ends_[0] == ' ' ? "" : " ");
-    if (first == std::string_view::npos || rest_[first] != '"')
-      return std::string(take_until(rest_.find_first_of(ends_)));
-    rest_.remove_prefix(first + 1);
-    std::string text;
-    while (true) {
-      const std::string_view part = take_until(rest_.find_first_of("\"\r\n"));
-      text += part;
-      if (take("\r\n") || take("\n") || take("\r")) {
-        text += '\n';
-        ++next_line_;
-      } else if (take("\"\"")) {
-        text += '"';
-      } else if (take("\"")) {
-        break;
-      } else {
-        throw Error(place(), ": a quote opens here and is never closed");
-      }
-    }
-    if (trimmed(take_until(rest_.find_first_of(ends_))).empty()) return text;
-    throw Error(
-        place(),
-        ": text follows a closing quote; quote the whole cell, and double the quotes inside it");
-  }
-
-  std::string_view rest_;
-  const std::string* file_;
-  std::string ends_;
-  std::int64_t line_ = 0;
-  std::int64_t next_line_ = 1;
-  std::size_t width_ = 0;
+struct Header {
+  Records records;  // Just after it.
+  Names headings;
+  std::size_t filled = 0;  // The headings up to the last that is not blank.
+  int titles = 0;
+  /// The named columns that it has; whether it looks like a header; how early; how wide.
+  std::tuple<std::int64_t, bool, int, std::size_t> rank;
 };
 
-struct Layout {
-  Records records;  // Just after the header.
-  Cells header;
-  std::vector<std::optional<std::size_t>> positions;
-  std::int64_t found = 0;
-};
-
-Layout match(const Records& records, const Cells& header, const std::vector<Column>& columns) {
-  Layout layout{records, header};
-  for (const Column& column : columns) {
-    const auto at = std::ranges::find_if(
-        header, [&](const std::string& heading) { return names_column(heading, column.name); });
-    layout.positions.push_back(
-        at == header.end() ? std::nullopt : std::optional<std::size_t>(at - header.begin()));
-    layout.found += at == header.end() ? 0 : 1;
+// Only one heading may be blank, as that of an index is, and the next row must fit below it.
+bool looks_like_header(const Records& row, const Names& headings) {
+  const std::int64_t words = std::ssize(headings) - std::ranges::count(headings, "");
+  if (words < 2 || std::cmp_less(words + 1, row.filled())) return false;
+  try {
+    Records below = row;
+    return !below.next() ||
+           (below.cells().size() >= row.filled() && below.filled() <= row.filled());
+  } catch (const Error&) {
+    return true;
   }
-  return layout;
 }
 
-// The header is the first row, under any delimiter, that names the most columns.
-Layout find_header(std::string_view text, const std::string& file,
-                   const std::vector<Column>& columns, const std::string& delimiters) {
-  std::optional<Layout> best;
+Header find_header(std::string_view text, const std::string& file, const Request& request,
+                   const Dialect& dialect) {
+  std::optional<Header> best;
   std::optional<Error> fault;
-  for (const char delimiter : delimiters) {
+  const auto offer = [&](Header header) {
+    if (!best || header.rank > best->rank) best = std::move(header);
+  };
+  for (const char delimiter : dialect.delimiter.value_or(",\t;|")) {
     Records records(text, file, delimiter);
+    if (const std::size_t width = dialect.header.size(); width > 0) {
+      const std::size_t cells = std::ranges::count(text.substr(0, text.find('\n')), delimiter) + 1;
+      offer({records,
+             dialect.header,
+             width,
+             0,
+             {0, cells == width, delimiter == '\t' && cells > 1, cells}});
+      continue;
+    }
     try {
-      for (int row = 0; row <= kMostTitleRows; ++row) {
-        const Cells cells = records.next();
-        Layout layout = match(records, cells, columns);
-        const bool is_wider =
-            best && row == 0 && best->found == 0 && cells.size() > best->header.size();
-        if (!best || layout.found > best->found || is_wider) best = std::move(layout);
+      for (int row = 0; row <= kMostTitleRows && records.next(); ++row) {
+        const Names cells = records.values();
+        offer(
+            {records,
+             cells,
+             records.filled(),
+             row,
+             {count_named(cells, request), looks_like_header(records, cells), -row, cells.size()}});
       }
     } catch (const Error& error) {  // Under a wrong delimiter, quotes seem misplaced.
       if (!fault) fault = error;
     }
   }
-  if (!best) throw Error(*fault);
+  if (!best) throw fault.value_or(Error(file, " has no rows"));
   return *best;
 }
 
-std::string listed(const Cells& names) {
-  std::string text;
-  for (const std::string& name : names)
-    text += (text.empty() ? "'" : ", '") + name.substr(0, 40) + "'";
-  return text.empty() ? "nothing" : text.substr(0, 400);
-}
-
-void check_header(const Layout& layout, const std::vector<Column>& columns) {
-  Cells missing;
-  for (std::size_t i = 0; i < columns.size(); ++i) {
-    if (!layout.positions[i] && (columns[i].required || layout.found == 0))
-      missing.push_back(columns[i].name);
-    if (std::ranges::count_if(layout.header, [&](const std::string& heading) {
-          return names_column(heading, columns[i].name);
-        }) > 1) {
-      throw Error(layout.records.place(), ": two columns are named '", columns[i].name,
-                  "'; rename one");
+// The rows below a header, each with exactly its number of cells.
+class Body {
+ public:
+  Body(const Header& header, const Records& start, bool drops_total)
+      : records_(start), width_(header.headings.size()) {
+    std::array<std::pair<std::string_view, std::size_t>, kMostTotals>
+        closing;  // And where each starts.
+    while (true) {
+      const bool is_plain = records_.next_plain(width_, header.headings.front());
+      if (!is_plain && !records_.next()) break;
+      if (!is_plain && repeats(header)) continue;
+      closing[lines.size() % kMostTotals] = {records_.text(), copied_.size() + run_.size()};
+      is_plain ? keep(records_.text()) : tidy(header);
+      lines.push_back(records_.line());
+      longest = std::max(longest, records_.text().size());
+    }
+    if (!copied_.empty()) flush();
+    size_ = copied_.size() + run_.size();
+    while (drops_total && totals.size() < kMostTotals && !lines.empty()) {
+      const auto [record, offset] = closing[(lines.size() - 1) % kMostTotals];
+      if (!drop_if_total(record, start)) break;
+      size_ = offset;
     }
   }
-  if (missing.empty()) return;
-  throw Error(layout.records.place(), ": the header has ", listed(layout.header), ", but not ",
-              listed(missing), "; add a header row, or name the columns in the options");
+
+  std::string_view text() const {
+    return (copied_.empty() ? run_ : std::string_view(copied_)).substr(0, size_);
+  }
+  const Records& records() const { return records_; }
+
+  std::vector<std::int64_t> lines;
+  std::vector<std::int64_t> totals;  // Their lines.
+  bool spans_lines = false;
+  std::size_t longest = 0;
+
+ private:
+  static constexpr std::size_t kMostTotals = 4;
+
+  // Files that were joined repeat their header.
+  bool repeats(const Header& header) const {
+    if (records_.inside(0) != header.headings.front() || records_.filled() != header.filled)
+      return false;
+    const Names values = records_.values();
+    return std::ranges::equal(std::span(values).first(header.filled),
+                              std::span(header.headings).first(header.filled));
+  }
+
+  // A file that needs no change is never copied.
+  void keep(std::string_view record) {
+    if (run_.end() != record.begin()) flush();
+    run_ = {run_.empty() ? record.begin() : run_.begin(), record.end()};
+  }
+  void flush() { copied_ += std::exchange(run_, {}); }
+
+  void tidy(const Header& header) {
+    const std::vector<std::string_view>& cells = records_.cells();
+    spans_lines |= records_.spans_lines();
+    if (cells.size() == width_ && !records_.is_loose()) return keep(records_.text());
+    if (records_.filled() > width_ || cells.size() < header.filled) {
+      throw Error(records_.place(), ": this row has ", cells.size(), " cells and the header ",
+                  header.filled, ": ", listed(records_.values()),
+                  "; give it one for each column, and quote a cell that holds the delimiter");
+    }
+    flush();
+    for (std::size_t i = 0; i < width_; ++i)
+      copied_.append(i < cells.size() ? cells[i] : "")
+          .push_back(i + 1 < width_ ? records_.delimiter() : '\n');
+  }
+
+  bool drop_if_total(std::string_view record, const Records& start) {
+    const std::string no_name;
+    Records last(record, no_name, start.delimiter(), start.quotes());
+    if (!last.next() || !is_total(last, start, std::ssize(lines) - 1)) return false;
+    totals.push_back(lines.back());
+    lines.pop_back();
+    return true;
+  }
+
+  Records records_;
+  std::size_t width_;
+  std::string copied_;
+  std::string_view run_;
+  std::size_t size_ = 0;
+};
+
+// Many programs write TSV without any quoting, so there a cell may start with a quote. A table of
+// one column shows no delimiter, so its cells may hold any.
+Body read_body(const Header& header, const Dialect& dialect) {
+  const bool is_single = header.headings.size() == 1 && !dialect.delimiter;
+  const bool is_tsv = header.records.delimiter() == '\t';
+  const auto otherwise = [&]() -> std::optional<Body> {
+    try {
+      if (!is_single && !is_tsv) return std::nullopt;
+      return Body(header, header.records.with(is_single ? kNoDelimiter : '\t', is_single),
+                  dialect.drop_total);
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+  };
+  try {
+    Body body(header, header.records, dialect.drop_total);
+    // Two stray quotes would make one cell of all the rows between them.
+    std::optional<Body> unquoted =
+        is_tsv && !is_single && body.spans_lines ? otherwise() : std::nullopt;
+    return unquoted ? std::move(*unquoted) : std::move(body);
+  } catch (const Error&) {
+    if (std::optional<Body> body = otherwise()) return std::move(*body);
+    throw;
+  }
+}
+
+std::shared_ptr<arrow::Table> parse_body(const Body& body, std::size_t width,
+                                         const std::vector<int>& chosen) {
+  arrow::csv::ReadOptions read;
+  arrow::csv::ParseOptions parse;
+  arrow::csv::ConvertOptions convert;
+  read.block_size =
+      static_cast<std::int32_t>(std::clamp<std::size_t>(2 * body.longest, 1 << 20, INT32_MAX));
+  for (std::size_t i = 0; i < width; ++i) read.column_names.push_back(std::to_string(i));
+  parse.delimiter = body.records().delimiter();
+  parse.quoting = body.records().quotes();
+  parse.newlines_in_values = body.spans_lines;
+  for (const int column : chosen)
+    convert.column_types[convert.include_columns.emplace_back(std::to_string(column))] =
+        arrow::binary();
+  const auto input =
+      std::make_shared<arrow::io::BufferReader>(std::make_shared<arrow::Buffer>(body.text()));
+  return checked(checked(arrow::csv::TableReader::Make(arrow::io::default_io_context(), input, read,
+                                                       parse, convert))
+                     ->Read());
+}
+
+// The second "x" is "x.1", as pandas names it.
+std::string distinct_name(const Table& table, const std::string& stem) {
+  std::string name = stem;
+  for (int copy = 1; std::ranges::count(table.columns, name, &Cells::name) > 0; ++copy)
+    name = c10::str(stem, ".", copy);
+  return name;
+}
+
+bool is_blank(const Cells& cells) {
+  bool blank = true;
+  cells.for_each(
+      [&](std::int64_t, std::string_view cell) { blank = blank && texts::trimmed(cell).empty(); });
+  return blank;
 }
 
 }  // namespace
 
-std::vector<Row> parse_csv(std::string_view text, const std::string& file,
-                           const std::vector<Column>& columns, std::optional<char> delimiter) {
-  Layout layout =
-      find_header(text, file, columns, delimiter ? std::string(1, *delimiter) : ",\t;|");
-  check_header(layout, columns);
-  Records& records = layout.records;
-  const std::size_t width = records.width();
-  std::vector<Row> rows;
-  for (Cells cells; !(cells = records.next()).empty();) {
-    // Files that were joined repeat their header.
-    if (std::ranges::equal(cells, layout.header, {}, trimmed, trimmed)) continue;
-    if (cells.size() > width || records.width() < layout.header.size()) {
-      throw Error(records.place(), ": this row has ", records.width(), " cells and the header ",
-                  layout.header.size(), ": ", listed(cells),
-                  "; give it one for each column, and quote a cell that holds the delimiter");
-    }
-    cells.resize(width);
-    Row& row = rows.emplace_back(Row{records.line()});
-    for (const auto& position : layout.positions)
-      row.cells.push_back(position ? std::optional(cells[*position]) : std::nullopt);
+Table parse_csv(std::string_view text, const std::string& file, const Request& request,
+                const Dialect& dialect) {
+  const Header header = find_header(text, file, request, dialect);
+  Names headings = header.headings;
+  for (std::size_t i = 0; i < headings.size(); ++i) {
+    if (headings[i].empty()) headings[i] = c10::str("Unnamed: ", i);
   }
-  return rows;
+  const std::vector<int> chosen = choose_columns(headings, request, header.records.place());
+  Body body = read_body(header, dialect);
+  Table table{.headings = headings, .delimiter = header.records.delimiter()};
+  table.headings.resize(header.filled);
+  if (header.titles > (text.starts_with("sep=") ? 1 : 0))
+    table.warnings.push_back(header.records.place() +
+                             ": this is the header, so the lines above it are left out");
+  for (const std::int64_t line : body.totals) {
+    table.warnings.push_back(c10::str(file, ":", line,
+                                      ": this row holds totals, so it is left out. If it is a "
+                                      "sample, set drop_total = false"));
+  }
+  std::shared_ptr<arrow::Table> parsed;
+  try {
+    if (!body.lines.empty() && !chosen.empty()) parsed = parse_body(body, headings.size(), chosen);
+    if (parsed && parsed->num_rows() != std::ssize(body.lines))
+      throw Error("its rows are irregular");
+  } catch (const Error& error) {
+    throw Error(file, " cannot be read as CSV: ", error.what());
+  }
+  for (int i = 0; i < std::ssize(chosen); ++i) {
+    Cells cells(distinct_name(table, headings[chosen[i]]));
+    for (const auto& chunk : parsed ? parsed->column(i)->chunks() : arrow::ArrayVector())
+      cells.append(chunk);
+    if (!header.headings[chosen[i]].empty() || !is_blank(cells))
+      table.columns.push_back(std::move(cells));
+  }
+  table.lines = std::move(body.lines);
+  return table;
 }
 
 }  // namespace trainyard::tables

@@ -1,93 +1,243 @@
-#include "table.hpp"
+#include <arrow/array/array_binary.h>
+#include <arrow/buffer.h>
+#include <simdutf.h>
 
-#include <algorithm>
-
-#include "json.hpp"
+#include "formats.hpp"
 
 namespace trainyard::tables {
 namespace {
 
-// Null counts as an empty cell. An exact key wins over one in another letter case.
-std::optional<std::string> cell_in(simdjson::dom::object object, const std::string& column) {
-  std::optional<std::string> cell;
-  bool exact = false;
-  for (const auto [key, value] : object) {
-    if (!names_column(key, column) || (exact && key != column)) continue;
-    if (exact) throw Error("it has '", key, "' twice");
-    if (value.is_array() || value.is_object())
-      throw Error("'", key, "' should be text or a number, but is ", text_of(value).substr(0, 100));
-    exact = key == column;
-    cell = value.is_null() ? "" : text_of(value);
+using texts::trimmed;
+
+bool is_utf8(std::string_view text) { return simdutf::validate_utf8(text.data(), text.size()); }
+
+[[noreturn]] void refuse_bytes(const std::string& place) {
+  throw Error(place,
+              ": this line is not valid UTF-8; save the file as UTF-8, or set `encoding`, which is "
+              "\"CP1252\" for Excel's plain CSV in western Europe and America");
+}
+
+Table parse_lines(std::string_view text, const std::string& column) {
+  Table table{.headings = {column}};
+  CellWriter writer(table.columns.emplace_back(column));
+  texts::for_each_line(text, [&](std::string_view line, std::int64_t number) {
+    writer.add(line);
+    table.lines.push_back(number);
+  });
+  writer.flush();
+  return table;
+}
+
+Table parse_text(std::string text, const std::filesystem::path& path, const Request& request,
+                 const Dialect& dialect) {
+  const std::string_view start = trimmed(text);
+  if (start.empty()) throw Error(path.string(), " is empty");
+  if (start.starts_with('{') ||
+      (start.starts_with('[') && trimmed(start.substr(1)).starts_with('{')))
+    return parse_json_rows(decode_text(std::move(text), path), path, request);
+  texts::unify_line_ends(text);
+  if (!request.lines.empty() && texts::lowered(path.filename().native()).ends_with(".txt")) {
+    std::stringstream first(text.substr(0, text.find('\n')));
+    bool has_header = false;
+    for (std::string cell; std::getline(first, cell, '\t');)
+      has_header |= count_named({cell}, request) > 0;
+    if (!has_header) return parse_lines(text, request.lines);
   }
-  return cell;
+  return parse_csv(text, path, request, dialect);
+}
+
+Table read_file(const std::filesystem::path& path, const Request& request, const Dialect& dialect) {
+  std::string bytes = texts::read_unpacked(path);
+  if (bytes.starts_with("PK\x03\x04") || bytes.starts_with("\xd0\xcf\x11\xe0"))
+    throw Error(path.string(),
+                " is a workbook or a ZIP archive; save its sheet as CSV, or unzip it");
+  const bool is_parquet = bytes.starts_with("PAR1\x15");
+  Table table = is_parquet ? parse_parquet(std::move(bytes), path, request)
+                           : parse_text(decode_text(std::move(bytes), path, dialect.encoding,
+                                                    /*checks_utf8=*/false),
+                                        path, request, dialect);
+  table.files = {{path, table.size(), !is_parquet}};
+  for (const Cells& column : table.columns) {
+    const std::optional<std::int64_t> row = column.first_invalid();
+    if (row && is_parquet)
+      throw Error(table.place(*row), ": the column '", column.name, "' holds bytes, and no text");
+    if (row) refuse_bytes(table.place(*row));
+  }
+  return table;
 }
 
 }  // namespace
 
-std::string_view trimmed(std::string_view text) {
-  for (std::size_t before = 0; before != text.size();) {
-    before = text.size();
-    for (const std::string_view space : {" ", "\t", "\r", "\n", "\u00a0", "\ufeff"}) {
-      if (text.starts_with(space)) text.remove_prefix(space.size());
-      if (text.ends_with(space)) text.remove_suffix(space.size());
-    }
-  }
-  return text;
+std::string_view Cells::operator[](std::int64_t row) const {
+  const auto chunk = std::ranges::upper_bound(chunks_, row, {}, &Chunk::end);
+  return (*chunk)[row - (chunk == chunks_.begin() ? 0 : chunk[-1].end)];
 }
 
-void for_each_line(std::string_view text,
-                   const std::function<void(std::string_view, std::int64_t)>& visit) {
-  const char ending = text.find('\n') == std::string_view::npos ? '\r' : '\n';
-  for (std::int64_t number = 1; !text.empty(); ++number) {
-    const std::string_view line = text.substr(0, text.find(ending));
-    text.remove_prefix(std::min(text.size(), line.size() + 1));
-    if (!trimmed(line).empty()) visit(trimmed(line), number);
+void Cells::append(std::shared_ptr<arrow::Array> array) {
+  const auto& strings = static_cast<const arrow::BinaryArray&>(*array);
+  if (strings.length() == 0) return;
+  chunks_.push_back({std::move(array), strings.raw_value_offsets(),
+                     reinterpret_cast<const char*>(strings.raw_data()), size() + strings.length()});
+}
+
+void Cells::append(const Cells& other) {
+  for (const Chunk& chunk : other.chunks_) append(chunk.owner);
+  is_literal &= other.is_literal;
+}
+
+std::optional<std::int64_t> Cells::first_invalid() const {
+  for (const Chunk& chunk : chunks_) {
+    const std::int64_t count = chunk.owner->length();
+    if (simdutf::validate_ascii(chunk.bytes, chunk.offsets[count])) continue;
+    for (std::int64_t at = 0; at < count; ++at) {
+      if (!is_utf8(chunk[at])) return chunk.end - count + at;
+    }
   }
+  return std::nullopt;
+}
+
+void CellWriter::add(std::string_view cell) {
+  constexpr std::size_t kChunkBytes = 64 << 20;
+  if (cell.size() > INT32_MAX - kChunkBytes) throw Error("a cell has more than 1.9 GiB");
+  offsets_.push_back(static_cast<std::int32_t>(bytes_.append(cell).size()));
+  if (bytes_.size() >= kChunkBytes) flush();
+}
+
+void CellWriter::flush() {
+  const std::int64_t count = std::ssize(offsets_) - 1;
+  cells_->append(std::make_shared<arrow::BinaryArray>(
+      count, arrow::Buffer::FromVector(std::exchange(offsets_, {0})),
+      arrow::Buffer::FromString(std::exchange(bytes_, {}))));
+}
+
+const Cells* Table::find(std::string_view name) const {
+  auto found = std::ranges::find(columns, name, &Cells::name);
+  if (found == columns.end())
+    found =
+        std::ranges::find_if(columns, [&](const Cells& c) { return names_column(c.name, name); });
+  return found == columns.end() ? nullptr : &*found;
+}
+
+std::string Table::place(std::int64_t row) const {
+  const File& file = *std::ranges::upper_bound(files, row, {}, &File::end);
+  return file.name + (file.has_lines ? ":" : " row ") + std::to_string(lines[row]);
+}
+
+std::vector<bool> Table::find_plain_numbers() const {
+  const auto is_plain = [](std::string_view cell) {
+    try {
+      return cell.empty() || (cell.find_first_not_of("-.0123456789") == std::string_view::npos &&
+                              to_json(parse_json(cell)) == cell);
+    } catch (const Error&) {
+      return false;
+    }
+  };
+  std::vector<bool> marks;
+  for (const Cells& column : columns) {
+    bool is_all = delimiter != 0;
+    column.for_each(
+        [&](std::int64_t /*row*/, std::string_view cell) { is_all = is_all && is_plain(cell); });
+    marks.push_back(is_all);
+  }
+  return marks;
+}
+
+Value Table::row_at(std::int64_t row, const std::vector<bool>& are_numbers) const {
+  Value::Table cells;
+  for (const Cells& column : columns) {
+    const bool is_literal =
+        column.is_literal || (!are_numbers.empty() && are_numbers[cells.size()]);
+    const std::string_view cell = column[row];
+    Value& value = cells.emplace_back(column.name, Value()).second;
+    if (cell.empty()) continue;
+    value = std::string(cell);
+    // A whole number beyond 64 bits would lose digits.
+    const bool is_huge =
+        cell.size() > 18 && cell.find_first_not_of("-0123456789") == std::string_view::npos;
+    try {
+      if (is_literal && (!is_huge || to_json(parse_json(cell)) == cell)) value = parse_json(cell);
+    } catch (const Error&) {
+      continue;  // Infinity stays text.
+    }
+  }
+  return Value::table(std::move(cells));
+}
+
+Table read_table(const std::vector<std::filesystem::path>& files, const Request& request,
+                 const Dialect& dialect) {
+  Table all = read_file(files.front(), request, dialect);
+  Request same{.lines = request.lines};
+  for (const Cells& column : all.columns) same.needed.push_back(column.name);
+  for (const std::filesystem::path& path : std::span(files).subspan(1)) {
+    const Table next = read_file(path, same, dialect);
+    for (Cells& column : all.columns) {
+      const Cells* more = next.find(column.name);
+      if (more == nullptr)
+        throw Error(path.string(), " has nothing in the column '", column.name, "'");
+      column.append(*more);
+    }
+    std::ranges::copy(next.lines, std::back_inserter(all.lines));
+    std::ranges::copy(next.warnings, std::back_inserter(all.warnings));
+    all.files.push_back({path, all.size(), next.files.front().has_lines});
+    for (const std::string& heading : next.headings) {
+      if (!request.also || !request.also(heading) || all.find(heading) != nullptr) continue;
+      all.warnings.push_back(c10::str("the column '", heading, "' of ", path.string(),
+                                      " is left out, since ", files.front().string(), " lacks it"));
+    }
+  }
+  if (all.size() == 0) throw Error(files.front().string(), " has no rows");
+  return all;
+}
+
+std::int64_t count_named(const Names& headings, const Request& request) {
+  const auto is_there = [&](const std::string& name) {
+    return std::ranges::any_of(headings,
+                               [&](const auto& each) { return names_column(each, name); });
+  };
+  return std::ranges::count_if(request.needed, is_there) +
+         std::ranges::count_if(request.optional, is_there);
+}
+
+std::vector<int> choose_columns(const Names& headings, const Request& request,
+                                const std::string& place) {
+  std::set<int> chosen;
+  Names missing;
+  const bool lacks_all = !request.also && count_named(headings, request) == 0;
+  for (const Names* names : {&request.needed, &request.optional}) {
+    for (const std::string& name : *names) {
+      const auto fits = [&](const std::string& heading) { return names_column(heading, name); };
+      // Of x and X, the one that is named is meant only if the other is read too.
+      const bool is_exact = std::ranges::count(headings, name) == 1 && request.also;
+      if (!is_exact && std::ranges::count_if(headings, fits) > 1)
+        throw Error(place, ": two columns are named '", name, "'; rename one");
+      const auto at =
+          is_exact ? std::ranges::find(headings, name) : std::ranges::find_if(headings, fits);
+      if (at != headings.end()) chosen.insert(static_cast<int>(at - headings.begin()));
+      if (at == headings.end() && (names == &request.needed || lacks_all)) missing.push_back(name);
+    }
+  }
+  for (int i = 0; i < std::ssize(headings); ++i) {
+    if (request.also && request.also(headings[i])) chosen.insert(i);
+    if ((chosen.contains(i) || !missing.empty()) && !is_utf8(headings[i])) refuse_bytes(place);
+  }
+  if (missing.empty()) return {chosen.begin(), chosen.end()};
+  throw Error(place, ": the header has ", listed(headings, 40), ", but not ", listed(missing),
+              "; name the columns as the file does, or set `header` if it has no header row");
 }
 
 bool names_column(std::string_view heading, std::string_view column) {
-  const auto lower = [](unsigned char c) { return std::tolower(c); };
-  return std::ranges::equal(trimmed(heading), column, {}, lower, lower);
+  return texts::lowered(trimmed(heading)) == texts::lowered(trimmed(column));
 }
 
-std::vector<Row> parse_json_lines(std::string_view text, const std::string& file,
-                                  const std::vector<Column>& columns) {
-  simdjson::dom::parser parser;
-  std::vector<Row> rows;
-  for_each_line(text, [&](std::string_view json, std::int64_t line) {
-    try {
-      simdjson::dom::object object;
-      if (const auto error = parser.parse(json.data(), json.size()).get(object)) {
-        throw Error("this is no JSON object (", simdjson::error_message(error),
-                    "); write one object on each line");
-      }
-      Row& row = rows.emplace_back(Row{line});
-      for (std::size_t i = 0; i < columns.size(); ++i) {
-        const bool has = row.cells.emplace_back(cell_in(object, columns[i].name)).has_value();
-        if (!has && columns[i].required)
-          throw Error("it has no '", columns[i].name, "': ", json.substr(0, 200));
-        if (has != rows.front().cells[i].has_value())
-          throw Error("only one of this line and line ", rows.front().line, " has '",
-                      columns[i].name, "'; give it to all");
-      }
-    } catch (const Error& error) {
-      throw Error(file, ":", line, ": ", error.what());
-    }
-  });
-  return rows;
-}
-
-std::vector<Row> read_table(const std::filesystem::path& path, const std::vector<Column>& columns,
-                            const Dialect& dialect) {
-  const std::string text = read_text(path, kMaxBytes, dialect.encoding);
-  const std::string_view start = trimmed(text);
-  if (start.empty()) throw Error(path.string(), " is empty");
-  const bool is_json = start.starts_with('{') ||
-                       (start.starts_with('[') && trimmed(start.substr(1)).starts_with('{'));
-  std::vector<Row> rows = is_json ? parse_json_lines(text, path, columns)
-                                  : parse_csv(text, path, columns, dialect.delimiter);
-  if (rows.empty()) throw Error(path.string(), " has no rows");
-  return rows;
+std::string listed(const Names& names, std::size_t most) {
+  std::string text;
+  for (const std::string& name : std::span(names).first(std::min(most, names.size()))) {
+    std::size_t end = std::min<std::size_t>(name.size(), 40);
+    while (end > 0 && (name[end] & 0xc0) == 0x80) --end;
+    text += (text.empty() ? "'" : ", '") + name.substr(0, end) + (end < name.size() ? "...'" : "'");
+  }
+  if (names.size() > most) text += c10::str(" and ", names.size() - most, " more");
+  return text.empty() ? "nothing" : text;
 }
 
 }  // namespace trainyard::tables

@@ -1,47 +1,134 @@
-// Named columns of CSV, TSV and JSON Lines files, as people and spreadsheets save them.
+// Columns of CSV, TSV, JSON, JSON Lines and Parquet files, as people and programs save them. Here
+// every cell is text; columns.hpp gives them types.
 #pragma once
 
-#include <filesystem>
-#include <functional>
-#include <optional>
-#include <string>
-#include <vector>
+#include <deque>
+#include <trainyard/trainyard.hpp>
+
+#include "../texts/files.hpp"
+
+namespace arrow {
+class Array;
+}
 
 namespace trainyard::tables {
 
-struct Column {
-  std::string name;
-  /// If not, it is read only where the file has it.
-  bool required = true;
-};
+using Names = std::vector<std::string>;
 
-struct Row {
-  std::int64_t line = 0;
-  /// One for each column that was asked for; nothing if the file lacks it.
-  std::vector<std::optional<std::string>> cells;
-};
-
+/// The options of every dataset that reads such files.
 struct Dialect {
-  /// By default the one of , tab ; and | that reveals the columns.
-  std::optional<char> delimiter;
+  std::optional<std::string> delimiter;
   std::string encoding = "UTF-8";
+  Names header;
+  bool drop_total = true;
+
+  template <class Options>
+  static void describe(Spec<Options>& spec) {
+    spec.option("delimiter", &Options::delimiter,
+                "What divides the cells. By default it is the comma, tab, semicolon or bar that "
+                "the header has.");
+    spec.option("encoding", &Options::encoding,
+                "The encoding of a file without a byte-order mark, such as CP1252.");
+    spec.option("header", &Options::header, "The columns' names, for a file without a header row.")
+        .since("0.2");
+    spec.option("drop_total", &Options::drop_total,
+                "Whether a closing row of totals is left out, with a warning.")
+        .since("0.2");
+    spec.check([](const Options& options) {
+      if (options.delimiter && options.delimiter->size() != 1)
+        throw OptionError("delimiter", R"(expected one character; a tab is "\t")");
+    });
+  }
 };
 
-/// The format is told by the contents. Every error names the file and, if it can, the line.
-std::vector<Row> read_table(const std::filesystem::path& path, const std::vector<Column>& columns,
-                            const Dialect& dialect);
+struct Request {
+  /// The columns to read. A file must have those that are `needed`, and at least one of them all,
+  /// unless there is an `also`.
+  Names needed;
+  Names optional;
+  /// If set, it chooses further columns by their headings.
+  std::function<bool(const std::string&)> also;
+  /// If set, a .txt file without a header is this one column, with a cell on each line.
+  std::string lines;
+};
 
-// The two formats, from text.
-std::vector<Row> parse_csv(std::string_view text, const std::string& file,
-                           const std::vector<Column>& columns, std::optional<char> delimiter);
-std::vector<Row> parse_json_lines(std::string_view text, const std::string& file,
-                                  const std::vector<Column>& columns);
+/// One column. A cell without a value is empty.
+class Cells {
+ public:
+  explicit Cells(std::string heading) : name(std::move(heading)) {}
 
-/// Calls `visit(line, its number)` for each line that is not blank, trimmed.
-void for_each_line(std::string_view text,
-                   const std::function<void(std::string_view, std::int64_t)>& visit);
-std::string_view trimmed(std::string_view text);
+  std::string_view operator[](std::int64_t row) const;
+  std::int64_t size() const { return chunks_.empty() ? 0 : chunks_.back().end; }
+  /// Calls `visit(row, cell)` for each, in order.
+  template <class Visit>
+  void for_each(const Visit& visit) const {
+    for (std::int64_t row = 0; const Chunk& chunk : chunks_) {
+      for (std::int64_t at = 0; row < chunk.end; ++row, ++at) visit(row, chunk[at]);
+    }
+  }
+
+  /// An array of strings or bytes.
+  void append(std::shared_ptr<arrow::Array> array);
+  void append(const Cells& other);
+  /// The first row that is not valid UTF-8, if any.
+  std::optional<std::int64_t> first_invalid() const;
+
+  std::string name;
+  /// Whether each cell is a JSON value, such as a number or a list, and not a string.
+  bool is_literal = false;
+
+ private:
+  struct Chunk {
+    std::shared_ptr<arrow::Array> owner;
+    const std::int32_t* offsets;
+    const char* bytes;
+    std::int64_t end;
+    std::string_view operator[](std::int64_t at) const {
+      return {bytes + offsets[at], static_cast<std::size_t>(offsets[at + 1] - offsets[at])};
+    }
+  };
+  std::vector<Chunk> chunks_;
+};
+
+struct Table {
+  /// In the order of the file.
+  std::deque<Cells> columns;
+  /// Of all columns, whether they were read or not.
+  Names headings;
+  /// Of the first file. It is 0 for JSON and Parquet.
+  char delimiter = 0;
+  /// Warnings about lines that were left out.
+  Names warnings;
+
+  struct File {
+    std::string name;
+    std::int64_t end;
+    bool has_lines;
+  };
+  std::vector<File> files;
+  /// For each row its line, or else its number within its file.
+  std::vector<std::int64_t> lines;
+
+  std::int64_t size() const { return std::ssize(lines); }
+  /// Null if it was not read. An exact heading wins over one in another letter case.
+  const Cells* find(std::string_view name) const;
+  /// FILE:LINE, or FILE row NUMBER.
+  std::string place(std::int64_t row) const;
+  /// Marks the columns of a CSV file whose cells are all numbers as JSON would write them, so that
+  /// a copy loses no zero and no digit.
+  std::vector<bool> find_plain_numbers() const;
+  /// A row's cells by their headings. They are text unless they are literals or `are_numbers`.
+  Value row_at(std::int64_t row, const std::vector<bool>& are_numbers = {}) const;
+};
+
+/// The rows of these files, one after another. Their formats are told by their contents. Every
+/// error names the file and, if it can, the line.
+Table read_table(const std::vector<std::filesystem::path>& files, const Request& request,
+                 const Dialect& dialect);
+
 /// Whether a heading names a column, whatever its letter case and the space around it.
 bool names_column(std::string_view heading, std::string_view column);
+/// The first few, in quotes, for a message.
+std::string listed(const Names& names, std::size_t most = 12);
 
 }  // namespace trainyard::tables

@@ -1,4 +1,5 @@
 #include <trainyard/inputs.hpp>
+#include <trainyard/samples.hpp>
 #include <trainyard/trainyard.hpp>
 
 namespace trainyard {
@@ -16,10 +17,12 @@ class Balanced final : public Dataset, public Places {
     spec.doc(
         "Draws from another dataset, with replacement, so that every class is seen equally often. "
         "It has as many samples as its source.");
+    spec.promise(Promise::names_fields);
     spec.any_output();
-    spec.option("source", &Options::source,
-                "The dataset. All its samples are read once at the start, so put costly transforms "
-                "here and not there.")
+    spec.option(
+            "source", &Options::source,
+            "The dataset. Unless it knows its classes, as folders and tables do, all its samples "
+            "are read once at the start; then put costly transforms here and not there.")
         .required()
         .names(Kind::dataset);
     spec.option("field", &Options::field,
@@ -35,28 +38,8 @@ class Balanced final : public Dataset, public Places {
 
   Balanced(const Options& options, Context& context)
       : field_(options.field), source_(context.dataset(options.source)) {
-    std::map<std::string, std::vector<std::int64_t>> members;
-    std::int64_t bad = 0;
-    std::string first_fault;
-    for (std::int64_t index = 0; index < source_.size(); ++index) {
-      Random random(index);
-      std::optional<Fields> sample;
-      try {
-        sample = source_.get(index, random);
-      } catch (const MachineError&) {
-        throw;
-      } catch (const std::exception& error) {
-        if (bad++ == 0) first_fault = error.what();
-      }
-      if (sample) members[class_of(*sample)].push_back(index);
-    }
-    if (members.empty())
-      throw OptionError("source", "none of its samples can be read: ", first_fault);
-    if (bad > 0)
-      context.log(
-          Severity::warning,
-          c10::str(bad, " of ", source_.size(),
-                   " samples cannot be read, and are never drawn. The first: ", first_fault));
+    Members members = known_members();
+    if (members.empty()) members = read_members(context);
     for (auto& [name, indices] : members) {
       odds_.push_back((odds_.empty() ? 0 : odds_.back()) +
                       std::pow(indices.size(), 1 - options.strength));
@@ -88,10 +71,51 @@ class Balanced final : public Dataset, public Places {
   std::string fingerprint() const override { return source_.fingerprint(); }
 
  private:
+  using Members = std::map<std::string, std::vector<std::int64_t>>;
   struct Class {
     std::string name;
     std::vector<std::int64_t> members;
   };
+
+  // Without reading any sample, if its source can tell.
+  Members known_members() const {
+    const Splittable* source = const_cast<Dataset&>(source_).as<Splittable>();
+    const Value facts = source_.info();
+    if (source == nullptr || field_ != "label" || facts["class_names"].is_none() ||
+        facts["is_multilabel"] == true)
+      return {};
+    Members members;
+    const std::vector<std::uint64_t> numbers = source->keys(field_);
+    for (std::int64_t index = 0; index < std::ssize(numbers); ++index)
+      members[std::to_string(numbers[index])].push_back(index);
+    return members;
+  }
+
+  Members read_members(const Context& context) const {
+    Members members;
+    std::int64_t bad = 0;
+    std::string first_fault;
+    for (std::int64_t index = 0; index < source_.size(); ++index) {
+      Random random(index);
+      std::optional<Fields> sample;
+      try {
+        sample = source_.get(index, random);
+      } catch (const MachineError&) {
+        throw;
+      } catch (const std::exception& error) {
+        if (bad++ == 0) first_fault = error.what();
+      }
+      if (sample) members[class_of(*sample)].push_back(index);
+    }
+    if (members.empty())
+      throw OptionError("source", "none of its samples can be read: ", first_fault);
+    if (bad > 0)
+      context.log(
+          Severity::warning,
+          c10::str(bad, " of ", source_.size(),
+                   " samples cannot be read, and are never drawn. The first: ", first_fault));
+    return members;
+  }
 
   std::string class_of(const Fields& sample) const {
     const Field* field = sample.find(field_);

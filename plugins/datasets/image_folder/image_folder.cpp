@@ -1,38 +1,45 @@
 #include <trainyard/inputs.hpp>
+#include <trainyard/samples.hpp>
 
+#include "../../common/folders/parts.hpp"
+#include "../../common/pictures/file_index.hpp"
 #include "../../common/pictures/picture.hpp"
 #include "../classes.hpp"
-#include "file_index.hpp"
 
 namespace trainyard {
 namespace {
 
-class ImageFolder final : public Dataset, public Places {
+class ImageFolder final : public Dataset, public Places, public Splittable {
  public:
-  struct Options : pictures::Decoding, ClassOptions {
+  struct Options : pictures::Decoding, ClassOptions, PartOptions {
     std::filesystem::path root;
     bool labels = true;
+    bool numeric_order = false;
   };
 
   static void describe(Spec<Options>& spec) {
-    spec.doc("JPEG, PNG and WebP files, in a folder for each class.");
+    spec.doc("JPEG, PNG, WebP, TIFF, BMP and GIF files, in a folder for each class.");
     spec.option("root", &Options::root, "The folder that holds the classes' folders.").required();
     spec.option("labels", &Options::labels,
                 "False takes every picture below `root`, without a class.");
+    spec.option("numeric_order", &Options::numeric_order,
+                "Orders folders that are named by numbers as 1, 2, 10. Otherwise it is 1, 10, 2, "
+                "as in torchvision.")
+        .since("0.2");
+    PartOptions::describe(spec);
     ClassOptions::describe(spec);
     pictures::Decoding::describe(spec);
     spec.output("label", "int64: the number of its class.");
   }
 
   ImageFolder(Options options, Context& context)
-      : options_(checked(std::move(options))),
+      : options_(std::move(options)),
+        is_part_(find_root(context)),
         classes_(options_, context),
         index_(options_.root, context) {
-    if (const auto& strays = index_.strays(); !strays.empty()) {
-      context.log(Severity::info,
-                  c10::str("left out ", strays.size(), " files that are no pictures, such as ",
-                           strays.front()));
-    }
+    options_.warn_through(context);
+    index_.log_others(context);
+    if (!is_directory(options_.root)) options_.root = options_.root.parent_path();
     if (index_.pictures().empty())
       throw OptionError("root", "there is no picture below ", options_.root.string());
     if (options_.labels) {
@@ -63,7 +70,20 @@ class ImageFolder final : public Dataset, public Places {
   Value info() const override { return classes_.facts(); }
 
   void* query(std::string_view name) override {
+    if (name == Splittable::kInterface) return static_cast<Splittable*>(this);
     return name == Places::kInterface ? static_cast<Places*>(this) : nullptr;
+  }
+  bool is_part() const override { return is_part_; }
+  // `folder` groups the images that share one, such as those of a patient.
+  std::vector<std::uint64_t> keys(const std::string& field) const override {
+    if (field == "label") return {labels_.begin(), labels_.end()};
+    std::vector<std::uint64_t> keys;
+    for (const std::string_view file : files_) {
+      const std::string_view below = file.substr(options_.labels ? class_of(file).size() : 0);
+      if (field.empty()) keys.push_back(key_of(file));
+      if (field == "folder") keys.push_back(key_of(below.substr(0, below.rfind('/') + 1)));
+    }
+    return keys;
   }
   std::string place(std::int64_t index, Random& /*random*/) const override {
     return options_.root / files_[index];
@@ -72,11 +92,37 @@ class ImageFolder final : public Dataset, public Places {
   std::string fingerprint() const override { return names_; }
 
  private:
-  static Options checked(Options options) {
-    if (is_directory(options.root)) return options;
-    throw OptionError("root", options.root.string(),
-                      exists(options.root) ? " is not a folder" : " does not exist",
-                      "; name a folder with a folder of pictures for each class");
+  // Returns whether it is one part of two.
+  bool find_root(Context& context) {
+    if (holds_new_data(context)) options_.labels = false;
+    if (!is_directory(options_.root) && !(holds_new_data(context) && exists(options_.root))) {
+      throw OptionError("root", options_.root.string(),
+                        exists(options_.root) ? " is not a folder" : " does not exist",
+                        "; name a folder with a folder of pictures for each class");
+    }
+    const Part part = choose_part(options_.root, options_, /*with_files=*/false, context);
+    options_.root = part.paths.front();
+    return part.is_apart;
+  }
+
+  std::vector<std::string> ordered(const std::set<std::string>& names,
+                                   const Context& context) const {
+    std::vector<std::string> sorted(names.begin(), names.end()), by_number = sorted;
+    const auto is_number = [](const std::string& name) {
+      return name.find_first_not_of("0123456789") == std::string::npos;
+    };
+    if (!std::ranges::all_of(names, is_number)) return sorted;
+    std::ranges::stable_sort(
+        by_number, {}, [](const std::string& name) { return std::strtod(name.c_str(), nullptr); });
+    if (options_.numeric_order) return by_number;
+    if (const auto first = std::ranges::mismatch(sorted, by_number).in1;
+        first != sorted.end() && !classes_.has_names()) {
+      context.log(Severity::warning, c10::str("its folders are sorted as text, so folder ", *first,
+                                              " is class number ", first - sorted.begin(),
+                                              ". If a model expects them in numeric order, set "
+                                              "numeric_order = true, or list the `class_names`"));
+    }
+    return sorted;
   }
 
   static std::string_view class_of(std::string_view path) {
@@ -100,11 +146,7 @@ class ImageFolder final : public Dataset, public Places {
       throw OptionError("root", options_.root.string(),
                         " has pictures, but no folder for each class; sort them into folders, or "
                         "set labels = false");
-    if (!loose.empty())
-      context.log(Severity::warning,
-                  c10::str("left out ", loose.size(),
-                           " pictures that are in no class's folder, such as ", loose.front()));
-
+    log_left_out(context, Severity::warning, loose, "pictures that are in no class's folder");
     std::set<std::string> names;
     for (const auto& run : runs) names.insert(run.first);
     if (names.contains("train") && (names.contains("val") || names.contains("test")) &&
@@ -119,12 +161,13 @@ class ImageFolder final : public Dataset, public Places {
         continue;
       context.log(Severity::warning, c10::str(folder, " holds no picture, and so makes no class"));
     }
-    classes_.offer({names.begin(), names.end()});
+    classes_.offer(ordered(names, context));
     for (const auto& [name, end] : runs)
       labels_.resize(end, classes_.number_of(name, options_.root / name));
   }
 
   Options options_;
+  bool is_part_;
   Classes classes_;
   FileIndex index_;
   std::vector<std::string_view> files_;

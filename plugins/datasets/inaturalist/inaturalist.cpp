@@ -1,7 +1,7 @@
 #include <trainyard/inputs.hpp>
 
 #include "../../common/pictures/picture.hpp"
-#include "../../common/tables/json.hpp"
+#include "../../common/texts/json.hpp"
 #include "../classes.hpp"
 
 namespace trainyard {
@@ -24,7 +24,7 @@ void for_each(const fs::path& file, element document, const char* list,
       visit(entry);
     } catch (const std::exception& error) {
       throw Error(file.string(), ": entry ", number, " of '", list, "', ",
-                  tables::text_of(entry).substr(0, 200), ": ", error.what());
+                  texts::text_of(entry).substr(0, 200), ": ", error.what());
     }
     ++number;
   }
@@ -35,7 +35,7 @@ std::string text_at(element entry, const std::string& key) {
   element value;
   if (entry[key].get(value) != simdjson::SUCCESS || value.is_null())
     throw Error("it has no '", key, "'");
-  return tables::text_of(value);
+  return texts::text_of(value);
 }
 
 class INaturalist final : public Dataset, public Places {
@@ -64,18 +64,19 @@ class INaturalist final : public Dataset, public Places {
 
   INaturalist(Options options, Context& context)
       : options_(std::move(options)), classes_(options_, context) {
+    options_.warn_through(context);
     const fs::path& file = options_.annotations;
     const fs::path folder = file.parent_path();
     if (!is_regular_file(file))
       throw OptionError("annotations", file.string(),
                         " is no file; name one such as train2019.json");
     options_.root = options_.root.value_or(folder);
-    const tables::JsonFile json(file);
+    const texts::JsonFile json(file);
 
     std::unordered_map<std::string, std::string> names;
     const fs::path named_in = options_.categories.value_or(
         exists(folder / "categories.json") ? folder / "categories.json" : file);
-    std::optional<tables::JsonFile> other;
+    std::optional<texts::JsonFile> other;
     for_each(named_in, named_in == file ? json.root() : other.emplace(named_in).root(),
              "categories",
              [&](element entry) { names[text_at(entry, "id")] = text_at(entry, options_.rank); });

@@ -4,15 +4,15 @@
 #include <libdeflate.h>
 #include <tiffio.h>
 
-#include <cstdarg>
 #include <numeric>
+
+#include "../../common/pictures/tiff_source.hpp"
 
 namespace trainyard::major_tom {
 namespace {
 
 using I = std::int64_t;
 
-constexpr I kLargestPiece = 256 << 20;  // Pixels of one tile or strip.
 constexpr std::uint32_t kPixelScale = 33550, kTiePoints = 33922, kGeoKeys = 34735, kNoData = 42113;
 constexpr std::uint16_t kRasterType = 1025, kGeographic = 2048, kProjected = 3072,
                         kPixelIsPoint = 2;
@@ -36,54 +36,11 @@ void add_up(const at::Tensor& piece, const Image::Region& part) {
 
 }  // namespace
 
-// The bytes of a file in memory, and libtiff's first complaint.
-struct Tiff::Source {
-  at::Tensor bytes;
-  toff_t at = 0;
-  std::string complaint;
-
-  static Source& of(void* handle) { return *static_cast<Source*>(handle); }
-
-  static int note(TIFF* /*file*/, void* handle, const char* /*module*/, const char* format,
-                  va_list values) {
-    std::array<char, 256> text{};
-    std::vsnprintf(text.data(), text.size(), format, values);
-    if (handle != nullptr && of(handle).complaint.empty()) of(handle).complaint = text.data();
-    return 1;
-  }
-  static toff_t size(void* handle) { return of(handle).bytes.numel(); }
-  static tmsize_t read(void* handle, void* into, tmsize_t wanted) {
-    Source& source = of(handle);
-    if (source.at >= size(handle)) return 0;
-    const toff_t count = std::min<toff_t>(wanted, size(handle) - source.at);
-    std::memcpy(into, source.bytes.const_data_ptr<std::uint8_t>() + source.at, count);
-    source.at += count;
-    return static_cast<tmsize_t>(count);
-  }
-  static toff_t seek(void* handle, toff_t offset, int from) {
-    return of(handle).at = offset + (from == SEEK_CUR   ? of(handle).at
-                                     : from == SEEK_END ? size(handle)
-                                                        : 0);
-  }
-
-  TIFF* open(const std::string& name) {
-    const std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)> options(
-        TIFFOpenOptionsAlloc(), TIFFOpenOptionsFree);
-    TIFFOpenOptionsSetErrorHandlerExtR(options.get(), note, this);
-    TIFFOpenOptionsSetWarningHandlerExtR(options.get(), note, nullptr);  // Of GeoTIFF's tags.
-    TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), 8 * kLargestPiece);
-    // m: not mapped, which a network's fault would turn into a crash. O: offsets are read on
-    // demand.
-    if (!bytes.defined()) return TIFFOpenExt(name.c_str(), "rmO", options.get());
-    return TIFFClientOpenExt(
-        name.c_str(), "rmO", this, read, [](void*, void*, tmsize_t) { return tmsize_t{-1}; }, seek,
-        [](void*) { return 0; }, size, nullptr, nullptr, options.get());
-  }
-};
+struct Tiff::Source : pictures::TiffSource {};
 
 Tiff::Tiff(std::string name, at::Tensor bytes)
     : name_(std::move(name)),
-      source_(std::make_shared<Source>(Source{std::move(bytes)})),
+      source_(std::make_shared<Source>(Source{{std::move(bytes)}})),
       file_(source_->open(name_), TIFFClose) {
   static const std::map<std::pair<int, int>, at::ScalarType> types{
       {{SAMPLEFORMAT_UINT, 8}, at::kByte},     {{SAMPLEFORMAT_UINT, 16}, at::kUInt16},
@@ -107,7 +64,8 @@ Tiff::Tiff(std::string name, at::Tensor bytes)
   if (type == types.end())
     throw Error(name_, " has pixels of an unusual type; convert it to UInt16 or Float32");
   dtype_ = type->second;
-  if (piece_.height < 1 || piece_.width < 1 || piece_.height > kLargestPiece / piece_.width)
+  if (piece_.height < 1 || piece_.width < 1 ||
+      piece_.height > pictures::kLargestTiffPiece / piece_.width)
     throw Error(name_, " has tiles or strips of ", piece_.height, " x ", piece_.width,
                 " pixels; write it with TILED=YES");
 }

@@ -13,6 +13,7 @@ class Mix final : public Dataset, public Places {
 
   static void describe(Spec<Options>& spec) {
     spec.doc("Other datasets, one after another or drawn from by weight.");
+    spec.promise(Promise::names_fields);
     spec.any_output().output("source", "int64: the position of the sample's dataset in `sources`.");
     spec.option("sources", &Options::sources,
                 "Datasets, each with its own split, limit and transforms.")
@@ -41,6 +42,14 @@ class Mix final : public Dataset, public Places {
     }
     const Value classes = sources_.front()->info()["class_names"];
     for (std::size_t i = 1; i < sources_.size(); ++i) {
+      if (const Value own = sources_[i]->info(), first = sources_.front()->info();
+          (own.find("feature_names") != nullptr && own["features"] != first["features"]) ||
+          (own.find("target_scale") != nullptr && first.find("target_scale") != nullptr &&
+           own["target_scale"] != first["target_scale"])) {
+        throw OptionError(
+            "sources", "dataset.", options.sources.front(), " and dataset.", options.sources[i],
+            " would each scale their columns in their own way; list all files in one dataset");
+      }
       const Value others = sources_[i]->info()["class_names"];
       if (classes.is_none() || others.is_none() || classes == others) continue;
       throw OptionError("sources", "dataset.", options.sources.front(), " and dataset.",

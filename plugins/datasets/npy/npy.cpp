@@ -2,8 +2,8 @@
 
 #include <trainyard/inputs.hpp>
 
+#include "../../common/folders/file_lists.hpp"
 #include "../../common/shards/shards.hpp"
-#include "../file_lists.hpp"
 #include "../latents.hpp"
 
 namespace trainyard {
@@ -14,13 +14,17 @@ namespace fs = std::filesystem;
 // The rows of some files, one after another.
 class Rows {
  public:
-  Rows(const std::vector<fs::path>& given, const char* option, bool per_file)
-      : files_(list_files(given, {".npy"}, option)), per_file_(per_file) {
+  Rows(const std::vector<fs::path>& given, const char* option, bool per_file,
+       const Context& context)
+      : files_(list_files(given, {.endings = {".npy"}, .option = option}, context)),
+        per_file_(per_file) {
     for (const fs::path& file : files_) {
       if (!per_file) headers_.push_back(header_of(shards::InputFile(file)));
       if (!per_file && headers_.back().shape.empty())
         throw OptionError(option, file.string(),
                           " holds one number, and no rows; set per_file = true");
+      if (!per_file && headers_.back().is_fortran)
+        mapped_[headers_.size() - 1] = map(file, headers_.back());
       starts_.push_back(starts_.back() + (per_file ? 1 : headers_.back().shape[0]));
     }
   }
@@ -33,14 +37,20 @@ class Rows {
     const shards::InputFile file(files_[number]);
     if (per_file_) {
       const npy::Header header = header_of(file);
-      const at::Tensor whole = header.tensor_of(file.read(header.size, header.bytes), header.shape);
+      const at::Tensor whole = header.whole(file.read(header.size, header.bytes));
       return {whole.dim() == 4 || whole.dim() == 1 ? whole.squeeze(0) : whole, file.path()};
     }
     const npy::Header& header = headers_[number];
     const std::int64_t row = index - starts_[number];
     const std::size_t bytes = header.bytes / header.shape[0];
-    return {header.tensor_of(file.read(header.size + row * bytes, bytes),
-                             at::IntArrayRef(header.shape).slice(1)),
+    std::string elements;
+    if (header.is_fortran) {
+      const at::Tensor gathered = mapped_.at(number)[row].contiguous();
+      elements.assign(static_cast<const char*>(gathered.const_data_ptr()), bytes);
+    } else {
+      elements = file.read(header.size + row * bytes, bytes);
+    }
+    return {header.tensor_of(elements, at::IntArrayRef(header.shape).slice(1)),
             c10::str(file.path().string(), "[", row, "]")};
   }
 
@@ -57,6 +67,13 @@ class Rows {
   }
 
  private:
+  // In Fortran's order a row is scattered over the whole file.
+  static at::Tensor map(const fs::path& file, const npy::Header& header) {
+    const auto size = static_cast<std::int64_t>(header.size + header.bytes);
+    return header.arranged(at::from_file(file.native(), false, size, at::kByte)
+                               .slice(0, static_cast<std::int64_t>(header.size)));
+  }
+
   static npy::Header header_of(const shards::InputFile& file) {
     try {
       npy::Header header = npy::parse_header(file.read_some(0, npy::kMaxHeader));
@@ -70,6 +87,7 @@ class Rows {
   std::vector<fs::path> files_;
   bool per_file_;
   std::vector<npy::Header> headers_;
+  std::map<std::size_t, at::Tensor> mapped_;
   std::vector<std::int64_t> starts_{0};
 };
 
@@ -96,8 +114,10 @@ class Npy final : public Dataset {
   }
 
   Npy(Options options, Context& context)
-      : options_(std::move(options)), images_(options_.images, "images", options_.per_file) {
-    if (!options_.labels.empty()) labels_.emplace(options_.labels, "labels", options_.per_file);
+      : options_(std::move(options)),
+        images_(options_.images, "images", options_.per_file, context) {
+    if (!options_.labels.empty())
+      labels_.emplace(options_.labels, "labels", options_.per_file, context);
     track_files(context, "images", images_.files());
     if (labels_) track_files(context, "labels", labels_->files());
     if (labels_ && labels_->size() != size())

@@ -1,133 +1,18 @@
-#include <arrow/array.h>
-#include <arrow/extension_type.h>
 #include <arrow/scalar.h>
 #include <arrow/table.h>
-#include <arrow/util/float16.h>
-#include <arrow/util/utf8.h>
 
 #include <trainyard/activity.hpp>
 
-#include "../rows.hpp"
+#include "../../common/tables/scalars.hpp"
+#include "../row_options.hpp"
 #include "row_groups.hpp"
 
 namespace trainyard {
 namespace {
 
-template <class Scalar>
-const auto& value_of(const arrow::Scalar& scalar) {
-  return static_cast<const Scalar&>(scalar).value;
-}
+using tables::field_of;
 
-std::optional<Field> field_of(const arrow::Scalar& scalar);
-
-std::optional<Field> field_at(const arrow::Array& array, std::int64_t row) {
-  return field_of(*array.GetScalar(row).ValueOrDie());
-}
-
-Field bytes_field(const arrow::Scalar& scalar, bool is_text) {
-  const std::string_view bytes = static_cast<const arrow::BaseBinaryScalar&>(scalar).view();
-  if (is_text && !arrow::util::ValidateUTF8(bytes)) throw Error("its text is not valid UTF-8");
-  if (is_text) return std::string(bytes);
-  return bytes_tensor(bytes);
-}
-
-// With all the digits of its doubles. A struct's nulls stand for keys that only other rows have.
-Value exact_value(const arrow::Scalar& scalar) {
-  if (!scalar.is_valid) return {};
-  if (scalar.type->id() == arrow::Type::DOUBLE) return value_of<arrow::DoubleScalar>(scalar);
-  if (const auto* list = dynamic_cast<const arrow::BaseListScalar*>(&scalar)) {
-    Value::List items;
-    for (std::int64_t i = 0; i < list->value->length(); ++i)
-      items.push_back(exact_value(*list->value->GetScalar(i).ValueOrDie()));
-    return Value::list(std::move(items));
-  }
-  if (scalar.type->id() != arrow::Type::STRUCT)
-    return trainyard::value_of(field_of(scalar).value_or(std::string()));
-  Value table = Value::table();
-  for (int i = 0; i < scalar.type->num_fields(); ++i) {
-    if (const auto& item = value_of<arrow::StructScalar>(scalar)[i]; item->is_valid)
-      table.set(scalar.type->field(i)->name(), exact_value(*item));
-  }
-  return table;
-}
-
-// Null gives nothing. Whole numbers become int64, others float32, and dates and the like text.
-std::optional<Field> field_of(const arrow::Scalar& scalar) {
-  using Type = arrow::Type;
-  if (!scalar.is_valid) return std::nullopt;
-  const auto whole = [](auto number) {
-    return Field(at::scalar_tensor(static_cast<std::int64_t>(number), at::kLong));
-  };
-  const auto real = [](double number) { return Field(at::scalar_tensor(number, at::kFloat)); };
-  switch (const Type::type type = scalar.type->id(); type) {
-    case Type::BOOL:
-      return Field(at::scalar_tensor(value_of<arrow::BooleanScalar>(scalar), at::kBool));
-    case Type::INT8:
-      return whole(value_of<arrow::Int8Scalar>(scalar));
-    case Type::INT16:
-      return whole(value_of<arrow::Int16Scalar>(scalar));
-    case Type::INT32:
-      return whole(value_of<arrow::Int32Scalar>(scalar));
-    case Type::INT64:
-      return whole(value_of<arrow::Int64Scalar>(scalar));
-    case Type::UINT8:
-      return whole(value_of<arrow::UInt8Scalar>(scalar));
-    case Type::UINT16:
-      return whole(value_of<arrow::UInt16Scalar>(scalar));
-    case Type::UINT32:
-      return whole(value_of<arrow::UInt32Scalar>(scalar));
-    case Type::UINT64:
-      return whole(value_of<arrow::UInt64Scalar>(scalar));
-    case Type::HALF_FLOAT:
-      return real(
-          arrow::util::Float16::FromBits(value_of<arrow::HalfFloatScalar>(scalar)).ToDouble());
-    case Type::FLOAT:
-      return real(value_of<arrow::FloatScalar>(scalar));
-    case Type::DOUBLE:
-      return real(value_of<arrow::DoubleScalar>(scalar));
-    case Type::STRING:
-    case Type::LARGE_STRING:
-    case Type::STRING_VIEW:
-      return bytes_field(scalar, true);
-    case Type::BINARY:
-    case Type::LARGE_BINARY:
-    case Type::BINARY_VIEW:
-    case Type::FIXED_SIZE_BINARY:
-      return bytes_field(scalar, false);
-    case Type::DICTIONARY:
-      return field_of(
-          *static_cast<const arrow::DictionaryScalar&>(scalar).GetEncodedValue().ValueOrDie());
-    case Type::EXTENSION:
-      return field_of(*value_of<arrow::ExtensionScalar>(scalar));
-    case Type::LIST:
-    case Type::LARGE_LIST:
-    case Type::FIXED_SIZE_LIST:
-    case Type::MAP: {
-      const arrow::Array& array = *value_of<arrow::BaseListScalar>(scalar);
-      std::vector<Field> items;
-      items.reserve(array.length());
-      for (std::int64_t i = 0; i < array.length(); ++i)
-        items.push_back(field_at(array, i).value_or(Field(std::vector<Field>())));
-      return list_field(std::move(items));
-    }
-    case Type::STRUCT: {
-      Fields fields;
-      for (int i = 0; i < scalar.type->num_fields(); ++i) {
-        if (const auto field = field_of(*value_of<arrow::StructScalar>(scalar)[i]))
-          fields.set(scalar.type->field(i)->name(), *field);
-      }
-      return exact_object(
-          std::move(fields),
-          [whole = arrow::StructScalar(value_of<arrow::StructScalar>(scalar), scalar.type)] {
-            return exact_value(whole);
-          });
-    }
-    default:
-      return Field(scalar.ToString());
-  }
-}
-
-class Parquet final : public Dataset {
+class Parquet final : public Dataset, public OwnColumns {
  public:
   struct Options : RowOptions {
     std::int64_t memory_mb = 2048;
@@ -147,11 +32,11 @@ class Parquet final : public Dataset {
   }
 
   Parquet(Options options, Context& context)
-      : options_(std::move(options)),
-        files_(list_files(options_.files, {".parquet", ".pq"})),
+      : options_((options.attach(context), std::move(options))),
+        files_(list_files(options_.files, {{".parquet", ".pq"}}, context)),
         groups_(files_, policy()) {
     options_.track(context, files_, [this] { return image_files(); });
-    arrow::util::InitializeUTF8();
+    options_.log_unused(context, groups_.column_names());
     for (const RowGroups::Group& group : groups_.groups())
       starts_.push_back(starts_.back() + group.rows);
   }
@@ -165,8 +50,28 @@ class Parquet final : public Dataset {
     return sizes;
   }
 
+  void* query(std::string_view name) override {
+    return name == OwnColumns::kInterface ? static_cast<OwnColumns*>(this) : nullptr;
+  }
+
+  // An image is the path that it has, if any, and never its bytes.
+  Value own_columns(std::int64_t index) const override {
+    const std::size_t number = group_of(index);
+    const std::shared_ptr<arrow::Table> table = groups_.read(number);
+    Value cells = Value::table();
+    for (int i = 0; i < table->num_columns(); ++i) {
+      auto cell = table->column(i)->GetScalar(index - starts_[number]).ValueOrDie();
+      const std::string& name = table->field(i)->name();
+      if (const auto* parts = dynamic_cast<const arrow::StructScalar*>(cell.get());
+          parts != nullptr && parts->is_valid && std::ranges::count(options_.images, name) > 0)
+        cell = parts->field("path").ValueOr(arrow::MakeNullScalar(arrow::utf8()));
+      if (!arrow::is_binary(cell->type->id())) cells.set(name, tables::exact_value(*cell));
+    }
+    return cells;
+  }
+
   Fields get(std::int64_t index, Random& /*random*/) const override {
-    const std::size_t number = std::ranges::upper_bound(starts_, index) - starts_.begin() - 1;
+    const std::size_t number = group_of(index);
     const RowGroups::Group& group = groups_.groups()[number];
     const std::int64_t row = index - starts_[number];
     const std::string place = c10::str(group.file.string(), " row ", group.first_row + row + 1);
@@ -186,6 +91,10 @@ class Parquet final : public Dataset {
   }
 
  private:
+  std::size_t group_of(std::int64_t index) const {
+    return std::ranges::upper_bound(starts_, index) - starts_.begin() - 1;
+  }
+
   RowGroups::Policy policy() const {
     std::vector<std::string> required = options_.columns.value_or(std::vector<std::string>());
     required.insert(required.end(), options_.images.begin(), options_.images.end());

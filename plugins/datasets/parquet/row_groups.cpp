@@ -11,21 +11,16 @@
 
 #include <trainyard/inputs.hpp>
 
+#include "../../common/tables/status.hpp"
+
 namespace trainyard {
 namespace {
 
 // Below Linux's default limit on a process's mappings.
 constexpr std::size_t kMostHeld = 30'000;
 
-void check(const arrow::Status& status) {
-  if (!status.ok()) throw Error(status.message());
-}
-
-template <class T>
-T checked(arrow::Result<T> result) {
-  check(result.status());
-  return std::move(result).ValueUnsafe();
-}
+using tables::check;
+using tables::checked;
 
 std::string top_name(const parquet::SchemaDescriptor& schema, int column) {
   return schema.GetColumnRoot(column)->name();
@@ -82,6 +77,7 @@ RowGroups::RowGroups(const std::vector<std::filesystem::path>& files, Policy pol
     std::set<std::string> names;
     for (int column = 0; column < metadata->num_columns(); ++column)
       names.insert(top_name(*metadata->schema(), column));
+    column_names_.insert(names.begin(), names.end());
     for (const std::string& name : policy_.required) {
       if (!names.contains(name))
         throw OptionError("files", file.string(), " has no column '", name,

@@ -42,6 +42,7 @@ class RowGroups {
   const std::vector<Group>& groups() const { return groups_; }
   /// From the files' footers, which hold each column's statistics. Runs of release 0.1 compare it.
   const std::string& fingerprint() const { return fingerprint_; }
+  const std::set<std::string, std::less<>>& column_names() const { return column_names_; }
   std::shared_ptr<arrow::Table> read(std::size_t group);
   /// One column of images, decoded. Null if every row holds its image's bytes, and so names no
   /// file.
@@ -63,6 +64,7 @@ class RowGroups {
   Policy policy_;
   std::vector<Group> groups_;
   std::string fingerprint_;
+  std::set<std::string, std::less<>> column_names_;
   std::mutex mutex_;
   std::map<std::size_t, Held> held_;
   std::list<std::size_t> recent_;  // The latest first.

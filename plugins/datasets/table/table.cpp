@@ -1,43 +1,35 @@
-#include "../../common/tables/table.hpp"
-
-#include <charconv>
-
 #include <trainyard/inputs.hpp>
+#include <trainyard/samples.hpp>
 
 #include "../../common/pictures/picture.hpp"
+#include "../../common/tables/columns.hpp"
+#include "../../common/tables/spellings.hpp"
 #include "../classes.hpp"
 
 namespace trainyard {
 namespace {
 
 namespace fs = std::filesystem;
+using texts::trimmed;
 
 enum Cell : std::uint8_t { kImage, kLabel, kText };
 
-std::optional<double> number_in(std::string_view text) {
-  if (text.starts_with('+')) text.remove_prefix(1);
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  return error == std::errc() && end == text.end() && std::isfinite(number) ? std::optional(number)
-                                                                            : std::nullopt;
-}
-
-class Table final : public Dataset {
+class Table final : public Dataset, public Splittable, public OwnColumns {
  public:
-  struct Options : pictures::Decoding, ClassOptions {
+  struct Options : pictures::Decoding, ClassOptions, tables::Dialect {
     fs::path path;
     std::optional<fs::path> root;
     std::optional<std::string> image;
     std::optional<std::string> label;
     std::optional<std::string> text;
     std::string labels = "auto";
-    std::optional<std::string> delimiter;
-    std::string encoding = "UTF-8";
+    std::optional<std::string> decimal;
   };
 
   static void describe(Spec<Options>& spec) {
-    spec.doc("A CSV, TSV or JSON Lines file of pictures' paths, labels and text.");
-    spec.option("path", &Options::path, "The file. CSV and TSV need a header.").required();
+    spec.doc("A CSV, TSV, JSON, JSON Lines or Parquet file of images' paths, labels and text.");
+    spec.option("path", &Options::path, "The file. It may be compressed with gzip or zstd.")
+        .required();
     spec.option("root", &Options::root,
                 "Where relative paths start. By default the file's folder.");
     for (const auto& [name, member] : kColumns) {
@@ -49,67 +41,47 @@ class Table final : public Dataset {
                 "Classes' names, classes' numbers from 0, or values to predict. auto takes whole "
                 "numbers as numbers, and words as names.")
         .one_of({"auto", "names", "numbers", "values"});
-    spec.option("delimiter", &Options::delimiter, "By default a comma, tab, semicolon or bar.");
-    spec.option("encoding", &Options::encoding,
-                "Of a file without a byte-order mark, such as CP1252.");
+    tables::Dialect::describe(spec);
+    tables::Spelling::describe_decimal(spec);
     ClassOptions::describe(spec);
     pictures::Decoding::describe(spec);
     spec.output("label", "int64 for a class, float32 for a value.")
         .output("text", "Text, without the space around it.");
     spec.output("place", "Text: the file and line.");
-    spec.check([](const Options& options) {
-      if (options.delimiter && options.delimiter->size() != 1)
-        throw OptionError("delimiter", R"(expected one character; a tab is "\t")");
-    });
   }
 
   Table(Options options, Context& context)
-      : options_(std::move(options)), classes_(options_, context) {
-    if (!exists(options_.path) || is_directory(options_.path))
-      throw OptionError("path", options_.path.string(),
-                        " is no file; name a CSV, TSV or JSON Lines file");
+      : options_(std::move(options)),
+        classes_(options_, context),
+        columns_(read(context), {.decimal = options_.decimal}) {
+    options_.warn_through(context);
     options_.root = options_.root.value_or(options_.path.parent_path());
-    std::vector<tables::Column> columns;
-    for (const auto& [name, member] : kColumns) {
-      const std::optional<std::string>& given = options_.*member;
-      columns.push_back(given == "" ? tables::Column{"\n", false}
-                                    : tables::Column{given.value_or(name), given.has_value()});
-    }
-    rows_ = tables::read_table(
-        options_.path, columns,
-        {options_.delimiter ? std::optional(options_.delimiter->front()) : std::nullopt,
-         options_.encoding});
-    if (std::ranges::none_of(rows_.front().cells,
-                             [](const auto& cell) { return cell.has_value(); })) {
-      throw OptionError("path", place(rows_.front()),
-                        " has no 'image', 'label' or 'text'; name its keys in the options");
-    }
-    if (rows_.front().cells[kLabel]) read_labels();
+    for (const std::string& warning : rows().warnings) context.log(Severity::warning, warning);
+    for (const Cell cell : {kImage, kLabel, kText}) cells_[cell] = find(cell);
+    if (cells_[kLabel] != nullptr) read_labels(context);
     track_files(context, "root", options_.path, options_.root->string() + fingerprint(), [this] {
       std::vector<std::string> paths;
-      for (const tables::Row& row : rows_) {
-        if (row.cells[kImage] && !tables::trimmed(*row.cells[kImage]).empty())
-          paths.push_back(file_of(row));
+      for (std::int64_t row = 0; row < size(); ++row) {
+        if (!trimmed(cell(kImage, row)).empty()) paths.push_back(file_of(row));
       }
       return paths;
     });
   }
 
-  std::int64_t size() const override { return std::ssize(rows_); }
+  std::int64_t size() const override { return rows().size(); }
 
-  Fields get(std::int64_t index, Random& /*random*/) const override {
-    const tables::Row& row = rows_[index];
+  Fields get(std::int64_t row, Random& /*random*/) const override {
     Fields sample;
     try {
-      if (row.cells[kImage]) sample = pictures::read_sample(file_of(row), options_);
+      if (cells_[kImage] != nullptr) sample = pictures::read_sample(file_of(row), options_);
     } catch (const Error& error) {
-      throw Error(place(row), ": ", error.what());
+      throw Error(rows().place(row), ": ", error.what());
     }
-    if (row.cells[kLabel])
-      sample.set("label", at::scalar_tensor(labels_[index],
+    if (cells_[kLabel] != nullptr)
+      sample.set("label", at::scalar_tensor(labels_[row],
                                             options_.labels == "values" ? at::kFloat : at::kLong));
-    if (row.cells[kText]) sample.set("text", std::string(tables::trimmed(*row.cells[kText])));
-    sample.set("place", place(row));
+    if (cells_[kText] != nullptr) sample.set("text", std::string(trimmed(cell(kText, row))));
+    sample.set("place", rows().place(row));
     return sample;
   }
 
@@ -121,25 +93,72 @@ class Table final : public Dataset {
 
   std::string fingerprint() const override {
     Digest digest;
-    for (const tables::Row& row : rows_) {
-      for (const Cell cell : {kImage, kText}) digest.add(row.cells[cell].value_or("")).add("", 1);
+    for (std::int64_t row = 0; row < size(); ++row) {
+      for (const Cell which : {kImage, kText}) digest.add(cell(which, row)).add("", 1);
     }
     return digest.add(labels_.data(), labels_.size() * sizeof(double)).hex();
+  }
+
+  void* query(std::string_view name) override {
+    if (name == OwnColumns::kInterface) return static_cast<OwnColumns*>(this);
+    return name == Splittable::kInterface ? static_cast<Splittable*>(this) : nullptr;
+  }
+  Value own_columns(std::int64_t row) const override { return rows().row_at(row); }
+
+  std::vector<std::uint64_t> keys(const std::string& field) const override {
+    std::vector<std::uint64_t> keys;
+    if (field == "label")
+      std::ranges::transform(labels_, std::back_inserter(keys), [&](double label) {
+        return options_.labels == "values" ? std::bit_cast<std::uint64_t>(label)
+                                           : static_cast<std::uint64_t>(label);
+      });
+    if (!keys.empty()) return keys;
+    if (!field.empty()) return tables::keys_in({options_.path}, field, request_, options_);
+    keys.resize(size());
+    for (std::int64_t row = 0; row < size(); ++row)
+      keys[row] = key_of(c10::str(trimmed(cell(kImage, row)), "\n", trimmed(cell(kText, row))));
+    return keys;
   }
 
  private:
   static constexpr std::array<std::pair<const char*, std::optional<std::string> Options::*>, 3>
       kColumns{{{"image", &Options::image}, {"label", &Options::label}, {"text", &Options::text}}};
 
-  std::string place(const tables::Row& row) const {
-    return c10::str(options_.path.string(), ":", row.line);
-  }
-  static std::string label_of(const tables::Row& row) {
-    return std::string(tables::trimmed(*row.cells[kLabel]));
+  tables::Table read(Context& context) {
+    if (!exists(options_.path) || is_directory(options_.path))
+      throw OptionError("path", options_.path.string(),
+                        " is no file; name a CSV, TSV, JSON or Parquet file");
+    if (holds_new_data(context)) {
+      options_.label = "";
+      request_.also = [](const std::string&) { return true; };
+    }
+    for (const auto& [name, member] : kColumns) {
+      const std::optional<std::string>& given = options_.*member;
+      if (given != "")
+        (given ? request_.needed : request_.optional).push_back(given.value_or(name));
+    }
+    return tables::read_table({options_.path}, request_, options_);
   }
 
-  fs::path file_of(const tables::Row& row) const {
-    std::string path(tables::trimmed(*row.cells[kImage]));
+  const tables::Cells* find(Cell which) const {
+    const auto& [name, member] = kColumns[which];
+    const tables::Cells* cells =
+        options_.*member == "" ? nullptr : rows().find((options_.*member).value_or(name));
+    for (std::int64_t row = 0; cells != nullptr && cells->is_literal && row < size(); ++row) {
+      if ((*cells)[row].find_first_of("[{") == 0)
+        throw Error(columns_.about(*cells, row), " should be text or a number");
+    }
+    return cells;
+  }
+
+  const tables::Table& rows() const { return columns_.table; }
+  std::string_view cell(Cell which, std::int64_t row) const {
+    return cells_[which] != nullptr ? (*cells_[which])[row] : "";
+  }
+  std::string label_of(std::int64_t row) const { return std::string(trimmed(cell(kLabel, row))); }
+
+  fs::path file_of(std::int64_t row) const {
+    std::string path(trimmed(cell(kImage, row)));
     if (path.empty()) throw Error("the path of its picture is empty");
     // As Windows writes it, unless the backslash is really part of a name.
     if (path.find('\\') != std::string::npos && !exists(*options_.root / path))
@@ -149,46 +168,58 @@ class Table final : public Dataset {
 
   // A word among numbers is likelier a slip, such as N/A, than a class.
   std::string guess_labels() const {
-    const auto is_number = [](const tables::Row& row) {
+    std::int64_t numbers = 0;
+    for (std::int64_t row = 0; row < size(); ++row) {
       std::string label = label_of(row);
       std::ranges::replace(label, ',', '.');
-      return number_in(label).has_value();
-    };
-    if (classes_.has_names()) return "names";
-    return 2 * std::ranges::count_if(rows_, is_number) > std::ssize(rows_) ? "numbers" : "names";
+      numbers += tables::parse_plain_number(label.substr(label.starts_with('+') ? 1 : 0)) ? 1 : 0;
+    }
+    return !classes_.has_names() && 2 * numbers > size() ? "numbers" : "names";
   }
 
-  void read_labels() {
-    if (options_.labels == "auto") options_.labels = guess_labels();
-    std::set<std::string> names;
-    for (const tables::Row& row : rows_) {
-      const std::string label = label_of(row);
-      if (label.empty())
-        throw Error(place(row),
-                    ": the label is empty; fill it in, or set label = \"\" to read none");
-      if (options_.labels == "names") names.insert(label);
+  void read_names(const Context& context) {
+    std::map<std::string, std::int64_t> first_rows;
+    for (std::int64_t row = 0; row < size(); ++row) first_rows.try_emplace(label_of(row), row);
+    std::vector<std::string> names;
+    for (const auto& [name, row] : first_rows) {
+      names.push_back(name);
+      if (classes_.has_names() || !columns_.is_missing(name, true)) continue;
+      context.log(Severity::warning,
+                  columns_.about(*cells_[kLabel], row) +
+                      " makes a class; if it stands for no label, remove its rows");
     }
-    classes_.offer({names.begin(), names.end()});
-    for (const tables::Row& row : rows_) {
-      const std::string label = label_of(row);
-      const std::optional<double> number =
-          options_.labels == "names" ? static_cast<double>(classes_.number_of(label, place(row)))
-                                     : number_in(label);
-      if (options_.labels == "values" && !number)
-        throw Error(place(row), ": the label '", label,
-                    "' is no number; write it with a decimal point, and nothing between thousands");
+    classes_.offer(names);
+    for (std::int64_t row = 0; row < size(); ++row)
+      labels_.push_back(static_cast<double>(classes_.number_of(label_of(row), rows().place(row))));
+  }
+
+  void read_labels(const Context& context) {
+    if (options_.labels == "auto") options_.labels = guess_labels();
+    for (std::int64_t row = 0; row < size(); ++row) {
+      if (label_of(row).empty())
+        throw Error(rows().place(row),
+                    ": the label is empty; fill it in, or set label = \"\" to read none");
+    }
+    if (options_.labels == "names") return read_names(context);
+    labels_ = columns_.read_as(*cells_[kLabel], tables::Type::number).numbers;
+    for (std::int64_t row = 0; row < size(); ++row) {
+      const double number = labels_[row];
+      if (options_.labels == "values" && std::isnan(number))
+        throw Error(rows().place(row), ": the label '", label_of(row),
+                    "' is no number; fill it in, or remove the row");
       if (options_.labels == "numbers" &&
-          (!number || *number < 0 || *number > 1e8 || *number != std::floor(*number))) {
-        throw Error(place(row), ": the label '", label,
+          (number < 0 || number > 1e8 || number != std::floor(number))) {
+        throw Error(rows().place(row), ": the label '", label_of(row),
                     "' is no class number; mend it, or set labels = \"names\" or \"values\"");
       }
-      labels_.push_back(*number);
     }
   }
 
   Options options_;
   Classes classes_;
-  std::vector<tables::Row> rows_;
+  tables::Request request_;
+  tables::Columns columns_;
+  std::array<const tables::Cells*, 3> cells_{};
   std::vector<double> labels_;
 };
 

@@ -1,15 +1,15 @@
 #include <trainyard/activity.hpp>
 #include <trainyard/inputs.hpp>
+#include <trainyard/samples.hpp>
 
-#include "../file_lists.hpp"
+#include "../../common/folders/file_lists.hpp"
+#include "../../common/texts/files.hpp"
 #include "token_file.hpp"
 
 namespace trainyard {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::size_t kMaxFileBytes = std::size_t{4} << 30;
 
 class Text final : public Dataset, public Places {
  public:
@@ -26,6 +26,7 @@ class Text final : public Dataset, public Places {
     spec.doc(
         "Documents, tokenised once into the cache, joined by the end-of-text token, and cut into "
         "windows.");
+    spec.promise(Promise::names_fields);
     spec.output("ids", "int64 [length]. A window starts with the last token of the one before it.");
     spec.output("labels", "The same, with -100 for the first and beyond the end of the text.");
     spec.option("files", &Options::files, "Plain text: files, folders of them, or patterns.");
@@ -48,14 +49,14 @@ class Text final : public Dataset, public Places {
   Text(const Options& options, Context& context)
       : length_(options.length),
         tokenizer_(options, context),
-        files_(list_files(options.files, {".txt", ".md"})),
+        files_(list_files(options.files, {{".txt", ".md"}, true}, context)),
         source_(options.source ? &context.dataset(*options.source) : nullptr),
         cached_(make_cached(cache_key(options, context),
                             [&](const fs::path& draft) {
                               context.log(
                                   Severity::info,
                                   "tokenising; the next start will find the tokens in the cache");
-                              tokenise(options, draft);
+                              tokenise(options, draft, context);
                             })),
         tokens_(cached_.tokens) {
     if (const Mark& mark = cached_.spelt; mark.token >= 0)
@@ -102,7 +103,7 @@ class Text final : public Dataset, public Places {
 
   std::string cache_key(const Options& options, Context& context) const {
     std::string key =
-        c10::str("text/3 ", Digest().add(tokenizer_.files().tokenizer).hex(), " ", tokenizer_.eos(),
+        c10::str("text/4 ", Digest().add(tokenizer_.files().tokenizer).hex(), " ", tokenizer_.eos(),
                  " ", options.documents, " ", options.special_tokens_in_text,
                  c10::Join(" ", options.added_tokens), " ");
     if (source_ != nullptr) {
@@ -118,7 +119,7 @@ class Text final : public Dataset, public Places {
     return key + contents;
   }
 
-  void tokenise(const Options& options, const fs::path& draft) {
+  void tokenise(const Options& options, const fs::path& draft, const Context& context) {
     tokenizer_.open_to_text(options.added_tokens, options.special_tokens_in_text);
     std::int64_t bytes = 0;
     for (const fs::path& file : files_)
@@ -128,48 +129,61 @@ class Text final : public Dataset, public Places {
     TokenWriter writer(draft, tokenizer_);
     writer.written = [&](std::int64_t size) { activity.advance(source_ != nullptr ? 0 : size); };
     for (std::int64_t i = 0; i < std::ssize(files_); ++i) add_file(writer, i, options.documents);
-    for (std::int64_t i = 0; source_ != nullptr && i < source_->size(); ++i) {
-      writer.add(text_of(*source_, i, options.field), i, 0);
+    for (std::int64_t i = 0, bad = 0; source_ != nullptr && i < source_->size(); ++i) {
+      const auto [text, fault] = text_of(*source_, i, options.field);
+      fault.empty() ? writer.add(text, i, 0) : pass_over(fault, ++bad, options, context);
       activity.advance();
     }
     writer.close();
   }
 
-  static std::string text_of(const Dataset& source, std::int64_t index, const std::string& name) {
+  void pass_over(const std::string& fault, std::int64_t bad, const Options& options,
+                 const Context& context) const {
+    const Tolerance* tolerance = const_cast<Dataset*>(source_)->as<Tolerance>();
+    if (tolerance == nullptr || bad > tolerance->max_bad_samples())
+      throw Error(fault, "\n  to pass over ", bad > 1 ? "more " : "",
+                  "such documents, set dataset.", options.source.value_or(""), ".max_bad_samples");
+    context.log(Severity::warning, "passed over " + fault);
+  }
+
+  // The document, or else why there is none.
+  static std::pair<std::string, std::string> text_of(const Dataset& source, std::int64_t index,
+                                                     const std::string& name) try {
     Random random = Random().fork(index);
     const Fields sample = source.get(index, random);
     const Field* field = sample.find(name);
-    if (field != nullptr && field->is_text()) return field->text();
+    if (field != nullptr && field->is_text()) return {field->text(), ""};
     const Field* place = sample.find("place");
     throw Error(place != nullptr && place->is_text() ? place->text() : c10::str("sample ", index),
                 " has no text in '", name, "', only ", sample.summary(), "; set `field`");
+  } catch (const MachineError&) {
+    throw;
+  } catch (const Error& error) {
+    return {"", error.what()};
   }
 
   // For a source that reads files without tracking them, a few samples are all there is to go by.
   static std::string probe(const Dataset& source, const std::string& field) {
     Digest digest;
     for (std::int64_t i = 0; i < 16; ++i)
-      digest.add(text_of(source, i * (source.size() - 1) / 15, field));
+      digest.add(text_of(source, i * (source.size() - 1) / 15, field).first);
     return digest.hex();
   }
 
   void add_file(TokenWriter& writer, std::int64_t number, const std::string& documents) const {
-    std::string text = read_text(files_[number], kMaxFileBytes);
-    std::size_t kept = 0;  // Every line end becomes \n.
-    for (std::size_t i = 0; i < text.size(); ++i) {
-      if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i] == '\r' ? '\n' : text[i];
-    }
-    text.resize(kept);
+    std::string text = texts::read_unpacked_text(files_[number]);
+    texts::unify_line_ends(text);
     if (documents == "files") return writer.add(text, number, 1);
-    const std::string_view divider = documents == "lines" ? "\n" : "\n\n";
-    const std::string_view all = text;
-    std::int64_t line = 1;
-    for (std::size_t at = 0, counted = 0;
-         (at = all.find_first_not_of('\n', at)) != std::string::npos;) {
-      const std::size_t end = std::min(all.find(divider, at), all.find_last_not_of('\n') + 1);
-      line += std::ranges::count(all.substr(counted, at - counted), '\n');
-      writer.add(all.substr(at, end - at), number, line);
-      counted = std::exchange(at, end);
+    std::string_view document, rest = text;
+    for (std::int64_t line = 1, first = 1; !rest.empty() || !document.empty(); ++line) {
+      const std::string_view next = rest.substr(0, rest.find('\n'));
+      rest.remove_prefix(std::min(rest.size(), next.size() + 1));
+      const bool is_blank = texts::trimmed(next).empty();
+      if (!document.empty() && (is_blank || documents == "lines"))
+        writer.add(std::exchange(document, {}), number, first);
+      if (is_blank) continue;
+      if (document.empty()) first = line;
+      document = {document.empty() ? next.begin() : document.begin(), next.end()};
     }
   }
 

@@ -1,5 +1,5 @@
+#include "../../common/folders/file_lists.hpp"
 #include "../../common/records/framing.hpp"
-#include "../file_lists.hpp"
 #include "../latents.hpp"
 #include "example.hpp"
 
@@ -24,7 +24,7 @@ class TfRecord final : public shards::ShardedDataset {
   }
 
   TfRecord(Options options, Context& context)
-      : ShardedDataset(list_files(options.files, {".tfrecord", ".tfrecords"}),
+      : ShardedDataset(list_files(options.files, {{".tfrecord", ".tfrecords"}}, context),
                        options.max_open_files, {"tfrecord/1", scan_records}, context),
         options_(std::move(options)) {
     Random unused;

@@ -1,7 +1,7 @@
 #include <trainyard/literals.hpp>
 #include "../../common/arrays/npy.hpp"
+#include "../../common/folders/file_lists.hpp"
 #include "../../common/pictures/picture.hpp"
-#include "../file_lists.hpp"
 #include "tar.hpp"
 
 namespace trainyard::webdataset {
@@ -25,9 +25,11 @@ class WebDataset final : public shards::ShardedDataset {
   }
 
   WebDataset(Options options, Context& context)
-      : ShardedDataset(list_files(options.files, {".tar"}), options.max_open_files,
+      : ShardedDataset(list_files(options.files, {{".tar"}}, context), options.max_open_files,
                        {"tar/1", scan_tar}, context),
-        options_(std::move(options)) {}
+        options_(std::move(options)) {
+    options_.warn_through(context);
+  }
 
   Fields get(std::int64_t index, Random& /*random*/) const override {
     const auto [file, parts] = find(index);

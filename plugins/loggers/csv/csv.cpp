@@ -1,18 +1,14 @@
+#include "../cells.hpp"
 #include "../history.hpp"
 
 namespace trainyard {
 namespace {
 
-// A spreadsheet would run text that starts as a formula does.
 std::string cell_of(const Value& value) {
   if (value.is_number()) return std::isfinite(value.as_number()) ? to_json(value) : "";
   const Value& named =
       value.is_table() ? value[value.find("image") != nullptr ? "image" : "file"] : value;
-  if (!named.is_text()) return "";
-  const std::string& text = named.as_text();
-  std::string cell = text.find_first_of("=+-@\t\r\n") == 0 ? "'" : "";
-  for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
-  return cell.find_first_of(",;\"\t\r\n") != std::string::npos ? '"' + cell + '"' : cell;
+  return named.is_text() ? text_cell(named.as_text()) : "";
 }
 
 class Csv final : public Logger {

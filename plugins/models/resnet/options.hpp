@@ -14,7 +14,15 @@ struct Options {
   std::optional<std::vector<std::int64_t>> blocks;
   std::optional<std::vector<std::int64_t>> widths;
   std::optional<bool> bottleneck;
+  std::optional<std::vector<std::int64_t>> image_size;
 };
+
+/// The number of blocks in each of the four stages, by depth.
+inline const std::map<std::int64_t, std::vector<std::int64_t>> kBlocks{{18, {2, 2, 2, 2}},
+                                                                       {34, {3, 4, 6, 3}},
+                                                                       {50, {3, 4, 6, 3}},
+                                                                       {101, {3, 4, 23, 3}},
+                                                                       {152, {3, 8, 36, 3}}};
 
 struct Stages {
   std::vector<std::int64_t> blocks;
@@ -26,6 +34,33 @@ struct Stages {
 
 /// What the options say, and otherwise what `depth` implies.
 Stages stages_of(const Options& options);
+
+template <class O>
+void describe_encoder(Spec<O>& spec) {
+  families::offer_family(spec);
+  spec.option("depth", &O::depth, "18, 34, 50, 101 or 152. It gives the defaults of the stages.");
+  spec.option("channels", &O::channels, "The number of channels in the images.").at_least(1);
+  spec.option("sync_batch_norm", &O::sync_batch_norm, "Take statistics over all ranks.");
+  spec.option("stem_width", &O::stem_width, "The channels after the first convolution.")
+      .at_least(1)
+      .since("0.2");
+  spec.option("blocks", &O::blocks, "The number of residual blocks in each of up to four stages.")
+      .min_length(1)
+      .at_least(1)
+      .since("0.2");
+  spec.option("widths", &O::widths, "The channels that each stage gives.").at_least(4).since("0.2");
+  spec.option("bottleneck", &O::bottleneck,
+              "A block has three convolutions, and is a quarter as wide inside.")
+      .since("0.2");
+  spec.check([](const O& o) {
+    if (!kBlocks.contains(o.depth))
+      throw OptionError("depth", "expected 18, 34, 50, 101 or 152, got ", o.depth);
+    if (o.blocks && o.blocks->size() > 4)
+      throw OptionError("blocks", "there can be at most four stages");
+    if (const Stages stages = stages_of(o); stages.widths.size() != stages.blocks.size())
+      throw OptionError("widths", "give one for each of the ", stages.blocks.size(), " stages");
+  });
+}
 
 void describe(Spec<Options>& spec);
 const families::Kind& kind();

@@ -57,6 +57,7 @@ Configured read_source(const Value& given, ModelSource& source) {
                            : tokens::tokenizing_stage(reading.pipeline)["max_length"];
   configured.fact = [&source, may_pool, before, all = kind().completed(options),
                      others = configured.fact](const std::string& fact, bool is_named) -> Value {
+    if (fact == "classifier") return all["head"] == "token" ? "token_classifier" : "classifier";
     if (fact != "max_length") return others(fact, is_named);
     const std::int64_t most =
         all["max_positions"].as_integer() - all["first_position"].as_integer();

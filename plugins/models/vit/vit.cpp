@@ -55,7 +55,19 @@ class Vit final : public families::Model {
       if (crop["height"].is_number())
         reading.options.set("image_size", Value::list({crop["height"], crop["width"]}));
     }
-    return families::with_image_facts(reading, source);
+    const auto chosen = [&](const char* option, const Value& usual) {
+      return !given[option].is_none()            ? given[option]
+             : reading.options[option].is_none() ? usual
+                                                 : reading.options[option];
+    };
+    const std::string head =
+        layers::renamed({{"head.weight", {}}},
+                        renaming(chosen("names", Options().names).as_text()))[0]
+            .first;
+    return families::with_image_facts(
+        reading, source,
+        families::classifier_facts(chosen("image_size", Options().image_size.front()),
+                                   head.substr(0, head.rfind('.')), 1e-4));
   }
 
   Vit(Options options, Context& context)

@@ -54,7 +54,12 @@ struct SizeOptions {
   static void describe(Spec<Options>& spec, const char* doc = "A side, or [height, width].") {
     spec.input("image", "[C, H, W]").output("image", "[C, height, width]");
     spec.example("options.size = 6\ninputs.image.bytes = [3, 9, 12]");
-    spec.option("size", &Options::size, doc).required().min_length(1).at_least(1).at_most(1 << 14);
+    spec.option("size", &Options::size, doc)
+        .required()
+        .from_model("image_size")
+        .min_length(1)
+        .at_least(1)
+        .at_most(1 << 14);
     spec.check([](const Options& options) {
       if (options.size.size() > 2)
         throw OptionError("size", "expected one side or [height, width], got ",

@@ -9,15 +9,15 @@ class Prediction final : public Transform {
 
   static void describe(Spec<Options>& spec) {
     spec.doc(
-        "What `trainyard predict` adds to each line. It is given one sample's batch.FIELD texts "
-        "and the NODE.PORT outputs that were asked for.");
+        "What `trainyard predict --dataset` adds to each line. It is given the NODE.PORT outputs "
+        "that were asked for, and the sample's own fields nested in `batch`.");
     spec.any_input();
     spec.output("path", "The sample's `path`, if it has one.");
     spec.output("class",
                 "The likeliest of the training set's `class_names`, if an output named logits has "
                 "a value for each.");
     spec.output("probability", "The softmax probability of that class.");
-    spec.example(R"(inputs = { "batch.path" = "cat.jpg" })");
+    spec.example(R"(inputs = { "net.logits" = [0.5, 1.5] })");
   }
 
   Prediction(Options /*options*/, Context& context)
@@ -25,7 +25,10 @@ class Prediction final : public Transform {
 
   Fields apply(const Fields& in, Random& /*random*/) const override {
     Fields out;
-    if (const Field* path = in.find("batch.path")) out.set("path", *path);
+    if (const Field* batch = in.find("batch")) {
+      if (const Field* path = batch->object().as<NestedFields>()->fields.find("path"))
+        out.set("path", *path);
+    }
     for (const auto& [port, field] : in) {
       if (!port.ends_with(".logits") || !field.is_tensor() ||
           field.tensor().sizes() != at::IntArrayRef{std::ssize(names_.items())})

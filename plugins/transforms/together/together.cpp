@@ -64,6 +64,7 @@ class Together final : public Transform {
     for (const std::string& name : options_.images)
       out.set(name, for_images_.apply(in.at(name), random));
     for (const std::string& name : options_.masks) {
+      if (in.find(name) == nullptr) continue;  // New data has no masks.
       const at::Tensor mask = in.tensor(name);
       if (at::scalar_tensor(options_.mask_fill, at::kDouble)
                   .to(mask.scalar_type())

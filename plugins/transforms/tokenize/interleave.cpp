@@ -114,6 +114,7 @@ inputs = { completion = "A cat.", image.bytes = [3, 4, 4] })");
         slot_(special_id(parts_.tokenizer, options_.slot ? "slot" : "tag",
                          options_.slot.value_or(options_.tag))),
         spelling_(options_.slot.value_or(options_.tag)) {
+    options_.warn_through(context);
     parts_.ignored.insert(parts_.ignored.end(),
                           {"image", "image_dir", "image_list", "caption_list"});
     if (const auto& around = options_.around) {

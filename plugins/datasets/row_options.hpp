@@ -3,9 +3,10 @@
 
 #include <trainyard/inputs.hpp>
 #include <trainyard/literals.hpp>
+#include <trainyard/samples.hpp>
 
+#include "../common/folders/file_lists.hpp"
 #include "../common/pictures/picture.hpp"
-#include "file_lists.hpp"
 
 namespace trainyard {
 
@@ -22,7 +23,8 @@ struct RowOptions : pictures::Decoding {
         .required()
         .min_length(1);
     spec.option("columns", &Options::columns,
-                "The columns to read, which every row must have. By default all.")
+                "The columns to read, which every row must have. By default those that the "
+                "pipeline uses.")
         .min_length(1);
     spec.option(
         "images", &Options::images,
@@ -31,9 +33,26 @@ struct RowOptions : pictures::Decoding {
     pictures::Decoding::describe_options(spec);
   }
 
+  /// Call it in the dataset's constructor, before the others.
+  void attach(Context& context) {
+    warn_through(context);
+    use_ = context.as<DataUse>();
+    if (holds_new_data(context)) columns.reset();  // It need not have the labels.
+  }
+
   bool wants(std::string_view column) const {
-    return !columns || std::ranges::count(*columns, column) > 0 ||
-           std::ranges::count(images, column) > 0;
+    if (std::ranges::count(images, column) > 0) return true;
+    return columns ? std::ranges::count(*columns, column) > 0
+                   : use_ == nullptr || use_->reads(column);
+  }
+
+  /// Names those of the file's columns that were left unread without the option `columns`.
+  void log_unused(const Context& context, const std::set<std::string, std::less<>>& all) const {
+    std::vector<std::string> unused;
+    std::ranges::copy_if(all, std::back_inserter(unused),
+                         [this](const std::string& name) { return !wants(name); });
+    if (!columns)
+      log_left_out(context, Severity::info, unused, "columns that the pipeline does not use");
   }
 
   /// A row as a sample. Errors start with `place`.
@@ -81,6 +100,8 @@ struct RowOptions : pictures::Decoding {
   }
 
  private:
+  const DataUse* use_ = nullptr;
+
   Field picture_in(const Field& field, const std::filesystem::path& folder,
                    const std::string& name) const {
     if (field.is_text()) return pictures::read_sample(folder / field.text(), *this).at("image");

@@ -8,14 +8,15 @@ namespace trainyard {
 /// Paths are relative to the root, and sorted by their bytes.
 class FileIndex {
  public:
-  /// The cached list is used for as long as no folder's modification time has changed.
+  /// The cached list is used for as long as no folder's modification time has changed. A
+  /// file in place of a folder gives its own name.
   FileIndex(const std::filesystem::path& root, const Context& context);
   FileIndex(const FileIndex&) = delete;
   FileIndex& operator=(const FileIndex&) = delete;
 
   const std::vector<std::string_view>& pictures() const { return pictures_; }
-  /// Files that are neither pictures nor hidden.
-  const std::vector<std::string_view>& strays() const { return strays_; }
+  /// Counts the files that are no pictures, and names the first.
+  void log_others(const Context& context) const;
   /// Each ends in a slash, except the root, which is "".
   const std::vector<std::string_view>& folders() const { return folders_; }
 
@@ -26,6 +27,7 @@ class FileIndex {
   std::string records_;
   std::vector<std::string_view> pictures_;
   std::vector<std::string_view> strays_;
+  std::vector<std::string_view> hidden_;
   std::vector<std::string_view> folders_;
 };
 

@@ -1,5 +1,5 @@
 // The index is a row of records, each a letter, a text and a zero byte: F for a folder, then T for
-// its inode and time; P for a picture; S for a stray file.
+// its inode and time; P for a picture; S for a stray file; H for a hidden one.
 #include "file_index.hpp"
 
 #include <sys/stat.h>
@@ -8,7 +8,8 @@
 
 #include <trainyard/activity.hpp>
 
-#include "../../common/pictures/picture.hpp"
+#include "../folders/file_lists.hpp"
+#include "picture.hpp"
 
 namespace trainyard {
 namespace {
@@ -28,17 +29,9 @@ std::string stamp_of(const struct stat& status) {
   return c10::str(status.st_ino, " ", status.st_mtim.tv_sec, ".", status.st_mtim.tv_nsec);
 }
 
-bool is_hidden(const std::string& name) {
-  return name.starts_with('.') || name == "__MACOSX" || name == "@eaDir";
-}
-
 // A file with a picture's ending counts unseen, so that a damaged one is reported and not left out.
 bool is_picture(const fs::directory_entry& file, const std::string& name) {
-  static const std::set<std::string> endings{"avif", "bmp", "gif", "heic", "jfif", "jpe",  "jpeg",
-                                             "jpg",  "pgm", "png", "ppm",  "tif",  "tiff", "webp"};
-  std::string ending = name.substr(name.rfind('.') + 1);
-  for (char& c : ending) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  if (endings.contains(ending)) return true;
+  if (pictures::has_picture_ending(name)) return true;
   std::array<char, 12> start{};
   std::error_code ignored;
   if (file.is_regular_file(ignored))
@@ -72,7 +65,10 @@ class Scan {
     std::vector<std::pair<std::string, char>> entries;
     for (const fs::directory_entry& entry : fs::directory_iterator(folder, failed)) {
       const std::string name = entry.path().filename();
-      if (is_hidden(name)) continue;
+      if (is_hidden(name)) {
+        entries.emplace_back(below + name, 'H');
+        continue;
+      }
       activity_.advance();
       std::error_code dangling;
       const bool is_folder = entry.is_directory(dangling);
@@ -98,7 +94,12 @@ class Scan {
 }  // namespace
 
 FileIndex::FileIndex(const fs::path& root, const Context& context) {
-  const std::string key = "image_folder/1 " + fs::canonical(root).string();
+  if (!is_directory(root)) {
+    records_ = 'P' + root.filename().string() + '\0';
+    parse(root, false);
+    return;
+  }
+  const std::string key = "image_folder/2 " + fs::canonical(root).string();
   records_ = read_cached(key).value_or("");
   if (!records_.empty() && parse(root, true)) return;
   Scan scan(root);
@@ -111,12 +112,18 @@ FileIndex::FileIndex(const fs::path& root, const Context& context) {
   }
 }
 
+void FileIndex::log_others(const Context& context) const {
+  log_left_out(context, Severity::info, strays_, "files that are no pictures");
+  log_left_out(context, Severity::info, hidden_, "hidden files or folders");
+}
+
 bool FileIndex::parse(const fs::path& root, bool verify) {
-  for (auto* list : {&pictures_, &strays_, &folders_}) list->clear();
+  for (auto* list : {&pictures_, &strays_, &hidden_, &folders_}) list->clear();
   for (const char* at = records_.c_str(); *at != 0; at += std::strlen(at) + 1) {
     const std::string_view text(at + 1);
     if (*at == 'P') pictures_.push_back(text);
     if (*at == 'S') strays_.push_back(text);
+    if (*at == 'H') hidden_.push_back(text);
     if (*at == 'F') folders_.push_back(text);
     if (*at == 'T' && verify && text != stamp_of(status_of(root / folders_.back()))) return false;
   }

@@ -1,0 +1,35 @@
+// Data that comes divided into a training and a validation part.
+#pragma once
+
+#include "file_lists.hpp"
+
+namespace trainyard {
+
+struct PartOptions {
+  std::optional<std::string> part;
+
+  template <class Options>
+  static void describe(Spec<Options>& spec) {
+    spec.option(
+            "part", &Options::part,
+            "If the folder holds both a train and a val (or valid, validation or dev), it reads "
+            "only this one, and `split` does not apply.")
+        .one_of({"train", "val"})
+        .since("0.2");
+  }
+};
+
+struct Part {
+  /// What to read.
+  Paths paths;
+  /// Whether the other part lies elsewhere.
+  bool is_apart = false;
+};
+
+/// A part is a folder of its name or, `with_files`, also files such as train.csv and
+/// train-00001.parquet. A folder without parts stands for itself, and a `train` without a `val`
+/// serves both. So does any folder of new data. Other entries, such as `test`, are logged.
+Part choose_part(const std::filesystem::path& folder, const PartOptions& options, bool with_files,
+                 Context& context);
+
+}  // namespace trainyard

@@ -1,0 +1,322 @@
+#include "target.hpp"
+
+#include <regex>
+#include <trainyard/literals.hpp>
+
+#include "moments.hpp"
+
+namespace trainyard::rows {
+namespace {
+
+using tables::Cells;
+using tables::Type;
+
+constexpr std::int64_t kMostWholeClasses = 20;
+constexpr std::array kTaskNames{"classes", "labels", "value"};
+
+bool is_list(std::string_view cell) { return cell.starts_with('[') && cell.ends_with(']'); }
+
+// Also from a list as JSON or Python writes it.
+Names labels_in(std::string_view cell, const std::string& separator) {
+  Names labels;
+  if (is_list(cell)) {
+    static const std::regex item(R"re("((?:[^"\\]|\\.)*)"|'([^']*)'|([^,\s][^,]*))re");
+    const std::string inside(cell.substr(1, std::min<std::size_t>(cell.size() - 2, 1 << 14)));
+    for (std::sregex_iterator at(inside.begin(), inside.end(), item), end; at != end; ++at)
+      labels.push_back((*at)[1].matched
+                           ? parse_json(at->str()).as_text()
+                           : std::string(texts::trimmed((*at)[(*at)[2].matched ? 2 : 3].str())));
+    return labels;
+  }
+  for (std::size_t at = 0, end = 0; at <= cell.size(); at = end + separator.size()) {
+    end = std::min(cell.find(separator, at), cell.size());
+    if (const std::string_view label = texts::trimmed(cell.substr(at, end - at)); !label.empty())
+      labels.emplace_back(label);
+  }
+  return labels;
+}
+
+// A mark divides labels if their parts recur, which those of "Korea, South" do not.
+std::string find_separator(const Names& cells) {
+  if (std::ranges::all_of(cells, is_list)) return ",";
+  for (std::string separator : {"|", ";", ","}) {
+    std::map<std::string, int> counts;
+    for (const std::string& cell : cells) {
+      for (const std::string& label : labels_in(cell, separator))
+        ++counts[tables::category_key(label)];
+    }
+    std::int64_t joined = 0, recurring = 0;
+    for (const std::string& cell : cells) {
+      const Names labels = labels_in(cell, separator);
+      if (labels.size() < 2) continue;
+      ++joined;
+      recurring +=
+          std::ranges::all_of(
+              labels, [&](const auto& label) { return counts[tables::category_key(label)] > 1; })
+              ? 1
+              : 0;
+    }
+    if (joined > 0 && 2 * recurring >= joined) return separator;
+  }
+  return "";
+}
+
+// It stops counting soon above the limit.
+std::int64_t count_distinct(const std::vector<double>& numbers) {
+  std::set<double> seen;
+  for (auto at = numbers.begin(); at != numbers.end() && std::ssize(seen) <= kMostWholeClasses;
+       ++at) {
+    if (!std::isnan(*at)) seen.insert(*at);
+  }
+  return std::ssize(seen);
+}
+
+}  // namespace
+
+Target::Target(const Options& options, const Value& trained, tables::Columns& columns,
+               Context& context)
+    : options_(options),
+      columns_(columns),
+      context_(context),
+      classes_(options, context),
+      follows_(trained["task"].is_text()) {
+  for (const std::string& name : options.target) {
+    if (columns.table.find(name) == nullptr)
+      throw OptionError("target", "the column '", name, "' is empty");
+  }
+  const Cells& cells = *columns.table.find(options.target.front());
+  if (follows_) {
+    task_ = static_cast<Task>(std::ranges::find(kTaskNames, trained["task"].as_text()) -
+                              kTaskNames.begin());
+    separator_ = options.separator.value_or(trained["separator"].as_text());
+    mean_ = trained["target_mean"].as_number();
+    scale_ = trained["target_scale"].as_number();
+  } else {
+    task_ = choose_task(cells);
+  }
+  if (options.target.size() > 1) {
+    read_label_columns();
+  } else if (task_ == Task::value) {
+    values_ = &columns.read_as(cells, Type::number).numbers;
+  } else {
+    task_ == Task::labels ? read_labels(cells) : read_classes(cells);
+  }
+  if (!follows_) summarize();
+}
+
+Target::Task Target::choose_task(const Cells& cells) {
+  if (options_.target.size() > 1) return Task::labels;
+  if (options_.task == "regression") return Task::value;
+  separator_ = options_.separator.value_or("");
+  if (!separator_.empty()) return Task::labels;
+  const tables::Values& values = columns_.guess(cells);
+  if (options_.task == "auto" && !classes_.has_names()) {
+    if (values.has_slips) {
+      throw Error(values.doubt,
+                  "; mend it, list it in `missing` if it stands for no value, or set task = "
+                  "\"classification\"");
+    }
+    if (values.type == Type::number) {
+      const std::int64_t distinct = count_distinct(values.numbers);
+      if (!values.is_whole() || distinct > kMostWholeClasses ||
+          (distinct > 2 && 2 * distinct > cells.size()))
+        return Task::value;
+    }
+  }
+  if (!options_.separator && values.type == Type::text)
+    separator_ = find_separator(columns_.categories(cells).names);
+  if (!separator_.empty()) return Task::labels;
+  if (!values.doubt.empty())
+    context_.log(Severity::warning, values.doubt + ", so each of its texts is a class");
+  return Task::one_class;
+}
+
+void Target::offer(const Names& names) {
+  classes_.offer(names);
+  const Value facts = classes_.facts();
+  count_ = std::ssize(facts["class_names"].items());
+  for (const Value& name : facts["class_names"].items())
+    names_by_key_.emplace(tables::category_key(name.as_text()), name.as_text());
+  if (count_ > 1) return;
+  throw OptionError("target", "there must be at least two classes, but it has ",
+                    tables::listed(names));
+}
+
+std::int64_t Target::number_of(const std::string& name, const std::function<std::string()>& place) {
+  const auto known = names_by_key_.find(tables::category_key(name));
+  return known != names_by_key_.end() ? classes_.number_of(known->second, "")
+                                      : classes_.number_of(name, place());
+}
+
+void Target::read_classes(const Cells& cells) {
+  const tables::Categories& all = columns_.categories(cells);
+  if (!classes_.has_names() && std::ssize(all.names) > kMostWholeClasses &&
+      2 * std::ssize(all.names) > cells.size()) {
+    throw OptionError("target", "most rows would be a class of their own, since '", cells.name,
+                      "' has ", tables::listed(all.names, 3),
+                      "; name another column, or set `separator` if a cell holds several labels");
+  }
+  offer(all.names);
+  codes_ = all.codes;
+  for (std::int32_t code = 0; code < std::ssize(all.names); ++code) {
+    const auto place = [&] {
+      return columns_.table.place(std::ranges::find(codes_, code) - codes_.begin());
+    };
+    sets_.push_back({number_of(all.names[code], place)});
+  }
+}
+
+void Target::read_labels(const Cells& cells) {
+  std::unordered_map<std::string_view, std::int32_t> numbered;
+  std::vector<std::pair<Names, std::int64_t>> distinct;  // With their first rows.
+  std::map<std::tuple<std::size_t, std::string>, std::string> spellings;
+  cells.for_each([&](std::int64_t row, std::string_view text) {
+    const std::string_view cell = texts::trimmed(text);
+    // An empty cell says that no label applies.
+    if (!cell.empty() && columns_.is_missing(cell, true)) return codes_.push_back(-1);
+    const auto [at, is_new] = numbered.try_emplace(cell, distinct.size());
+    codes_.push_back(at->second);
+    if (is_new) distinct.emplace_back(labels_in(cell, separator_), row);
+  });
+  for (const auto& [labels, row] : distinct) {
+    for (const std::string& label : labels) {
+      const bool is_number = label.find_first_not_of("0123456789") == std::string::npos;
+      spellings.try_emplace(
+          {is_number ? tables::category_key(label).size() : SIZE_MAX, tables::category_key(label)},
+          label);
+    }
+  }
+  Names names;
+  for (const auto& entry : spellings) names.push_back(entry.second);
+  const bool is_vector =
+      names == Names{"0", "1"} && std::ranges::all_of(distinct, [&](const auto& each) {
+        return each.first.size() > 2 && each.first.size() == distinct.front().first.size();
+      });
+  if (is_vector)
+    throw OptionError(
+        "target", columns_.about(cells, 0),
+        " is a row of zeros and ones; give each label a column, or list the labels' names");
+  offer(names);
+  for (const auto& each : distinct) {
+    std::vector<std::int64_t>& set = sets_.emplace_back();
+    for (const std::string& label : each.first)
+      set.push_back(number_of(label, [&] { return columns_.table.place(each.second); }));
+  }
+}
+
+void Target::read_label_columns() {
+  if (options_.task == "regression")
+    throw OptionError("target", "a regression predicts one column; name only one");
+  offer(options_.target);
+  std::vector<std::pair<std::int64_t, const std::vector<double>*>> labels;
+  for (const std::string& name : options_.target) {
+    const Cells& cells = *columns_.table.find(name);
+    const bool is_number = columns_.guess(cells).type == Type::number;
+    const std::vector<double>& truths =
+        columns_.read_as(cells, is_number ? Type::number : Type::boolean).numbers;
+    const auto other =
+        std::ranges::find_if(truths, [](double x) { return x != 0 && x != 1 && !std::isnan(x); });
+    if (other != truths.end())
+      throw Error(columns_.about(cells, other - truths.begin()),
+                  " is neither 0 nor 1, as several columns of a target must be");
+    labels.emplace_back(number_of(name, [] { return "target"; }), &truths);
+  }
+  std::map<std::vector<std::int64_t>, std::int32_t> numbered;
+  for (std::int64_t row = 0; row < columns_.table.size(); ++row) {
+    std::vector<std::int64_t> set;
+    bool is_whole = true;
+    for (const auto& [number, truths] : labels) {
+      is_whole &= !std::isnan((*truths)[row]);
+      if ((*truths)[row] == 1) set.push_back(number);
+    }
+    const auto [at, is_new] = numbered.try_emplace(set, sets_.size());
+    if (is_new) sets_.push_back(set);
+    codes_.push_back(is_whole ? at->second : -1);
+  }
+}
+
+void Target::summarize() const {
+  Names names;
+  const Value facts = classes_.facts();
+  for (const Value& name : facts["class_names"].items()) names.push_back(name.as_text());
+  const bool has_numbers =
+      options_.task == "auto" && task_ != Task::labels &&
+      columns_.guess(*columns_.table.find(options_.target.front())).type == Type::number;
+  std::string what = task_ == Task::value ? "a value to predict"
+                     : task_ == Task::labels
+                         ? c10::str("any number of ", count_, " labels: ", tables::listed(names))
+                         : c10::str("one of ", count_, " classes: ", tables::listed(names));
+  if (has_numbers && task_ == Task::one_class && count_ > 2)
+    what += ". To predict a value, set task = \"regression\"";
+  if (has_numbers && task_ == Task::value &&
+      columns_.guess(*columns_.table.find(options_.target.front())).is_whole())
+    what += ". If its numbers are classes, set task = \"classification\"";
+  context_.log(Severity::info, "the target is " + what);
+}
+
+bool Target::is_missing(std::int64_t row) const {
+  return values_ != nullptr ? std::isnan((*values_)[row]) : codes_[row] < 0;
+}
+
+void Target::fit(std::span<const std::int64_t> rows) {
+  if (follows_ || values_ == nullptr) return;
+  const Moments moments(*values_, rows);
+  mean_ = moments.mean;
+  scale_ = moments.scale;
+}
+
+void Target::add_fields(std::int64_t row, Fields& sample) const {
+  if (values_ != nullptr) {
+    sample.set("label", float_field((*values_)[row]));
+    sample.set("scaled_label", float_field(((*values_)[row] - mean_) / scale_));
+  } else if (task_ == Task::one_class) {
+    sample.set("label", at::scalar_tensor(sets_[codes_[row]].front(), at::kLong));
+  } else {
+    const at::Tensor labels = at::zeros({count_}, at::kFloat);
+    for (const std::int64_t label : sets_[codes_[row]]) labels.data_ptr<float>()[label] = 1;
+    sample.set("label", labels);
+  }
+}
+
+std::vector<std::uint64_t> Target::strata() const {
+  std::vector<std::uint64_t> keys(columns_.table.size());
+  if (values_ != nullptr) {
+    constexpr std::size_t kEnough = 10'000;
+    std::vector<double> some, edges;
+    for (std::size_t row = 0; row < keys.size(); row += 1 + keys.size() / kEnough) {
+      if (!std::isnan((*values_)[row])) some.push_back((*values_)[row]);
+    }
+    std::ranges::sort(some);
+    const std::size_t parts = std::min<std::size_t>(10, some.size() / 10);
+    for (std::size_t i = 1; i < parts; ++i) edges.push_back(some[i * some.size() / parts]);
+    std::ranges::transform(*values_, keys.begin(), [&](double x) {
+      return std::ranges::count_if(edges, [&](double edge) { return edge <= x; });
+    });
+    return keys;
+  }
+  std::vector<std::int64_t> counts(count_);
+  for (const std::int32_t code : codes_) {
+    for (std::size_t i = 0; code >= 0 && i < sets_[code].size(); ++i) ++counts[sets_[code][i]];
+  }
+  std::ranges::transform(codes_, keys.begin(), [&](std::int32_t code) {
+    if (code < 0 || sets_[code].empty()) return count_;
+    return std::ranges::min(sets_[code], {},
+                            [&](std::int64_t label) { return std::pair(counts[label], label); });
+  });
+  return keys;
+}
+
+void Target::add_facts(Value& facts) const {
+  facts.set("task", kTaskNames.at(static_cast<std::size_t>(task_)));
+  facts.set("is_classification", task_ != Task::value);
+  facts.set("is_single_label", task_ == Task::one_class);
+  facts.set("is_multilabel", task_ == Task::labels);
+  facts.set("is_regression", task_ == Task::value);
+  facts.set("classes", count_);
+  if (task_ != Task::value) facts.set("class_names", classes_.facts()["class_names"]);
+  facts.set("separator", separator_);
+  facts.set("target_mean", mean_);
+  facts.set("target_scale", scale_);
+}
+
+}  // namespace trainyard::rows
