@@ -21,17 +21,11 @@ class CommandLine {
     add_ranks(
         add("eval", "Validate a run or a pipeline, and print one JSON object.", eval, "RUN|FILE"));
 
-    CLI::App* command = add("predict", "Print a JSON line for each sample.", predict, kRun);
-    command
-        ->add_option("--dataset", arguments_.dataset,
-                     "One of the pipeline's datasets; --set points it at other files.")
-        ->required()
-        ->type_name("NAME");
-    add_list(command, "--output", arguments_.outputs, "NODE.PORT", "What to print.")->required();
+    add_predict();
 
-    command = add("export",
-                  "Write a run's weights to a file, or a model to a folder for other libraries.",
-                  export_weights, nullptr);
+    CLI::App* command = add(
+        "export", "Write a run's weights to a file, or a model to a folder for other libraries.",
+        export_weights, nullptr);
     command->add_option("RUN", run_, "A run folder.")->required();
     command->add_option("OUT", arguments_.out, "The file or folder to write.")->required();
     command
@@ -145,6 +139,31 @@ class CommandLine {
       add_changes(command, command != again);
       add_json(command, "Print the result as JSON on a terminal too.");
     }
+  }
+
+  void add_predict() {
+    CLI::App* command =
+        add("predict", "Write a run's predictions for new files, or for one of its datasets.",
+            predict, nullptr);
+    command
+        ->add_option("RUN FILE|FOLDER", arguments_.inputs,
+                     "A run folder, any .toml overlays, and the new data.")
+        ->required()
+        ->type_name("");
+    command
+        ->add_option("--out", arguments_.out,
+                     "A .csv, .tsv, .jsonl or .parquet file. By default it prints CSV.")
+        ->type_name("FILE");
+    command
+        ->add_option("--format", arguments_.format,
+                     "The format, if the file's name does not say it.")
+        ->check(CLI::IsMember({"csv", "tsv", "jsonl", "parquet"}));
+    command
+        ->add_option("--dataset", arguments_.dataset,
+                     "In place of new data, print a JSON line for each sample of this dataset.")
+        ->type_name("NAME");
+    add_list(command, "--output", arguments_.outputs, "NODE.PORT",
+             "What to predict. By default run.outputs, or what the first metric reads.");
   }
 
   template <class T>
@@ -261,6 +280,30 @@ class CommandLine {
     add_changes(command, true);
   }
 
+  void add_init() {
+    CLI::App* command = add_plain(
+        "init", "Write a task's pipeline for your data, or copy a starter pipeline into a folder.",
+        init);
+    command
+        ->add_option("TASK|FOLDER", arguments_.name,
+                     "table, text, images, segments or embeddings; or a folder for the starter.")
+        ->type_name("");
+    CLI::Option* data =
+        command->add_option("DATA", arguments_.dataset, "Your file or folder.")->type_name("");
+    add_setting<std::string>(command, "target", "COLUMN", "The column to predict.")->needs(data);
+    add_setting<std::string>(command, "text", "COLUMN", "The column that holds the texts.")
+        ->needs(data);
+    add_setting<std::string>(command, "model", "MODEL",
+                             "The model to start from: a folder, or hf:ORG/NAME.")
+        ->needs(data);
+    add_list(command, "--set", arguments_.set, "vars.NAME=VALUE",
+             "Another of the task's variables.")
+        ->needs(data);
+    command->add_option("--out", arguments_.out, "The file to write. By default TASK.toml.")
+        ->type_name("FILE")
+        ->needs(data);
+  }
+
   void add_tools() {
     CLI::App* command = add_plain("report", "Write one HTML file that compares runs.", report);
     command->add_option("RUN", arguments_.inputs, "Run folders, or a sweep's.")
@@ -272,8 +315,7 @@ class CommandLine {
         ->add_option("SHELL", shell_, "Load it with: source <(trainyard completion bash)")
         ->required()
         ->check(CLI::IsMember({"bash", "zsh"}));
-    add_plain("init", "Copy a starter pipeline and its data into a folder.", init)
-        ->add_option("FOLDER", arguments_.out, "By default this one.");
+    add_init();
 
     command =
         add_plain("new-plugin", "Write a plugin's project that builds, passes the kit and trains.",

@@ -93,6 +93,10 @@ void leave_report(const fs::path& run);
 std::int64_t load_run(Job& job, const Arguments& arguments, const std::string& weight_set,
                       const Names& datasets = {});
 
+/// For commands that neither train nor log, so that what they are told about those stages does
+/// nothing.
+void warn_of_idle_settings(const Arguments& arguments, const char* command);
+
 /// Throws if stdout cannot take it.
 void print(const std::string& text);
 /// On a terminal, without the control characters by which a text could steer it.

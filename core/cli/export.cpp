@@ -146,6 +146,8 @@ std::size_t write_folder(Job& job, const std::vector<Exported>& models, Exporter
     for (const auto& [name, contents] : model.files)
       folder.files.try_emplace(fs::path(name).filename(), contents);
   }
+  // No config says how such a model's inputs are scaled, or what its classes are called.
+  if (folder.files.empty()) folder.files["dataset.json"] = to_json(request.facts, 2) + "\n";
   if (!pieces.empty())
     write_tensors(job, request.path / (folder.stem + suffix), pieces, request.dtype);
   for (const auto& [name, contents] : folder.files) {
@@ -194,7 +196,9 @@ int export_weights(const Arguments& arguments) {
   const bool is_folder =
       request.path.extension() != job.files().own()->call(&Checkpointer::suffix) &&
       std::ranges::any_of(models, [&](const Exported& model) {
-        return model.exporter != nullptr || (!model.files.empty() && arguments.format.empty());
+        return model.exporter != nullptr ||
+               ((!model.files.empty() || !request.path.has_extension()) &&
+                arguments.format.empty());
       });
   const std::size_t count = is_folder
                                 ? write_folder(job, models, request)

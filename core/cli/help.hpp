@@ -8,6 +8,7 @@
 namespace trainyard::cli {
 
 inline constexpr const char* kExamples = R"(Examples:
+  trainyard init table houses.csv --target price
   trainyard run pipelines/quickstart.toml
   trainyard run pipelines/quickstart.toml --set optimizer.main.lr=1e-3 --set run.epochs=2
   trainyard run base.toml overlay.toml --ranks 2
@@ -18,7 +19,7 @@ inline constexpr const char* kExamples = R"(Examples:
   trainyard fork runs/quickstart@120 --set optimizer.main.lr=1e-4 --set run.dir=runs/slower
   trainyard runs
   trainyard eval runs/quickstart@best
-  trainyard predict runs/photos --dataset val --output net.logits --set dataset.val.root=new
+  trainyard predict runs/photos@best new_photos --out predictions.csv
   trainyard export runs/quickstart@best net.safetensors --only net
   trainyard chat runs/chat_sft@best
   trainyard generate hf:HuggingFaceTB/SmolLM2-135M-Instruct --prompt "Name a bird."

@@ -1,4 +1,4 @@
-// The commands that use trained weights.
+// `eval`, and what the other commands that use trained weights share with it.
 #include "cli/commands.hpp"
 #include "config/reader.hpp"
 #include "plan/overlays.hpp"
@@ -8,22 +8,9 @@
 #include "train/changes.hpp"
 #include "train/evaluator.hpp"
 #include "train/provenance.hpp"
-#include "trainyard/literals.hpp"
 
 namespace trainyard::cli {
-namespace {
 
-std::vector<Wire> parse_ports(const Names& outputs, const Plan& plan) {
-  std::vector<Wire> ports;
-  for (const std::string& output : outputs) {
-    if (const std::string doubt = doubt_output(output, plan); !doubt.empty())
-      throw UsageError(fmt::format("--output {}: {}", output, doubt));
-    ports.push_back(wire_to(output));
-  }
-  return ports;
-}
-
-// These commands neither train nor log, so what they are told about those stages does nothing.
 void warn_of_idle_settings(const Arguments& arguments, const char* command) {
   Faults ignored;
   const Sources sources = arguments.sources();
@@ -39,48 +26,6 @@ void warn_of_idle_settings(const Arguments& arguments, const char* command) {
   warn(fmt::format("{} runs no callbacks, optimizers or loggers, so it ignores {}", command,
                    some_of(keys)));
 }
-
-Evaluator evaluator_for(Job& job) {
-  return {job.feed(), job.graph(), job.group(), job.machine().device};
-}
-
-std::optional<Field> row_of(const Field& field, std::size_t row, std::size_t rows) {
-  if (field.is_list() && field.list().size() == rows) return field.list()[row];
-  if (!field.is_tensor() || field.tensor().dim() == 0 ||
-      std::cmp_not_equal(field.tensor().size(0), rows))
-    return std::nullopt;
-  return field.tensor()[static_cast<std::int64_t>(row)];
-}
-
-// For each sample its index, what the transform `prediction` makes of it, and the outputs.
-std::string prediction_lines(Fields outputs, const MicroBatch& batch,
-                             const Staged<Transform>& describer) {
-  const std::size_t rows = batch.indices.size();
-  for (const auto& [port, field] : outputs) {
-    if (!row_of(field, 0, rows))
-      throw Error(port, " is ", field.summary(), ", not one row for each of ", rows, " samples");
-    if (field.is_tensor()) outputs.set(port, field.tensor().cpu());
-  }
-  std::string text;
-  for (std::size_t row = 0; row < rows; ++row) {
-    Fields sample;
-    for (const auto& [port, field] : outputs) sample.set(port, *row_of(field, row, rows));
-    Fields known = sample;
-    for (const auto& [name, field] : batch.fields) {
-      if (const auto own = field.is_list() ? row_of(field, row, rows) : std::nullopt)
-        known.set(fmt::format("{}.{}", kBatch, name), *own);
-    }
-    Random random = batch.keys[row];
-    Value line = Value::table({{"index", batch.indices[row]}});
-    for (const Fields& fields : {describer.call(&Transform::apply, known, random), sample}) {
-      for (const auto& [name, field] : fields) line.set(name, value_of(field));
-    }
-    text += to_json(line) + "\n";
-  }
-  return text;
-}
-
-}  // namespace
 
 std::int64_t load_run(Job& job, const Arguments& arguments, const std::string& weight_set,
                       const Names& datasets) {
@@ -135,31 +80,11 @@ int eval(const Arguments& arguments) {
           "for trained ones");
     }
   }
-  const Value figures = evaluator_for(job).validate(job.plan().validate, "");
+  const Value figures = Evaluator(job.feed(), job.graph(), job.group(), job.machine().device)
+                            .validate(job.plan().validate, "");
   for (const auto& [name, figure] : figures.entries()) result.set(name, figure);
   job.close();
   if (job.group().is_first()) print(to_json(result) + "\n");
-  return 0;
-}
-
-int predict(const Arguments& arguments) {
-  arguments.need_run();
-  Job job(arguments.sources(), Purpose::evaluate);
-  const Plan& plan = job.plan();
-  arguments.need_dataset(plan);
-  warn_of_idle_settings(arguments, "predict");
-  const std::vector<Wire> ports = parse_ports(arguments.outputs, plan);
-  load_run(job, arguments, plan.run.eval_weights.value_or(""), {arguments.dataset});
-
-  const at::NoGradGuard no_gradients;
-  const DatasetView& dataset = job.feed().datasets().open(arguments.dataset);
-  const auto describer =
-      job.stages().create<Transform>(Value::table({{"use", "prediction"}}), "predict");
-  evaluator_for(job).visit_batches(dataset, [&](const MicroBatch& batch) {
-    if (batch.samples() > 0)
-      print(prediction_lines(job.graph().outputs(ports, batch), batch, describer));
-  });
-  job.close();
   return 0;
 }
 

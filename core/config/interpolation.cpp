@@ -35,6 +35,12 @@ struct Spellings {
 
 }  // namespace
 
+std::string without_references(std::string text) {
+  for (std::size_t at = text.find("${"); at != std::string::npos; at = text.find("${", at + 3))
+    text.insert(at, "$");
+  return text;
+}
+
 Value Interpolator::expand(const Value& value) {
   if (value.is_text()) return expand_text(value);
   Value result = value;

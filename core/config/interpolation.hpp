@@ -38,4 +38,7 @@ class Interpolator {
   std::size_t bytes_ = 0;
 };
 
+/// How a pipeline spells this text, so that no ${ in it is taken for a reference.
+std::string without_references(std::string text);
+
 }  // namespace trainyard::host

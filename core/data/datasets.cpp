@@ -1,179 +1,21 @@
 #include "data/datasets.hpp"
 
 #include <algorithm>
-#include <cmath>
-#include <numeric>
 
-#include "system/shortage.hpp"
+#include "plan/used_fields.hpp"
 #include "trainyard/digest.hpp"
-#include "trainyard/image.hpp"
 
 namespace trainyard::host {
-namespace {
 
-Fields inputs_of(const TransformPorts& ports, const Fields& sample) {
-  Fields in;
-  for (const Wire& wire : ports.in) {
-    if (!wire.optional || sample.find(wire.field) != nullptr)
-      in.set(wire.port, sample.at(wire.field));
-  }
-  if (!ports.reads_other_fields) return in;
-  Fields others;
-  for (const auto& [name, field] : sample) {
-    if (std::ranges::count(ports.in, name, &Wire::field) == 0) others.set(name, field);
-  }
-  in.set(kOtherFields, Field(std::make_shared<NestedFields>(std::move(others))));
-  return in;
-}
-
-}  // namespace
-
-DatasetView::DatasetView(const std::string& name, const Value& table, bool trains, Stages& stages)
-    : source_(stages.create<Dataset>(table, "dataset." + name)),
-      keys_(read_keys<DatasetKeys>(table)),
-      split_key_(Random(stages.services().seed).fork("split")),
-      source_size_(source_.call(&Dataset::size)),
-      size_(source_size_) {
-  if (keys_.split) {
-    const auto at = [&](double share) {
-      return std::llround(share * static_cast<double>(source_size_));
-    };
-    if (const double* share = std::get_if<double>(&*keys_.split)) {
-      // A tie rounds up at the front and down at the back, so that 0.5 and 0.5 do not overlap.
-      const double exact = *share * static_cast<double>(source_size_);
-      size_ = std::llround(exact + (trains ? 1e-6 : -1e-6));
-      first_ = trains ? 0 : source_size_ - size_;
-    } else {
-      const auto& range = std::get<std::vector<double>>(*keys_.split);
-      first_ = at(range[0]);
-      size_ = at(range[1]) - first_;
-    }
-  }
-  size_ = std::min(size_, keys_.limit.value_or(size_));
-  if (size_ <= 0) {
-    raise_fault(keys_.split ? table["split"] : table, key(),
-                fmt::format("it has no samples (of {} in all)", source_size_));
-  }
-}
-
-bool DatasetView::add_transforms(const Value& table, Stages& stages) {
-  if (collator_) return false;
-  for (const Value& item : table["transforms"].items()) {
-    const std::string& name = item["name"].as_text();
-    steps_.push_back(
-        {name, stages.create<Transform>(item, key() + ".transforms." + name),
-         plan_transform(item,
-                        stages.registry().get(Kind::transform, item["use"]).schema_for(item))});
-  }
-  collator_ = stages.create<Collator>(table["collator"], key() + ".collator");
-  const auto has_promised = [&](Kind kind, const Value& stage, Promise promise) {
-    return promises(stages.registry().get(kind, stage["use"]).schema, promise);
-  };
-  if (!steps_.empty() && has_promised(Kind::collator, table["collator"], Promise::only_stacks) &&
-      has_promised(Kind::transform, table["transforms"].items().back(), Promise::maps_bytes))
-    bytes_.emplace(steps_.back().transform.unguarded(), steps_.back().ports);
-  return true;
-}
-
-Fields DatasetView::get(std::int64_t index, Random& random, bool keeps_bytes) const {
-  if (keys_.split) index = permute(first_ + index, source_size_, split_key_);
-  const std::string* stage = &key();
-  const Blame blame(source_.culprit());
-  Fields sample;
-  try {
-    Random own = random.fork("");
-    sample = source_.unguarded().get(index, own);
-    if (inspect_) inspect_(sample);
-    for (const Step& step : steps_) {
-      stage = &step.transform.key();
-      Blame::shift(step.transform.culprit());
-      if (keeps_bytes && bytes_ && &step == &steps_.back() && bytes_->can_wait(sample)) break;
-      own = random.fork(step.name);
-      for (const auto& [port, field] :
-           step.transform.unguarded().apply(inputs_of(step.ports, sample), own)) {
-        const auto named = step.ports.out.find(port);
-        sample.set(named == step.ports.out.end() ? port : named->second, field);
-      }
-    }
-    return sample;
-  } catch (...) {
-    const Field* place = sample.find("place");
-    const std::string where = place != nullptr && place->is_text()
-                                  ? shown(place->text())
-                                  : fmt::format("sample {}", index);
-    return guarded(*stage + ": " + where, []() -> Fields { throw; });
-  }
-}
-
-void* DatasetView::query(std::string_view name) {
-  return name == Places::kInterface ? static_cast<Places*>(this) : nullptr;
-}
-
-std::string DatasetView::place(std::int64_t index, Random& random) const {
-  if (keys_.split) index = permute(first_ + index, source_size_, split_key_);
-  const Blame blame(source_.culprit());
-  try {
-    return place_of(source_.unguarded(), index, random.fork(""));
-  } catch (const std::exception& error) {
-    if (is_machine_fault(error)) throw;
-    return "";
-  }
-}
-
-Value DatasetView::info() const {
-  Value facts = source_.call(&Dataset::info);
-  facts.set("size", size_);
-  return facts;
-}
-
-std::string DatasetView::fingerprint() const {
-  return fmt::format("{} samples, {}", source_size_, source_.call(&Dataset::fingerprint));
-}
-
-std::vector<std::int64_t> DatasetView::shuffle_blocks() const {
-  constexpr std::int64_t kDefaultBlock = 1024;
-  const std::vector<std::int64_t> own =
-      keys_.split ? std::vector<std::int64_t>() : source_.call(&Dataset::shuffle_blocks);
-  if (!own.empty() &&
-      (std::reduce(own.begin(), own.end()) != source_size_ || std::ranges::min(own) < 0)) {
-    throw Error(key(), ": its blocks do not add up to its ", source_size_, " samples");
-  }
-  std::vector<std::int64_t> sizes;
-  for (std::int64_t left = size_; left > 0; left -= sizes.back()) {
-    sizes.push_back(std::min(left, own.empty() ? kDefaultBlock : own[sizes.size()]));
-  }
-  return sizes;
-}
-
-Fields DatasetView::get_decoded(std::int64_t index, Random& random, bool keeps_bytes) const {
-  Fields sample = get(index, random, keeps_bytes);
-  const Blame blame(source_.culprit());
-  for (const auto& [name, field] : sample) {
-    if (!field.is_object() || field.object().as<Image>() == nullptr) continue;
-    guarded(key(), [&] { sample.set(name, field.tensor()); });
-  }
-  return sample;
-}
-
-Fields DatasetView::collate(const std::vector<Fields>& samples, Random random) const {
-  return collator_.call(&Collator::collate, samples, random);
-}
-
-SampleOrder DatasetView::training_order(std::int64_t seed) const {
-  const Random key = Random(seed).fork("shuffle");
-  if (keys_.shuffle.index() == 1 && keys_.split)
-    warn(this->key() +
-         ": `split` scatters the samples, so shuffle = \"blocks\" reads at random; hold out whole "
-         "files instead");
-  if (keys_.shuffle.index() == 1) return {size_, key, shuffle_blocks()};
-  return std::get<bool>(keys_.shuffle) ? SampleOrder(size_, key) : SampleOrder(size_);
-}
-
-Datasets::Datasets(Plan draft, Stages& stages, Value stored_facts, Purpose purpose)
+Datasets::Datasets(Plan draft, Stages& stages, Value stored_facts, Purpose purpose,
+                   const DataRequest& request)
     : plan_(std::move(draft)),
       stages_(stages),
       stored_facts_(std::move(stored_facts)),
-      purpose_(purpose) {
+      purpose_(purpose),
+      new_data_(request.new_data),
+      used_(used_fields(plan_, stages.registry(), request.outputs)) {
+  stages.services().interfaces[DataUse::kInterface] = static_cast<DataUse*>(this);
   stages.services().interfaces[Inputs::kInterface] = static_cast<Inputs*>(&stages.inputs());
   stages.inputs().describe_dataset = std::bind_front(&Datasets::fingerprint_of_samples, this);
   stages.services().interfaces[TrainingSet::kInterface] = static_cast<TrainingSet*>(this);
@@ -200,12 +42,6 @@ void Datasets::inspect_with(const Inspector& inspect) {
   for (const auto& entry : views_) entry.second->inspect_with(inspect);
 }
 
-void DatasetView::add_reviews(std::vector<SampleReview*>& reviews) const {
-  for (const Step& step : steps_) {
-    if (auto* review = step.transform.unguarded().as<SampleReview>()) reviews.push_back(review);
-  }
-}
-
 std::vector<SampleReview*> Datasets::reviews() const {
   std::vector<SampleReview*> all;
   for (const auto& entry : views_) entry.second->add_reviews(all);
@@ -222,8 +58,12 @@ DatasetView& Datasets::open_source(const std::string& name) {
     raise_fault(table, "dataset." + name, "it draws on itself: " + join(opening_, " -> "),
                 "name other datasets as its sources");
   }
-  auto view =
-      std::make_unique<DatasetView>(name, table, plan_.training_sets().contains(name), stages_);
+  using enum DatasetView::Use;
+  auto view = std::make_unique<DatasetView>(name, table,
+                                            name == new_data_                      ? new_data
+                                            : plan_.training_sets().contains(name) ? training
+                                                                                   : evaluation,
+                                            stages_);
   opening_.pop_back();
   return *(views_[name] = std::move(view));
 }

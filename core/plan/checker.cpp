@@ -183,6 +183,8 @@ Value Checker::check_table(const Value& value, const Value& options, const std::
     }
     item = check(item, option, key + "." + name);
     if (option.find("stage") != nullptr && item == false) continue;
+    if (note_given && option["modelFact"].is_text() && value.find(name) != nullptr)
+      note_given(option["modelFact"].as_text(), item, key + "." + name);
     const bool is_incidental =
         option["incidental"] == true || (fill && is_new_default(item, option));
     if (option["secret"] == true || is_incidental) {

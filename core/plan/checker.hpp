@@ -31,6 +31,9 @@ class Checker {
   std::function<std::optional<Value>(const Value& option, const Value& stage,
                                      const std::string& key)>
       from_model;
+  /// Is told of an option that the pipeline gives, although a model might have.
+  std::function<void(const std::string& fact, const Value& given, const std::string& key)>
+      note_given;
   /// Whether a model's files may yet change its options, so that its rules have to wait.
   std::function<bool(const Value& model)> awaits_files;
 

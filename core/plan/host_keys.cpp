@@ -102,6 +102,11 @@ void RunKeys::describe(Spec<RunKeys>& spec) {
       .cadence();
   spec.option("eval_weights", &K::eval_weights,
               "A weight set, such as ema, to validate, predict with and export.");
+  spec.option("outputs", &K::outputs,
+              "The ports that `predict` writes for new data. By default those that the first "
+              "metric reads.")
+      .incidental()
+      .names_port();
   spec.option("log_every", &K::log_every,
               "When to log, besides with each validation; { every, until } holds up to a step.")
       .incidental()
@@ -184,8 +189,20 @@ void NeedKeys::describe(Spec<NeedKeys>& spec) {
               "Whether the overlays, --set and --unset of the command line apply to it too.");
 }
 
+void SplitKeys::describe(Spec<SplitKeys>& spec) {
+  spec.option("stratify", &SplitKeys::stratify,
+              "A field, such as label, whose values get the same shares in each part.");
+  spec.option("group", &SplitKeys::group,
+              "A field or column, such as patient. Samples with the same value stay in one part.");
+  spec.option("stable", &SplitKeys::stable,
+              "Each sample, or group, stays in its part when others are added. The shares are then "
+              "only approximate, and `stratify` does not apply.");
+}
+
 void DatasetHostKeys::describe(Spec<DatasetHostKeys>& spec) {
   HostKeys::describe(spec);
+  spec.option("split", &DatasetHostKeys::split,
+              "How `split` chooses its samples. By default it is at random.");
   spec.option("exclude", &DatasetHostKeys::exclude,
               "The samples to leave out, each by its index or by its place, such as "
               "\"rows.csv:42\". All other samples keep their positions.")

@@ -36,6 +36,7 @@ struct RunKeys {
   std::optional<Names> validate;
   std::vector<Span> eval_every{{1, Span::Unit::epochs}};
   std::optional<std::string> eval_weights;
+  Names outputs;
   Intervals log_every{Span{50, Span::Unit::steps}};
   std::optional<double> clip_grad_norm;
   std::int64_t max_skipped_updates = 25;
@@ -96,7 +97,18 @@ struct HostKeys {
   }
 };
 
+struct SplitKeys {
+  std::string stratify;
+  std::string group;
+  bool stable = false;
+  bool operator==(const SplitKeys&) const = default;
+  static void describe(Spec<SplitKeys>& spec);
+};
+/// One share, or a range of them.
+using Shares = std::variant<double, std::vector<double>>;
+
 struct DatasetHostKeys : HostKeys {
+  std::optional<SplitKeys> split;
   std::vector<std::variant<std::int64_t, std::string>> exclude;
   static void describe(Spec<DatasetHostKeys>& spec);
 };
@@ -105,7 +117,7 @@ struct DatasetKeys {
   std::vector<Value> transforms;
   Value collator = Value::table({{"use", "default"}});
   std::optional<std::int64_t> limit;
-  std::optional<std::variant<double, std::vector<double>>> split;
+  std::optional<Shares> split;
   std::variant<bool, std::string> shuffle = true;
   std::optional<std::int64_t> epoch_size;
   std::int64_t max_bad_samples = 0;

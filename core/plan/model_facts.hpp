@@ -23,6 +23,9 @@ class ModelFacts {
   /// after a fault.
   std::optional<Value> find(const std::string& fact, const Value& stage, const std::string& key,
                             Faults& faults) const;
+  /// Empty unless models were published with other numbers than the `given` ones, and none with
+  /// those. It asks them for the fact published_FACT.
+  std::string doubt(const std::string& fact, const Value& given) const;
 
  private:
   std::map<std::string, Ask> models_;

@@ -36,6 +36,8 @@ struct Plan {
   /// The names of those whose runs are not known yet; until then ${needs.NAME} is none.
   Names unmet;
   std::map<std::string, std::string> environment;
+  /// Warnings about options that contradict a published model.
+  Names doubts;
 
   const Value::Table& stages(Kind kind) const { return tree[kind_name(kind)].entries(); }
   /// Whether a node takes a gradient in its forward pass.

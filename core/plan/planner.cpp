@@ -62,6 +62,11 @@ class Resolver {
         },
         faults_);
     checker.from_model = std::bind_front(&Resolver::from_model, this, expanded["model"]);
+    checker.note_given = [this](const std::string& fact, const Value& given,
+                                const std::string& key) {
+      if (std::string doubt = model_facts_.doubt(fact, given); !doubt.empty())
+        plan_.doubts.push_back(key + " " + doubt);
+    };
     checker.awaits_files = std::bind_front(&Resolver::awaits_files, this);
     check_sections(expanded, checker);
     for (const Kind kind : all_kinds()) {
@@ -202,6 +207,16 @@ class Resolver {
     return with_origin(*at, origin);
   }
 
+  Value model_fact(const std::string& model, const std::string& name, const Value& place) {
+    if (!model_facts_.is_complete()) return {};
+    const Value asker = Value::table({{"host", Value::table({{"model", model}})}});
+    if (const auto found = model_facts_.find(name, placed_at(asker, place), "", faults_))
+      return *found;
+    faults_.add(place, "", fmt::format("model.{} publishes no '{}'", model, name),
+                "give the value");
+    return {};
+  }
+
   Value needed_run(const std::string& name, const Value& place) {
     Origin origin = origin_of(placed_at({}, place));
     origin.portable = "${needs." + name + "}";
@@ -218,6 +233,8 @@ class Resolver {
   std::optional<Value> fallback(const Names& path, const Value& place) {
     if (path.size() == 2 && path[0] == "needs") return needed_run(path[1], place);
     if (path.size() >= 3 && path[0] == "dataset" && path[2] == "info") return fact(path, place);
+    if (path.size() == 4 && path[0] == "model" && path[2] == "info")
+      return model_fact(path[1], path[3], place);
     Value option;
     const std::optional<Kind> kind = kind_named(path[0]);
     if (path.size() == 2 && path[0] == "run") {
@@ -283,6 +300,11 @@ void Planner::add_defaults(const std::string& model, const Value& options, const
   for (const auto& [name, value] : options.entries()) {
     if (table.is_table() && table.find(name) == nullptr) table.set(name, placed_at(value, place));
   }
+}
+
+void Planner::replace_component(const std::string& model, const std::string& use) {
+  Value& table = *document_.find("model")->find(model);
+  table.set("use", placed_at(use, table["use"]));
 }
 
 Plan Planner::resolve(const DatasetFacts& facts) {

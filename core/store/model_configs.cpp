@@ -128,13 +128,18 @@ void configure_models(Planner& planner, const Plan& plan, Stages& stages, Tensor
     if (table["use"].is_none() ||
         !planner.registry().get(Kind::model, table["use"]).is_configurable())
       continue;
-    const auto source = std::make_shared<Source>(name, plan, stages, files);
+    auto source = std::make_shared<Source>(name, plan, stages, files);
     planner.model_facts().add(name, std::bind_front(&Source::fact, source));
     std::error_code absent;
     if (const auto file = origin_of(table["use"]).source;
         file && !stored.empty() && fs::equivalent(file->folder, stored, absent) &&
         fs::path(file->name).filename() == kPipelineFile)
       continue;
+    if (const Value use = source->configured().options["use"]; use.is_text()) {
+      planner.replace_component(name, use.as_text());
+      source = std::make_shared<Source>(name, planner.resolve(), stages, files);
+      planner.model_facts().add(name, std::bind_front(&Source::fact, source));
+    }
     Value options = source->configured().options;
     for (const std::string& option : plan.written_options.at(name)) {
       if (options.is_table()) options.erase(option);

@@ -7,8 +7,6 @@ namespace {
 
 using Replacements = std::vector<std::pair<std::string, std::string>>;
 
-fs::path shipped(const std::string& path) { return installation_path() / "share/trainyard" / path; }
-
 void copy_replacing(const fs::path& from, const fs::path& to, const Replacements& replacements) {
   const std::string text = read_text(from, 1 << 20);
   std::string result;
@@ -20,11 +18,6 @@ void copy_replacing(const fs::path& from, const fs::path& to, const Replacements
     at += found != replacements.end() ? found->first.size() : 1;
   }
   replace_file(to, result);
-}
-
-void need_absent(const fs::path& path) {
-  if (fs::exists(fs::symlink_status(path)))
-    throw UsageError(shown(path) + " exists already; move it, or choose another name");
 }
 
 std::string class_name_of(const std::string& name) {
@@ -62,8 +55,16 @@ std::string search_path() {
 
 }  // namespace
 
+fs::path shipped(const std::string& path) { return installation_path() / "share/trainyard" / path; }
+
+void need_absent(const fs::path& path) {
+  if (fs::exists(fs::symlink_status(path)))
+    throw UsageError(shown(path) + " exists already; move it, or choose another name");
+}
+
 int init(const Arguments& arguments) {
-  const fs::path folder = absolute_path(arguments.out.empty() ? "." : arguments.out);
+  if (!arguments.dataset.empty()) return init_task(arguments);
+  const fs::path folder = absolute_path(arguments.name.empty() ? "." : arguments.name);
   const fs::path plan = folder / "pipeline.toml";
   const fs::path data = folder / "data/fashion-mnist";
   need_absent(plan);
@@ -75,6 +76,10 @@ int init(const Arguments& arguments) {
   }
   copy_replacing(shipped("pipelines/quickstart.toml"), plan,
                  {{"../configs/", "trainyard:configs/"}, {"\"quickstart\"", "\"starter\""}});
+  if (fs::exists(shipped("pipelines/tasks/" + arguments.name + ".toml")))
+    warn(fmt::format(
+        "this is the starter; for the task, also name your data: trainyard init {} DATA",
+        arguments.name));
   inform(fmt::format("wrote {} and {}; to train:", shown(plan), shown(data)));
   print(fmt::format("trainyard run '{}'\n", shown(plan)));
   return 0;

@@ -87,8 +87,11 @@ Job::Job(const Sources& sources, Purpose purpose, const JobOptions& options)
   files_.emplace(draft, stages_);
   configure_models(planner_, planner_.resolve(), stages_, *files_,
                    sources.is_stored ? sources.run_folder() : fs::path());
-  datasets_.emplace(planner_.resolve(), stages_, stored_facts(sources), purpose);
+  datasets_.emplace(planner_.resolve(), stages_, stored_facts(sources), purpose, options.data);
   plan_.emplace(datasets_->complete(planner_));
+  if (!sources.is_stored && group_.is_first()) {
+    for (const std::string& doubt : plan_->doubts) warn(doubt);
+  }
   feed_.emplace(plan_->run, *datasets_,
                 Feed::Layout{group_.rank(), group_.size(), machine_.workers, machine_.device});
   if (!sources.is_stored || !feed_->wants_fit()) return;

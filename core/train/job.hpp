@@ -15,6 +15,7 @@ struct JobOptions {
   Group* group = nullptr;
   /// Gives the run of a needed pipeline. By default that is looked for, and not trained.
   std::function<std::optional<NeededRun>(const Need&, Group&)> meet;
+  DataRequest data;
 };
 
 class Job {
