@@ -123,6 +123,15 @@ def seeds(scratch: Path) -> dict[str, list[bytes]]:
             )
             for z, p in ((True, 2), (False, 2), (False, 4))
         ],
+        "picture": [
+            written(
+                lambda f, m=mode, k=kind: (
+                    Image.radial_gradient("L").resize((9, 7)).convert(m).save(f, k)
+                )
+            )
+            for kind in ("BMP", "GIF", "TIFF")
+            for mode in ("1", "P", "RGB", "RGBA")
+        ],
         "safetensors": [safetensors.torch.save(tensors, {"format": "pt"})],
         "tar": [
             written(lambda f, k=k: tar(f, k))[:5632]

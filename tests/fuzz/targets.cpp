@@ -6,8 +6,8 @@
 #include "common/arrays/npy.hpp"
 #include "common/chat/chat.hpp"
 #include "common/formulas/formulas.hpp"
-#include "common/pictures/codec.hpp"
-#include "common/tables/table.hpp"
+#include "common/pictures/picture.hpp"
+#include "common/tables/columns.hpp"
 #include "common/tokens/tokenizer.hpp"
 #include "config/document.hpp"
 #include "config/interpolation.hpp"
@@ -127,7 +127,12 @@ const std::map<std::string, void (*)(std::string_view)> kTargets{
     {"conversation", render_row},
     {"csv",
      [](std::string_view bytes) {
-       tables::read_table(as_file(bytes), {{"path"}, {"label", false}}, {});
+       tables::Columns columns(
+           tables::read_table(
+               {as_file(bytes)},
+               {.optional = {"path"}, .also = [](const std::string&) { return true; }}, {}),
+           {});
+       for (const tables::Cells& cells : columns.table.columns) columns.categories(cells);
      }},
     {"exif",
      [](std::string_view bytes) {
@@ -139,6 +144,10 @@ const std::map<std::string, void (*)(std::string_view)> kTargets{
     {"jinja", render_jinja},
     {"npy", [](std::string_view bytes) { npy::decode(bytes); }},
     {"pickle", [](std::string_view bytes) { read_tensors("pytorch", bytes); }},
+    {"picture",
+     [](std::string_view bytes) {
+       pictures::read_sample(as_file(bytes), {.max_pixels = 1 << 16}).tensor("image");
+     }},
     {"safetensors", [](std::string_view bytes) { read_tensors("safetensors", bytes); }},
     {"tar", [](std::string_view bytes) { read_parts(bytes, webdataset::scan_tar); }},
     {"tfrecord", read_tfrecord},

@@ -13,6 +13,7 @@ from tests.harness import BUILD, ROOT
 from tests.loading import save
 from tests.pictures import photo
 from tests.shards import encoded, write_records, write_tars
+from tests.tasks.data import write_scenes
 from tests.tiles import random_tile, write_folder, write_parquet
 
 FAULTS = {
@@ -46,6 +47,7 @@ def write_files(yard):
     names = [f"pictures/{i % 2}/{i}.jpg" for i in range(4)]
     for i, name in enumerate(names):
         save(yard, name, photo(i, (24, 20)))
+    write_scenes(yard.folder / "scenes", "val", 3, 12)
     yard.write("rows.csv", "file,class\n" + "".join(f"{name},{name[9]}\n" for name in names))
     yard.write("rows.jsonl", "".join(f'{{"n": {i}}}\n' for i in range(5)))
     images = [{"id": i, "file_name": name} for i, name in enumerate(names)]
