@@ -146,7 +146,7 @@ class CommandLine {
         add("predict", "Write a run's predictions for new files, or for one of its datasets.",
             predict, nullptr);
     command
-        ->add_option("RUN FILE|FOLDER", arguments_.inputs,
+        ->add_option("RUN_AND_DATA", arguments_.inputs,
                      "A run folder, any .toml overlays, and the new data.")
         ->required()
         ->type_name("");

@@ -60,7 +60,7 @@ class Yard:
             out, err = process.communicate(timeout=seconds)
         finally:
             process.kill()
-        assert process.returncode == status, err
+        assert process.returncode in (status if isinstance(status, tuple) else [status]), err
         assert "frame #" not in err, err
         return subprocess.CompletedProcess(process.args, process.returncode, out, err)
 

@@ -45,6 +45,9 @@ Arguments aimed_at_new_data(Arguments arguments) {
 
   Planner planner(arguments.sources(), Purpose::evaluate);
   const Plan plan = planner.resolve();
+  // So that the answers are those of an export, on every machine.
+  if (plan.run.precision == "auto" && !plan.run.cast_frozen)
+    arguments.set.emplace_back("run.precision=fp32");
   arguments.dataset = usual_dataset(plan);
   const std::string key = "dataset." + arguments.dataset + ".";
   const Value& table = plan.tree["dataset"][arguments.dataset];

@@ -17,7 +17,18 @@ from tests.pictures import photo
 ROOT = Path(__file__).resolve().parents[2]
 TASKS = ROOT / "pipelines" / "tasks"
 FASHION = Path("/usr/share/datasets/fashion-mnist")
-CLOTHES = ["t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "boot"]
+CLOTHES = [
+    "t-shirt",
+    "trouser",
+    "pullover",
+    "dress",
+    "coat",
+    "sandal",
+    "shirt",
+    "sneaker",
+    "bag",
+    "boot",
+]
 PACKAGES = ["pandas", "scipy", "sklearn", "torch"]
 # The classes of Fashion-MNIST that the masks mark as 1, 2 and 3.
 MARKED = [1, 7, 8]

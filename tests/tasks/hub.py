@@ -5,7 +5,8 @@ import functools
 import timm
 import torch
 import transformers as hf
-from sentence_transformers import SentenceTransformer, models
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer import modules
 
 from tests.tasks.references import DISTILBERT, MINILM, RESNET
 
@@ -17,7 +18,9 @@ def snapshot(home, name):
     folder = home / "hub" / f"models--{name.replace('/', '--')}"
     (folder / "refs").mkdir(parents=True)
     (folder / "refs/main").write_text("0" * 40)
-    (folder / "snapshots" / ("0" * 40)).mkdir(parents=True)
+    for part in ("snapshots", ".no_exist"):
+        (folder / part / ("0" * 40)).mkdir(parents=True)
+    (folder / ".no_exist" / ("0" * 40) / "chat_template.jinja").touch()
     return folder / "snapshots" / ("0" * 40)
 
 
@@ -34,8 +37,8 @@ def environment(home):
     distil = hf.DistilBertForMaskedLM(hf.DistilBertConfig(**sizes, hidden_dim=24))
     save_encoder(distil, snapshot(home, DISTILBERT))
     save_encoder(hf.BertModel(hf.BertConfig(**sizes, intermediate_size=24)), home / "bert")
-    modules = [models.Transformer(str(home / "bert")), models.Pooling(16), models.Normalize()]
-    SentenceTransformer(modules=modules).save(str(snapshot(home, MINILM)), create_model_card=False)
+    parts = [modules.Transformer(str(home / "bert")), modules.Pooling(16), modules.Normalize()]
+    SentenceTransformer(modules=parts).save(str(snapshot(home, MINILM)), create_model_card=False)
     resnet = timm.create_model("resnet18", pretrained_cfg_overlay={"input_size": (3, 32, 32)})
     timm.models._hub.save_for_hf(resnet, snapshot(home, RESNET), safe_serialization=True)
     return {"HF_HOME": str(home), "HF_HUB_OFFLINE": "1"}

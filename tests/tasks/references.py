@@ -186,6 +186,6 @@ def embeddings(folder: Path, epochs: int) -> float:
             **trainer_settings(folder, 32, epochs), warmup_steps=0.1
         ),
         train_dataset=datasets.Dataset.from_pandas(pd.read_csv(folder / "train.csv")),
-        loss=st.losses.MultipleNegativesRankingLoss(model),
+        loss=st.sentence_transformer.losses.MultipleNegativesRankingLoss(model),
     ).train()
     return recall(model, pd.read_csv(folder / "val.csv"), 1)

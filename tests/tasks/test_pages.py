@@ -50,7 +50,7 @@ def test_segments(yard):
     shutil.copy(yard.folder / "scenes/images/0.jpg", yard.folder / "new_scenes/first.jpg")
     run = follow(yard, "segments", "run.epochs=1", "vars.size=32")
     assert run.column("val/dice")[0] >= run.column("val/iou")[0] > 0
-    assert (run.folder / run.column("image/preview")[0]).exists()
+    assert (run.folder / run.column("image/preview")[0]["image"]).exists()
 
 
 @pytest.mark.usefixtures("hub")

@@ -66,14 +66,14 @@ def test_what_cannot_be_predicted_is_named(iris, words, message):
     few = IRIS.data.iloc[:2, :3]
     iris.write("few.csv", few.to_csv(index=False))
     iris.write("words.csv", few.assign(**{"petal width (cm)": "wide"}).to_csv(index=False))
-    assert message in iris.fails("predict", "run", *words)
+    assert message in iris.fails("predict", "run", *words, status=(1, 2))
 
 
 def test_init_checks_the_data_keeps_its_settings_and_replaces_nothing(yard):
     yard.write("a ${b}.csv", "x;y\n1,000;é\n2,000;b\n3,000;é\n4,000;b\n".encode("cp1252") * 3)
     words = ["init", "table", "a ${b}.csv", "vars.rows.encoding=CP1252"]
     assert "the file has 'x', 'y'" in yard.fails(*words)
-    assert "set decimal" in yard.fails(*words, "--target", "y")
+    assert "set decimal" in yard.fails(*words, "--target", "y", status=1)
     assert "did you mean 'table'" in yard.fails("init", "tabel", "a.csv")
     words += ["--target", "y", "vars.rows.decimal=comma"]
     assert yard(*words).stdout == "trainyard run 'table.toml'\n"

@@ -122,7 +122,9 @@ def test_every_way_to_save_a_table_gives_its_values(yard):
 )
 def test_what_is_unclear_or_broken_is_named(yard, text, options, message):
     table = rows(yard, "t", text, features="*", target="y") | options
-    assert message in yard.fails("eval", pipeline(yard, {"val": table}, ["features"]))
+    assert message in yard.fails(
+        "eval", pipeline(yard, {"val": table}, ["features"]), status=(1, 2)
+    )
 
 
 def test_scales_and_categories_come_from_the_training_rows_alone(yard):

@@ -21,16 +21,15 @@ Paths list_files(const Paths& given, const FileKinds& kinds, const Context& cont
 /// Whether a file or folder of this name belongs to the system, and not to the data.
 bool is_hidden(std::string_view name);
 
-/// Logs "left out 5 WHAT, such as A, B, C", unless there is none.
+/// Logs "WHAT are left out (5): A, B, C, ...", unless there is none.
 template <class Names>
 void log_left_out(const Context& context, Severity severity, const Names& names,
                   const std::string& what) {
   constexpr std::size_t kNamed = 3;
   if (names.empty()) return;
   const auto first = std::span(names).first(std::min(kNamed, names.size()));
-  context.log(severity,
-              c10::str("left out ", names.size(), " ", what,
-                       names.size() > kNamed ? ", such as " : ": ", c10::Join(", ", first)));
+  context.log(severity, c10::str(what, " are left out (", names.size(), "): ",
+                                 c10::Join(", ", first), names.size() > kNamed ? ", ..." : ""));
 }
 
 }  // namespace trainyard

@@ -83,9 +83,9 @@ class Rows final : public Dataset, public Splittable, public OwnColumns {
     need_fit();
     const std::int64_t row = kept_[index];
     Fields sample;
-    for (const auto& [cells, values] : plain_) {
-      if (const std::optional<Field> field = plain_field(*cells, values, row))
-        sample.set(cells->name, *field);
+    for (const auto& [cells, plain] : plain_) {
+      if (const std::optional<Field> field = plain_field(*cells, plain, row))
+        sample.set(plain.field, *field);
     }
     for (const auto& [field, cells] : texts_)
       sample.set(field, std::string(texts::trimmed((*cells)[row])));
@@ -186,12 +186,25 @@ class Rows final : public Dataset, public Splittable, public OwnColumns {
                         std::back_inserter(is_new_ ? request.optional : request.needed));
     if (is_new_ && !options_.features && (options_.pair || options_.texts.size() == 1))
       request.lines = options_.pair ? options_.pair->front() : request.needed.front();
-    request.also = [this, use = context_.as<DataUse>()](const std::string& heading) {
+    request.also = [this](const std::string& heading) {
       if (is_new_ || options_.pair == Names()) return true;
       if (options_.takes_all()) return !is_among(options_.ignore, heading);
-      return is_plain() && !options_.columns && (use == nullptr || use->reads(heading));
+      return !options_.columns && field_for(heading).has_value();
     };
     return request;
+  }
+
+  // As `columns` or the pipeline spells it. None if neither wants the column.
+  std::optional<std::string> field_for(const std::string& heading) const {
+    for (const std::string& name : options_.columns.value_or(Names())) {
+      if (tables::names_column(heading, name)) return name;
+    }
+    if (options_.columns || !is_plain()) return std::nullopt;
+    const DataUse* use = context_.as<DataUse>();
+    for (const std::string& name : {heading, texts::lowered(heading)}) {
+      if (use == nullptr || use->reads(name)) return name;
+    }
+    return std::nullopt;
   }
 
   const Cells& column(const std::string& name) const {
@@ -220,18 +233,19 @@ class Rows final : public Dataset, public Splittable, public OwnColumns {
 
   void choose_plain_columns() {
     for (const Cells& cells : table().columns) {
-      if (options_.columns ? !is_among(*options_.columns, cells.name)
-                           : !is_plain() || !request_.also(cells.name))
-        continue;
+      const std::optional<std::string> field = field_for(cells.name);
+      if (!field) continue;
       const tables::Values& values = columns_->guess(cells);
       if (values.has_slips)
         throw Error(values.doubt, "; mend it, or list it in `missing` if it stands for no value");
-      plain_.emplace_back(&cells, Plain{&values, values.type == Type::number && values.is_whole()});
+      plain_.emplace_back(&cells,
+                          Plain{*field, &values, values.type == Type::number && values.is_whole()});
       used_.insert(&cells);
     }
   }
 
   struct Plain {
+    std::string field;
     const tables::Values* values;
     bool is_whole;
   };
