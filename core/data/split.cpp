@@ -14,71 +14,70 @@ namespace {
 
 using Keys = std::vector<std::uint64_t>;
 
-// The samples that must stay together.
-struct Group {
-  std::uint64_t stratum = 0;
-  std::uint64_t draw = 0;
-  std::int64_t size = 0;
-  std::size_t number = 0;
-};
-
-// Numbers the distinct keys from 0.
-std::size_t renumber(Keys& keys) {
+// Numbers the distinct keys from 0, and returns how often each occurs.
+std::vector<std::int64_t> renumber(Keys& keys) {
   std::unordered_map<std::uint64_t, std::uint64_t> numbers;
-  for (std::uint64_t& key : keys) key = numbers.try_emplace(key, numbers.size()).first->second;
-  return numbers.size();
-}
-
-// A group whose samples differ counts for the rarest of their strata.
-std::vector<Group> gather(const Keys& group_of, std::size_t count, Keys strata, Random key) {
-  std::vector<std::int64_t> sizes(renumber(strata));
-  for (const std::uint64_t stratum : strata) ++sizes[stratum];
-  std::vector<Group> groups(count);
-  for (std::size_t i = 0; i < group_of.size(); ++i) {
-    Group& group = groups[group_of[i]];
-    if (group.size == 0)
-      group = {strata[i], key.fork(static_cast<std::int64_t>(i)).bits(), 0, group_of[i]};
-    if (sizes[strata[i]] < sizes[group.stratum]) group.stratum = strata[i];
-    ++group.size;
+  std::vector<std::int64_t> counts;
+  for (std::uint64_t& key : keys) {
+    key = numbers.try_emplace(key, numbers.size()).first->second;
+    counts.resize(numbers.size());
+    ++counts[key];
   }
-  return groups;
+  return counts;
 }
 
-// The groups of each stratum lie end to end in a random order. Gives the middle of each.
-std::vector<double> spread(std::vector<Group> groups) {
-  std::ranges::sort(groups, {},
-                    [](const Group& group) { return std::pair(group.stratum, group.draw); });
-  std::vector<double> positions(groups.size());
-  for (auto first = groups.begin(), end = first; first != groups.end(); first = end) {
-    double total = 0, before = 0;
-    for (; end != groups.end() && end->stratum == first->stratum; ++end)
-      total += static_cast<double>(end->size);
-    for (const Group& group : std::span(first, end)) {
-      positions[group.number] = (before + static_cast<double>(group.size) / 2) / total;
-      before += static_cast<double>(group.size);
+// The items of each stratum lie end to end in a random order, and `visit` gets the middle of each.
+// Without `sizes`, each has one sample.
+template <class Visit>
+void spread(Keys strata, const std::vector<std::int64_t>& sizes, Random key, const Visit& visit) {
+  std::vector<std::vector<std::size_t>> orders;
+  for (const std::int64_t count : renumber(strata)) orders.emplace_back().reserve(count);
+  for (std::size_t item = 0; item < strata.size(); ++item) {
+    std::vector<std::size_t>& order = orders[strata[item]];
+    order.push_back(item);
+    std::swap(order.back(), order[key.below(std::ssize(order))]);
+  }
+  const auto size_of = [&](std::size_t item) {
+    return sizes.empty() ? 1.0 : static_cast<double>(sizes[item]);
+  };
+  for (const std::vector<std::size_t>& order : orders) {
+    const double total =
+        std::transform_reduce(order.begin(), order.end(), 0.0, std::plus(), size_of);
+    for (double before = 0; const std::size_t item : order) {
+      visit(item, (before + size_of(item) / 2) / total);
+      before += size_of(item);
     }
   }
-  return positions;
 }
 
-std::vector<double> positions_of(const Dataset& source, const SplitKeys& keys, Random key) {
-  std::vector<double> positions(source.size());
-  Keys group_of(positions.size());
-  std::iota(group_of.begin(), group_of.end(), 0);
-  if (keys.stable || !keys.group.empty()) group_of = keys_of(source, keys.group);
+// For each sample, whether its position is one that `takes` accepts.
+template <class Takes>
+std::vector<bool> choose(const Dataset& source, const SplitKeys& keys, Random key,
+                         const Takes& takes) {
+  std::vector<bool> chosen(source.size());
   if (keys.stable) {
-    std::ranges::transform(group_of, positions.begin(), [&](std::uint64_t group) {
-      return key.fork(static_cast<std::int64_t>(group)).uniform();
-    });
-    return positions;
+    for (std::size_t i = 0; const std::uint64_t own : keys_of(source, keys.group))
+      chosen[i++] = takes(key.fork(own).uniform());
+    return chosen;
   }
-  const std::size_t count = keys.group.empty() ? group_of.size() : renumber(group_of);
-  const std::vector<double> of_groups = spread(
-      gather(group_of, count,
-             keys.stratify.empty() ? Keys(positions.size()) : keys_of(source, keys.stratify), key));
-  std::ranges::transform(group_of, positions.begin(),
-                         [&](std::uint64_t group) { return of_groups[group]; });
-  return positions;
+  const auto mark = [&](std::size_t item, double position) { chosen[item] = takes(position); };
+  Keys strata = keys.stratify.empty() ? Keys(chosen.size()) : keys_of(source, keys.stratify);
+  if (keys.group.empty()) {
+    spread(std::move(strata), {}, key, mark);
+    return chosen;
+  }
+  // A group whose samples differ counts for the rarest of their strata.
+  Keys groups = keys_of(source, keys.group);
+  const std::vector<std::int64_t> sizes = renumber(groups), counts = renumber(strata);
+  Keys rarest(sizes.size(), UINT64_MAX);
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    std::uint64_t& own = rarest[groups[i]];
+    if (own == UINT64_MAX || counts[strata[i]] < counts[own]) own = strata[i];
+  }
+  spread(std::move(rarest), sizes, key, mark);
+  std::vector<bool> by_sample(groups.size());
+  for (std::size_t i = 0; i < groups.size(); ++i) by_sample[i] = chosen[groups[i]];
+  return by_sample;
 }
 
 }  // namespace
@@ -115,13 +114,14 @@ void Split::cut_by_keys(const Dataset& source, const Shares& shares, const Split
                                     : trains         ? std::vector{0.0, *share}
                                                      : std::vector{1 - *share, 1.0};
   // Rounded, so that 1 - 0.3 and 0.7 are one edge. What lies on an edge belongs to the front.
-  const auto is_before = [](double position, double edge) {
-    return edge > 0 && position <= std::round(edge * 1e9) / 1e9;
-  };
-  const std::vector<double> positions = positions_of(source, keys, key_);
+  const auto edge = [](double share) { return share > 0 ? std::round(share * 1e9) / 1e9 : -1; };
+  const std::vector<bool> chosen =
+      choose(source, keys, key_, [low = edge(range[0]), high = edge(range[1])](double position) {
+        return position > low && position <= high;
+      });
+  members_.reserve(std::count(chosen.begin(), chosen.end(), true));
   for (std::int64_t i = 0; i < source_size_; ++i) {
-    if (!is_before(positions[i], range[0]) && is_before(positions[i], range[1]))
-      members_.push_back(i);
+    if (chosen[i]) members_.push_back(i);
   }
   size_ = std::ssize(members_);
 }

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <iconv.h>
 #include <simdutf.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -17,6 +18,12 @@ namespace trainyard {
 
 namespace fs = std::filesystem;
 
+void prefer_huge_pages(void* start, std::size_t bytes) {
+  constexpr std::size_t kHuge = 2 << 20;
+  if (std::align(kHuge, kHuge, start, bytes) != nullptr)
+    madvise(start, bytes / kHuge * kHuge, MADV_HUGEPAGE);
+}
+
 std::string read_bytes(const fs::path& path, std::size_t limit) {
   const OpenFile file = open_file(path, "rbe");
   struct stat status{};
@@ -26,7 +33,7 @@ std::string read_bytes(const fs::path& path, std::size_t limit) {
   // A pipe has no size, so this reads until the end comes.
   for (std::size_t size = 0, room = status.st_size + 1; room - 1 <= limit;
        room = std::min(2 * room, limit) + 1) {
-    bytes.resize(room);
+    reserve_large(bytes, room).resize(room);
     size += std::fread(bytes.data() + size, 1, room - size, file.get());
     if (std::ferror(file.get()) != 0)
       throw Error("cannot read ", path.string(), ": ", std::strerror(errno));

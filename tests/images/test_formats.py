@@ -70,8 +70,8 @@ def test_a_folder_follows_links_and_names_what_it_passes_over(yard):
         save(yard, name, photo(size=(4, 4)))
     (yard.folder / "root/b").symlink_to("../elsewhere")
     (yard.folder / "root/a/linked.png").symlink_to("../../single.png")
-    (yard.folder / "root/a/gone.png").symlink_to("nowhere")
+    (yard.folder / "root/a/gone").symlink_to("nowhere")
     yard.write("root/a/notes.txt", "Not a picture.")
     seen = load(yard, {"val": {"use": "image_folder", "root": "root"}}, ["label"])
     assert seen["label"] == [0, 0, 1]
-    assert "notes.txt" in yard.log and "gone.png" in yard.log
+    assert "notes.txt" in yard.log and "gone" in yard.log

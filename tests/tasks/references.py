@@ -106,7 +106,7 @@ def images(
     folder: Path, epochs: int, size: int, channels_last: bool = True, name: str = RESNET
 ) -> tuple[float, float]:
     """The accuracy of timm's model with timm's transforms, and its samples per second."""
-    import timm
+    import timm.optim
     from torchvision.datasets import ImageFolder
 
     torch.manual_seed(0)

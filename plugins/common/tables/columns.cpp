@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 #include <utf8proc.h>
 
+#include <trainyard/files.hpp>
 #include <trainyard/samples.hpp>
 
 #include "spellings.hpp"
@@ -53,7 +54,7 @@ struct Columns::Survey {
   std::optional<std::int64_t> ambiguous;
 
   void add(std::int64_t row, const Readings& both) {
-    if (numbers.empty()) numbers.assign(rows, NAN);
+    if (numbers.empty()) reserve_large(numbers, rows).assign(rows, NAN);
     ++fitting;
     numbers[row] = both[0].value_or(NAN);
     std::optional<std::int64_t>& first = !both[1] ? only[0] : !both[0] ? only[1] : ambiguous;
@@ -82,8 +83,17 @@ template <class Parse>
 Columns::Survey Columns::survey(const Cells& cells, const Parse& parse) const {
   constexpr std::int64_t kEnough = 10'000;
   Survey found{.rows = cells.size()};
+  const bool takes_shortcut = &parse == &read_number && !spelling_.missing;
   cells.for_each([&](std::int64_t row, std::string_view text) {
     if (found.fitting == 0 && found.strays > kEnough) return;
+    if (takes_shortcut && found.fitting > 0) {
+      const double number = parse_short_decimal(text);
+      if (!std::isnan(number) && (found.only[0] || text.find('.') == std::string_view::npos)) {
+        found.numbers[row] = number;
+        ++found.fitting;
+        return;
+      }
+    }
     const std::string_view cell = trimmed(text);
     if (cell.empty() || (spelling_.missing && is_missing(cell, false))) return;
     if (const Readings both = parse(cell, !found.only[0]); both[0] || both[1])

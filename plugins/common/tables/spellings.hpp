@@ -1,6 +1,9 @@
 // The ways in which people write one value. Each function takes a trimmed cell.
 #pragma once
 
+#include <array>
+#include <cmath>
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -9,6 +12,27 @@ namespace trainyard::tables {
 /// With this decimal mark, and perhaps with marks between its thousands, a currency's sign, a
 /// percent sign, or brackets for a negative number. Infinity is none.
 std::optional<double> parse_number(std::string_view cell, char decimal);
+/// The commonest case, quickly: up to 15 characters of digits, perhaps with a minus sign and a
+/// point. Both operands of its division are exact, so it rounds correctly. Otherwise it is NaN.
+inline double parse_short_decimal(std::string_view cell) {
+  static constexpr std::array kPowers{1e0, 1e1, 1e2,  1e3,  1e4,  1e5,  1e6, 1e7,
+                                      1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14};
+  const bool is_negative = cell.starts_with('-');
+  if (is_negative) cell.remove_prefix(1);
+  if (cell.empty() || cell.size() > kPowers.size() || cell.back() == '.') return NAN;
+  std::int64_t digits = 0;
+  std::size_t places = 0;
+  for (std::size_t i = 0; i < cell.size(); ++i) {
+    if (cell[i] >= '0' && cell[i] <= '9') {
+      digits = 10 * digits + (cell[i] - '0');
+    } else if (cell[i] == '.' && places == 0) {
+      places = cell.size() - 1 - i;
+    } else {
+      return NAN;
+    }
+  }
+  return static_cast<double>(is_negative ? -digits : digits) / kPowers[places];
+}
 /// A finite number as programs write it.
 std::optional<double> parse_plain_number(std::string_view cell);
 /// The fewest digits that give the number back.

@@ -1,7 +1,7 @@
 #include "encoder.hpp"
 
 #include <trainyard/device.hpp>
-#include <trainyard/layers/products.hpp>
+#include <trainyard/layers/convolution.hpp>
 
 #include "../pictures.hpp"
 
@@ -21,8 +21,7 @@ ConvNorm::ConvNorm(Module& parent, const std::string& conv_name, const std::stri
 }
 
 at::Tensor ConvNorm::forward(const at::Tensor& x) const {
-  return norm->forward(
-      at::conv2d(x, layers::low_precision(weight), {}, stride, weight.size(2) / 2));
+  return norm->forward(layers::convolve(x, weight, stride));
 }
 
 at::Tensor ConvNorm::activated(const at::Tensor& x, const at::Tensor& residual) const {

@@ -11,6 +11,15 @@
 
 namespace trainyard {
 
+TRAINYARD_API void prefer_huge_pages(void* start, std::size_t bytes);
+/// Makes room in a vector or string for a large file's contents, with few page faults.
+template <class Container>
+Container& reserve_large(Container& container, std::size_t size) {
+  container.reserve(size);
+  prefer_huge_pages(container.data(), size * sizeof(*container.data()));
+  return container;
+}
+
 /// A whole file. Throws Error, naming it, if it cannot be read or has more than `limit` bytes.
 TRAINYARD_API std::string read_bytes(const std::filesystem::path& path, std::size_t limit);
 

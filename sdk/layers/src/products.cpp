@@ -102,6 +102,14 @@ at::Tensor wide_product(const at::Tensor& a, const at::Tensor& b) {
   return product(a, b).to(at::kFloat);
 }
 
+void write_product(const at::Tensor& result, const at::Tensor& a, const at::Tensor& b) {
+  const at::NoGradGuard no_gradients;
+  if (suits_kernel(a, b, result) && result.is_contiguous() &&
+      result.sizes() == at::IntArrayRef{a.size(0), b.size(1)})
+    return multiply(a, b, result, {}, false);
+  result.addmm_(a, b, /*beta=*/0);
+}
+
 void add_product(const at::Tensor& sum, const at::Tensor& a, const at::Tensor& b) {
   const at::NoGradGuard no_gradients;
   if (suits_kernel(a, b, sum) && sum.is_contiguous() &&

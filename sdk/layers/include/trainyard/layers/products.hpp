@@ -21,6 +21,8 @@ at::Tensor product(const at::Tensor& a, const at::Tensor& b, const at::Tensor& b
 /// a b as float32, likewise. Factors in float16 do not overflow, and on a GPU nothing is rounded to
 /// 16 bits on the way.
 at::Tensor wide_product(const at::Tensor& a, const at::Tensor& b);
+/// result = a b, likewise, where all three have one type.
+void write_product(const at::Tensor& result, const at::Tensor& a, const at::Tensor& b);
 /// sum += a b, likewise. The sum may be float32 while the factors have 16 bits.
 void add_product(const at::Tensor& sum, const at::Tensor& a, const at::Tensor& b);
 
