@@ -94,6 +94,30 @@ TEST_P(FusedConvolution, MatchesLibTorch) {
   }
 }
 
+TEST_P(FusedConvolution, NormAndReluMatchLibTorchWithAndWithoutAResidual) {
+  at::manual_seed(0);
+  for (const auto& [training, adds] : {std::pair(true, true), {true, false}, {false, true}}) {
+    const at::Tensor x = at::randn({3, 21, 7, 5}).requires_grad_();
+    const at::Tensor residual = adds ? at::randn(x.sizes()).requires_grad_() : at::Tensor();
+    BatchNorm2d ours(21);
+    torch::nn::BatchNorm2d theirs(21);
+    theirs->weight.detach().copy_(ours.parameters()[0].detach().normal_());
+    ours.train(training);
+    theirs->train(training);
+    const at::Tensor y = ours.forward_relu(x, residual), seed = at::randn(x.sizes());
+    const at::Tensor expected = (adds ? theirs(x) + residual : theirs(x)).relu();
+    expect_close(y, expected, "output");
+    expect_close(ours.named_buffers()["running_var"], theirs->running_var, "running_var");
+    const auto gradients = [&](const at::Tensor& result, Tensors inputs) {
+      inputs.insert(inputs.end(), {x, adds ? residual : x});
+      return torch::autograd::grad({result}, inputs, {seed});
+    };
+    const Tensors found = gradients(y, ours.parameters()),
+                  wanted = gradients(expected, theirs->parameters());
+    for (std::size_t i = 0; i < found.size(); ++i) expect_close(found[i], wanted[i], "gradient");
+  }
+}
+
 TEST(BatchNorm, TiesInAWindowGoToTheFirstPixel) {
   at::manual_seed(0);
   compare(at::randint(3, {4, 5, 6, 6}, at::kFloat), true, true);

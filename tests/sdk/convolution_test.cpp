@@ -23,11 +23,11 @@ TEST_P(Convolution, WinogradGivesTheValuesAndGradientsOfLibTorch) {
     bool of_x, of_weight, own_products;
   };
   for (const Case& each :
-       {Case{{37, 35, 9, 14}, true, true, true}, Case{{3, 32, 32, 16}, true, false, false},
-        Case{{70, 48, 3, 4}, false, true, false}}) {
+       {Case{{37, 67, 9, 14}, true, true, true}, Case{{3, 64, 32, 16}, true, false, false},
+        Case{{70, 80, 3, 4}, false, true, false}}) {
     const bool before = use_own_products(each.own_products);
     const at::Tensor x = at::randn(each.shape).requires_grad_(each.of_x);
-    const at::Tensor weight = at::randn({41, each.shape[1], 3, 3}).requires_grad_(each.of_weight);
+    const at::Tensor weight = at::randn({73, each.shape[1], 3, 3}).requires_grad_(each.of_weight);
     const at::Tensor wide_x = x.detach().to(at::kDouble).requires_grad_(each.of_x);
     const at::Tensor wide_weight = weight.detach().to(at::kDouble).requires_grad_(each.of_weight);
     const at::Tensor y = convolve(x, weight), expected = at::conv2d(wide_x, wide_weight, {}, 1, 1);

@@ -25,8 +25,7 @@ at::Tensor ConvNorm::forward(const at::Tensor& x) const {
 }
 
 at::Tensor ConvNorm::activated(const at::Tensor& x, const at::Tensor& residual) const {
-  at::Tensor y = forward(x);
-  return (residual.defined() ? y.add_(residual) : y).relu_();
+  return norm->forward_relu(layers::convolve(x, weight, stride), residual);
 }
 
 class Residual final : public Module {

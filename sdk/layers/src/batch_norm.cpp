@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include "kernel_calls.hpp"
 #include "pictures.hpp"
 #include "small_conv.hpp"
 #include "trainyard/error.hpp"
@@ -23,8 +24,6 @@ struct Normalization {
 
 namespace {
 
-using torch::autograd::AutogradContext;
-
 at::Tensor sum_over_ranks(const at::Tensor& local, Collectives* collectives) {
   if (collectives == nullptr) return local;
   at::Tensor total = collectives->filler() ? at::zeros_like(local) : local.clone();
@@ -37,6 +36,15 @@ kernels::Affine affine(const at::Tensor& scale, const at::Tensor& shift) {
 }
 
 at::Tensor per_channel(const at::Tensor& values) { return values.view({1, -1, 1, 1}); }
+
+// Through the moments, every x gets slope * x + offset. sums: [2, C], of dy and of dy * (x - mean).
+std::pair<at::Tensor, at::Tensor> through_moments(const at::Tensor& sums, const at::Tensor& scale,
+                                                  const Normalization& n) {
+  const at::Tensor means =
+      n.count.defined() ? sum_over_ranks(sums, n.collectives) / n.count : at::zeros_like(sums);
+  const at::Tensor slope = -scale * n.inv_std.square() * means[1];
+  return {slope, -scale * means[0] - slope * n.mean};
+}
 
 // The backward pass accounts for the moments' dependence on x. `source` is x itself or, if there is
 // a `conv_weight`, what was convolved to give x.
@@ -91,11 +99,8 @@ struct Normalize : torch::autograd::Function<Normalize> {
       sums = at::stack({dy.sum({0, 2, 3}), (dy * (x - per_channel(mean))).sum({0, 2, 3})});
     }
 
-    // Through the moments, every x gets slope * x + offset.
-    const at::Tensor means =
-        count.defined() ? sum_over_ranks(sums, collectives) / count : at::zeros_like(sums);
-    const at::Tensor slope = -scale * inv_std.square() * means[1];
-    const at::Tensor offset = -scale * means[0] - slope * mean;
+    at::Tensor slope, offset;
+    std::tie(slope, offset) = through_moments(sums, scale, {x, mean, inv_std, count, collectives});
     const auto fill = [&](std::int64_t i, float* dx) {
       kernels::input_gradient(shape_of(x), picture(x, i), picture(dy, i), picture(picked, i),
                               affine(scale, shift), affine(slope, offset), dx);
@@ -112,6 +117,56 @@ struct Normalize : torch::autograd::Function<Normalize> {
       result[0] = dy * per_channel(scale) + x * per_channel(slope) + per_channel(offset);
     }
     return result;
+  }
+};
+
+// Calls `visit(shape, first element, the part's [2, C] of sums)` for runs of channels-last pixels,
+// and returns the total of those sums.
+template <class Visit>
+at::Tensor in_parts(const at::Tensor& x, const Visit& visit) {
+  const Parts parts{x.numel() / x.size(1), x.size(1)};
+  const at::Tensor sums = at::zeros({parts.count(), 2, parts.width}, at::kDouble);
+  parts.run([&](std::int64_t part, std::int64_t at, std::int64_t rows) {
+    visit(kernels::Picture{1, rows, parts.width}, at, picture<double>(sums, part));
+  });
+  return sums.sum(0);
+}
+
+// On one rank.
+struct Rectify : torch::autograd::Function<Rectify> {
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
+                            const at::Tensor& bias, const Optional& residual,
+                            const Normalization& n) {
+    const at::Tensor scale = weight * n.inv_std, shift = at::addcmul(bias, n.mean, scale, -1);
+    const at::Tensor added = residual.value_or(at::Tensor());
+    at::Tensor y = at::empty_like(x);
+    in_parts(x, [&](kernels::Picture shape, std::int64_t at, double* /*sums*/) {
+      kernels::rectify(shape, data(x, at), affine(scale, shift), data(added, at), data(y, at));
+    });
+    context->save_for_backward({x, y, scale, n.mean, n.inv_std, n.count});
+    context->saved_data["has_residual"] = added.defined();
+    return y;
+  }
+
+  static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    refuse_second_derivative();
+    const Tensors saved = context->get_saved_variables();
+    const at::Tensor &x = saved[0], &y = saved[1], &scale = saved[2];
+    const Normalization n{x, saved[3], saved[4], saved[5]};
+    const at::Tensor dy = gradients[0].contiguous(at::MemoryFormat::ChannelsLast),
+                     passed = at::empty_like(x);
+    const at::Tensor sums = in_parts(x, [&](kernels::Picture shape, std::int64_t at, double* own) {
+                              kernels::pass_gradient(shape, data(x, at), data(y, at), data(dy, at),
+                                                     data(n.mean), data(passed, at), own);
+                            }).to(at::kFloat);
+    const auto moments = through_moments(sums, scale, n);
+    const bool has_residual = context->saved_data["has_residual"].toBool();
+    const at::Tensor dx = has_residual ? at::empty_like(x) : passed;
+    in_parts(x, [&](kernels::Picture shape, std::int64_t at, double* /*sums*/) {
+      kernels::rectified_gradient(shape, data(x, at), data(passed, at), data(scale),
+                                  affine(moments.first, moments.second), data(dx, at));
+    });
+    return {dx, sums[1] * n.inv_std, sums[0], has_residual ? passed : at::Tensor(), {}};
   }
 };
 
@@ -178,6 +233,23 @@ at::Tensor BatchNorm2d::forward(const at::Tensor& x) {
   }
   return Normalize::apply(x, weight_, bias_, std::optional<at::Tensor>(),
                           settle(x, sums_and_squares(x.detach()), false));
+}
+
+at::Tensor BatchNorm2d::forward_relu(const at::Tensor& x, const at::Tensor& residual) {
+  check(x);
+  if (collectives_ != nullptr || !has_kernel({x, residual, weight_}) || x.numel() == x.size(1) ||
+      (residual.defined() && residual.sizes() != x.sizes())) {
+    const at::Tensor y = forward(x);
+    return (residual.defined() ? y.add_(residual) : y).relu_();
+  }
+  constexpr auto kFormat = at::MemoryFormat::ChannelsLast;
+  const at::Tensor rows = x.contiguous(kFormat);
+  const auto add_up = [&](kernels::Picture shape, std::int64_t at, double* sums) {
+    kernels::channel_sums(shape, data(rows, at), sums);
+  };
+  return Rectify::apply(rows, weight_, bias_,
+                        residual.defined() ? Optional(residual.contiguous(kFormat)) : std::nullopt,
+                        settle(rows, is_training() ? in_parts(rows, add_up) : at::Tensor(), false));
 }
 
 at::Tensor BatchNorm2d::forward_relu_pool(const at::Tensor& x) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "batch_norm_kernels.cpp"
@@ -154,6 +155,47 @@ void InputGradient(Picture shape, const float* x, const float* dy, const float* 
   }
 }
 
+void Rectify(Picture shape, const float* x, Affine norm, const float* residual, float* y) {
+  for (std::int64_t p = 0; p < shape.height * shape.width; ++p) {
+    for (std::int64_t c = 0; c < shape.channels; c += kLanes) {
+      const Channels channels(c, shape.channels);
+      Vector value =
+          hn::MulAdd(channels.load(x, p), channels.load(norm.scale), channels.load(norm.shift));
+      if (residual != nullptr) value = hn::Add(value, channels.load(residual, p));
+      channels.store(hn::IfThenZeroElse(hn::Lt(value, hn::Zero(kTag)), value), y, p);
+    }
+  }
+}
+
+void PassGradient(Picture shape, const float* x, const float* y, const float* dy, const float* mean,
+                  float* passed, double* sums) {
+  std::vector<float> own(2 * shape.channels);
+  for (std::int64_t p = 0; p < shape.height * shape.width; ++p) {
+    for (std::int64_t c = 0; c < shape.channels; c += kLanes) {
+      const Channels channels(c, shape.channels);
+      const Vector gradient =
+          hn::IfThenZeroElse(hn::Le(channels.load(y, p), hn::Zero(kTag)), channels.load(dy, p));
+      const Vector centred = hn::Sub(channels.load(x, p), channels.load(mean));
+      channels.store(gradient, passed, p);
+      channels.store(hn::Add(gradient, channels.load(own.data(), 0)), own.data(), 0);
+      channels.store(hn::MulAdd(gradient, centred, channels.load(own.data(), 1)), own.data(), 1);
+    }
+  }
+  std::ranges::copy(own, sums);
+}
+
+void RectifiedGradient(Picture shape, const float* x, const float* passed, const float* scale,
+                       Affine through_statistics, float* dx) {
+  for (std::int64_t p = 0; p < shape.height * shape.width; ++p) {
+    for (std::int64_t c = 0; c < shape.channels; c += kLanes) {
+      const Channels channels(c, shape.channels);
+      const Vector shared = hn::MulAdd(channels.load(x, p), channels.load(through_statistics.scale),
+                                       channels.load(through_statistics.shift));
+      channels.store(hn::MulAdd(channels.load(passed, p), channels.load(scale), shared), dx, p);
+    }
+  }
+}
+
 }  // namespace trainyard::layers::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -164,6 +206,9 @@ HWY_EXPORT(ChannelSums);
 HWY_EXPORT(ReluPool);
 HWY_EXPORT(GradientSums);
 HWY_EXPORT(InputGradient);
+HWY_EXPORT(Rectify);
+HWY_EXPORT(PassGradient);
+HWY_EXPORT(RectifiedGradient);
 
 void channel_sums(Picture shape, const float* x, double* sums) {
   HWY_DYNAMIC_DISPATCH(ChannelSums)(shape, x, sums);
@@ -181,6 +226,20 @@ void gradient_sums(Picture shape, const float* dy, const float* picked, Affine n
 void input_gradient(Picture shape, const float* x, const float* dy, const float* picked,
                     Affine norm, Affine through_statistics, float* dx) {
   HWY_DYNAMIC_DISPATCH(InputGradient)(shape, x, dy, picked, norm, through_statistics, dx);
+}
+
+void rectify(Picture shape, const float* x, Affine norm, const float* residual, float* y) {
+  HWY_DYNAMIC_DISPATCH(Rectify)(shape, x, norm, residual, y);
+}
+
+void pass_gradient(Picture shape, const float* x, const float* y, const float* dy,
+                   const float* mean, float* passed, double* sums) {
+  HWY_DYNAMIC_DISPATCH(PassGradient)(shape, x, y, dy, mean, passed, sums);
+}
+
+void rectified_gradient(Picture shape, const float* x, const float* passed, const float* scale,
+                        Affine through_statistics, float* dx) {
+  HWY_DYNAMIC_DISPATCH(RectifiedGradient)(shape, x, passed, scale, through_statistics, dx);
 }
 
 }  // namespace trainyard::layers::kernels

@@ -32,4 +32,15 @@ void gradient_sums(Picture shape, const float* dy, const float* picked, Affine n
 void input_gradient(Picture shape, const float* x, const float* dy, const float* picked,
                     Affine norm, Affine through_statistics, float* dx);
 
+/// Without pooling: y = relu(norm(x) + residual), where the residual may be null.
+void rectify(Picture shape, const float* x, Affine norm, const float* residual, float* y);
+
+/// passed: what of dy passes that ReLU. sums: [2, C], of it and of its product with (x - mean).
+void pass_gradient(Picture shape, const float* x, const float* y, const float* dy,
+                   const float* mean, float* passed, double* sums);
+
+/// dx = through_statistics(x) + scale * passed. It may overwrite `passed`.
+void rectified_gradient(Picture shape, const float* x, const float* passed, const float* scale,
+                        Affine through_statistics, float* dx);
+
 }  // namespace trainyard::layers::kernels

@@ -59,9 +59,8 @@ at::Tensor expanded(TileKind kind, const at::Tensor& images) {
 // Calls `visit(first, count)` for a few images at a time, so that their coefficients stay in the
 // cache. They are still enough to be worth reading the filters for.
 void in_groups(const at::Tensor& x, const std::function<void(I, I)>& visit) {
-  constexpr I kTiles = 192;
-  const I threads = at::get_num_threads();
-  const I most = (kTiles + tiles_in(x) * threads - 1) / (tiles_in(x) * threads) * threads;
+  const I threads = at::get_num_threads(), tiles = std::max<I>(96, x.size(1));
+  const I most = (tiles + tiles_in(x) * threads - 1) / (tiles_in(x) * threads) * threads;
   for (I first = 0; first < x.size(0); first += most)
     visit(first, std::min(most, x.size(0) - first));
 }
@@ -119,7 +118,7 @@ struct Winograd : torch::autograd::Function<Winograd> {
 bool suits_winograd(const at::Tensor& x, const at::Tensor& weight) {
   return has_kernel({x, weight}) && !at::autocast::is_autocast_enabled(at::kCPU) && x.dim() == 4 &&
          weight.sizes().slice(1) == at::IntArrayRef{x.size(1), 3, 3} &&
-         std::min(weight.size(0), weight.size(1)) >= 32 && std::min(x.size(2), x.size(3)) >= 3 &&
+         std::min(weight.size(0), weight.size(1)) >= 64 && std::min(x.size(2), x.size(3)) >= 3 &&
          x.size(0) * tiles_in(x) >= 64;
 }
 

@@ -57,6 +57,9 @@ struct Map {
 
   static void Apply(const Tile& from, const Tile& to, std::int64_t channels) {
     Along(channels, [&](auto p) HWY_ATTR {
+      // The processor does not follow so many streams by itself.
+      for (const float* coefficient : kExpands ? to : from)
+        __builtin_prefetch(coefficient + p.at + 64, kExpands);
       std::array<std::array<Vector, kFrom>, kTo> half;
       for (int row = 0; row < kFrom; ++row) {
         std::array<Vector, kFrom> values;

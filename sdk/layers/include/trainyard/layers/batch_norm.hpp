@@ -18,6 +18,10 @@ class BatchNorm2d : public torch::nn::Module {
   /// x: [N, C, H, W].
   at::Tensor forward(const at::Tensor& x);
 
+  /// relu(forward(x) + residual), where the residual may be undefined. For float32 on the CPU it
+  /// passes over the memory half as often, and gives channels-last output.
+  at::Tensor forward_relu(const at::Tensor& x, const at::Tensor& residual = {});
+
   /// max_pool2d(relu(forward(x)), 2). For float32 on the CPU it is one kernel each way, which
   /// never stores the full-size activations in between, and gives channels-last output.
   at::Tensor forward_relu_pool(const at::Tensor& x);
