@@ -44,10 +44,14 @@ DatasetView::DatasetView(const std::string& name, const Value& table, Use use, S
                      Random(stages.services().seed).fork("split"));
       })) {
   if (size() <= 0) {
-    raise_fault(
-        keys_.split ? table["split"] : table, key(),
-        fmt::format("it has no samples (of {} in all)", split_.source_size()),
-        keys_.split && split_.source_size() > 0 ? "give it a larger share, or add samples" : "");
+    raise_fault(keys_.split ? table["split"] : table, key(),
+                fmt::format("it has no samples (of {} in all)", split_.source_size()),
+                keys_.split && split_.source_size() > 0
+                    ? (keys_.host.split.value_or(SplitKeys()).group.empty()
+                           ? "give it a larger share, or add samples"
+                           : "a group is never divided; give it a larger share, or group by a "
+                             "column with more values")
+                    : "");
   }
   Splittable* own = source_.unguarded().as<Splittable>();
   if (own == nullptr || use != Use::training) return;

@@ -2,10 +2,11 @@
 // positions do not depend on the range, so the splits of one source never overlap.
 #include "data/split.hpp"
 
+#include <c10/util/flat_hash_map.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <unordered_map>
 
 #include "trainyard/samples.hpp"
 
@@ -16,11 +17,11 @@ using Keys = std::vector<std::uint64_t>;
 
 // Numbers the distinct keys from 0, and returns how often each occurs.
 std::vector<std::int64_t> renumber(Keys& keys) {
-  std::unordered_map<std::uint64_t, std::uint64_t> numbers;
+  ska::flat_hash_map<std::uint64_t, std::uint64_t> numbers;
   std::vector<std::int64_t> counts;
   for (std::uint64_t& key : keys) {
-    key = numbers.try_emplace(key, numbers.size()).first->second;
-    counts.resize(numbers.size());
+    key = numbers.emplace(key, numbers.size()).first->second;
+    if (key == counts.size()) counts.push_back(0);
     ++counts[key];
   }
   return counts;

@@ -64,6 +64,7 @@ class Resolver {
     checker.from_model = std::bind_front(&Resolver::from_model, this, expanded["model"]);
     checker.note_given = [this](const std::string& fact, const Value& given,
                                 const std::string& key) {
+      if (is_stored_ || !model_facts_.is_complete()) return;  // Asking would read the source.
       if (std::string doubt = model_facts_.doubt(fact, given); !doubt.empty())
         plan_.doubts.push_back(key + " " + doubt);
     };

@@ -24,6 +24,13 @@ from tests.bench.measure import (
 from tests.tasks import data
 
 ROWS = 2_000_000
+READ = "import pandas, sys; rows = pandas.read_csv(sys.argv[1])"
+PREPARE = """
+rows = rows.astype({"town": "category", "label": "category"})
+val = rows.groupby("label").sample(frac=0.2, random_state=0)
+train = rows.drop(val.index)
+train.mean(numeric_only=True), train.std(numeric_only=True), train.town.value_counts()
+"""
 
 
 def trainyard(scratch: Path, task: str, batch: int, *settings: str) -> float:
@@ -93,14 +100,13 @@ def csv(scratch: Path, rounds: int) -> None:
         words = ["init", "table", str(file), "--target", "label", "--out", str(out)]
         return seconds_of([str(BINARY), *words])
 
-    def pandas(engine: str) -> float:
-        code = f"import pandas, sys; pandas.read_csv(sys.argv[1], engine='{engine}')"
-        return seconds_of([sys.executable, "-c", code, str(file)])
+    def pandas(code: str) -> float:
+        return seconds_of([sys.executable, "-c", READ + code, str(file)])
 
     contenders: dict[str, Callable[[], float]] = {
-        "Trainyard: read, split and scale": ours,
-        "pandas.read_csv": partial(pandas, "c"),
-        "the same, with engine='pyarrow'": partial(pandas, "pyarrow"),
+        "Trainyard: read, split and fit": ours,
+        "pandas: the same": partial(pandas, PREPARE),
+        "pandas: read_csv alone": partial(pandas, ""),
     }
     title = f"Opening {ROWS:,} rows of 10 columns, from the start of the process to its end"
     show(title, "seconds", in_turns(contenders, rounds))

@@ -83,6 +83,7 @@ def on_all_rows(yard, rows, model="base"):
     yard.write("rows.jsonl", json_lines(rows))
     words = [f"vars.model={model}", "vars.data=rows.jsonl", "dataset.train.shuffle=false"]
     words += ["run.threads=1", "run.workers=1", "run.log_every=1", "run.dir=run"]
+    words += ["run.precision=fp32"]  # Which `auto` is only on some processors.
     return [*words, "--unset", "dataset.train.split", "--unset", "dataset.val.split"]
 
 

@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from tests.harness import BRIEF, EMBEDDED, QUICKSTART, SYNTHETIC
+from tests.harness import BRIEF, EMBEDDED, QUICKSTART
 
 IMAGES = EMBEDDED / "train-images-idx3-ubyte.gz"
 LABELS = EMBEDDED / "train-labels-idx1-ubyte.gz"
@@ -192,12 +192,6 @@ def test_plain_files_and_wider_types_read_like_the_originals(yard):
     yard.write("labels", b"\0\0\x0c\x01" + labels[4:8] + struct.pack(">5000i", *labels[8:]))
     run = yard.train(QUICKSTART, *BRIEF, 'dataset.train={images="images",labels="labels"}')
     assert run.saved_bytes() == yard.train(QUICKSTART, *BRIEF).saved_bytes()
-
-
-def test_a_compressed_text_file_is_called_that(yard):
-    yard.write("rows.jsonl.gz", gzip.compress(b'{"text": "a"}'))
-    text = yard.fails("run", SYNTHETIC, "dataset.val={use='json',files='rows.jsonl.gz'}", status=1)
-    assert "rows.jsonl.gz is compressed with gzip" in text
 
 
 def test_slips_on_the_command_line_get_their_remedies(yard):

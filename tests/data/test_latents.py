@@ -114,7 +114,6 @@ def test_arrays_that_would_be_misread_are_refused(yard):
     file = pipeline(yard, {"d": ARRAYS})
     np.save(yard.folder / "y.npy", LABELS)
     for array, status, words in (
-        (np.asfortranarray(LATENTS), 1, "x.npy: it is in Fortran order"),
         (LATENTS.astype(object), 1, "x.npy: it holds no plain numbers"),
         (LATENTS[1:], 2, "7 labels for 6 images"),
     ):

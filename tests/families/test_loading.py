@@ -303,7 +303,8 @@ def test_normalize_takes_the_statistics_of_the_model(yard):
         return step["mean"], step["std"], "warning" in run.log
 
     assert statistics("dinov2") == ([0.1, 0.2, 0.3], [0.4], False)
-    assert statistics("dinov2", "dataset.train.transforms.mean=0.7") == ([0.7], [0.4], False)
+    # A value that is written out is kept, with a warning if the model's is another.
+    assert statistics("dinov2", "dataset.train.transforms.mean=0.7") == ([0.7], [0.4], True)
     # Release 0.1 ran this pipeline, so it keeps its result, and is told the way.
     assert statistics("vit") == ([0], [1], True)
     assert statistics("vit", "dataset.train.transforms.host.model=net") == (

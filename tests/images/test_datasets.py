@@ -41,8 +41,8 @@ def test_a_folder_is_labelled_as_by_torchvision_whatever_lies_around(yard):
         yard.write(stray, "not a picture")
     assert labelled(yard, {"d": folder("d")}) == expected
     for note in (
-        "4 files that are no pictures",
-        "such as loose.png",
+        "files that are no pictures are left out (4)",
+        "(1): loose.png",
         "annotations/ holds no picture",
     ):
         assert note in yard.log
@@ -170,7 +170,7 @@ def test_labels_that_look_like_one_class_get_a_warning(yard):
         ("image,label\n", "has no rows"),
         ("image,label\na.png,x\né.png,x\n".encode("cp1252"), "t:3: this line is not valid UTF-8"),
         ('{"image":"a.png"}\n{"image":', "t:2: this is no JSON object"),
-        ('{"image":"a.png"}\n{"image":"a.png","label":1}', "t:2: only one of this line and line 1"),
+        ('{"image":"a.png"}\n{"image":"a.png","label":1}', "t:1: the label is empty"),
         ("image,label\na.png,x\ngone.png,x\n", "t:3: cannot read"),
     ],
 )

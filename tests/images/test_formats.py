@@ -70,8 +70,19 @@ def test_a_folder_follows_links_and_names_what_it_passes_over(yard):
         save(yard, name, photo(size=(4, 4)))
     (yard.folder / "root/b").symlink_to("../elsewhere")
     (yard.folder / "root/a/linked.png").symlink_to("../../single.png")
-    (yard.folder / "root/a/gone").symlink_to("nowhere")
     yard.write("root/a/notes.txt", "Not a picture.")
     seen = load(yard, {"val": {"use": "image_folder", "root": "root"}}, ["label"])
     assert seen["label"] == [0, 0, 1]
-    assert "notes.txt" in yard.log and "gone" in yard.log
+    assert "(1): a/notes.txt" in yard.log
+    (yard.folder / "root/a/gone").symlink_to("nowhere")
+    assert "root/a/gone: No such file" in yard.fails("eval", "load.toml", status=1)
+
+
+def test_parts_are_found_in_an_unpacked_archive(yard):
+    for name in ("seg_train/seg_train/cat", "seg_train/seg_train/dog", "seg_test/seg_test/cat"):
+        save(yard, f"root/archive/{name}/0.png", photo(size=(4, 4)))
+    table = {"use": "image_folder", "root": "root", "part": "train"}
+    assert load(yard, {"val": table}, ["label"])["label"] == [0, 1]
+    assert "2 classes: 'cat' (1), 'dog' (1)" in yard.log and "seg_test" in yard.log
+    file = pipeline(yard, {"val": table | {"root": "root/archive/seg_test/seg_test"}})
+    assert "has only the class 'cat'" in yard.fails("eval", file)

@@ -167,9 +167,10 @@ def test_a_folder_of_timm_gives_its_gradients(yard, architecture, arguments, opt
         "timm/config.json", json.dumps({"architecture": architecture, "model_args": arguments})
     )
     torch.save(model.state_dict(), yard.folder / "timm/pytorch_model.bin")
-    result, after = one_step(
-        yard, options | {"weights": "timm"}, f"run.threads={torch.get_num_threads()}"
-    )
+    # On images this small, 50 batch norms blow up any difference in rounding.
+    fused = str(architecture != "resnet50").lower()
+    settings = f"run={{threads={torch.get_num_threads()},fused_kernels={fused}}}"
+    result, after = one_step(yard, options | {"weights": "timm"}, settings)
     logits = model.to(memory_format=torch.channels_last)(normalized(IMAGES))
     assert_same_step(result, after, logits, dict(model.named_parameters()), tolerance=1e-3)
     for name, buffer in model.named_buffers():

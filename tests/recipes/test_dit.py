@@ -121,7 +121,7 @@ def test_it_trains_from_images_and_previews_images_through_a_vae(yard):
     words = [FOLDER / "images.toml", "vars={data='d',vae='vae',image_size=16,latents=[3,8,8]}"]
     words += [
         "model.net={width=16,depth=1,heads=2}",
-        "run={steps=1,batch_size=4}",
+        "run={steps=1,batch_size=4,precision='fp32'}",
         "model.sample.steps=2",
     ]
     words += ["callback.samples={save=true}"]

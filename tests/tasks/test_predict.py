@@ -82,6 +82,16 @@ def test_init_checks_the_data_keeps_its_settings_and_replaces_nothing(yard):
     assert "table.toml" in yard.fails(*words)
 
 
+def test_a_value_far_from_zero_keeps_its_digits_and_blank_rows_are_counted(yard):
+    x = np.random.default_rng(0).normal(size=200)
+    yard.write("t.csv", pd.DataFrame({"x": x, "y": 1.7e9 + 10 * x}).to_csv(index=False))
+    run = yard.train(TASKS / "table.toml", "vars={data='t.csv',target='y'}", "run.epochs=20")
+    result = yard("predict", run.folder, yard.write("new.csv", 'x\n-1\n""\n1\n'))
+    found = pd.read_csv(io.StringIO(result.stdout)).prediction - 1.7e9
+    np.testing.assert_allclose(found, [-10, 10], atol=2)
+    assert 0 < run.column("val/mae")[-1] < 2 and "are left out (1)" in result.stderr
+
+
 def test_several_labels_replace_a_published_classifier(yard):
     from tests.tasks.hub import VOCABULARY, save_encoder
 

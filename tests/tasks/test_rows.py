@@ -111,6 +111,8 @@ def test_every_way_to_save_a_table_gives_its_values(yard):
         ("x,y\n1,a\n2,5,b\n", {}, "t:3: this row has 3 cells and the header 2"),
         ('x,y\n1,"a\n2,b\n', {}, "t:2: a quote opens here and is never closed"),
         ("x,y\n1,a\n2,é\n".encode("cp1252"), {}, "t:3: this line is not valid UTF-8"),
+        ("x,y\n$1,a\n2 USD,b\n€3,a\n", {}, "t:4: '€3' in the column 'x' is in another currency"),
+        ("x,y\n1,3.5\n2,3.5\n", {}, "has the same value in every row"),
         ("x,z\n1,a\n", {}, "the header has 'x', 'z', but not 'y'"),
         ("x,y\n1,a\n2,a\n", {}, "there must be at least two classes"),
         ("x,y\n1,a\n2,b\n", {"target": ""}, "name the column to predict; the file has 'x', 'y'"),
@@ -154,12 +156,13 @@ def test_targets_in_their_usual_forms(yard):
         ("y;x\na|b;1\nb;1\n;1\na;1\n", "y", [[1, 1], [0, 1], [0, 0], [1, 0]]),
         ('{"y": ["b", "a"]}\n{"y": ["b"]}\n{"y": []}\n', "y", [[1, 1], [0, 1], [0, 0]]),
         ("a,b\nyes,0\nno,1\n", ["a", "b"], [[1, 0], [0, 1]]),
+        ('y\n"Salem, OR"\n"Salem, MA"\n"Troy, OR"\n"Troy, MA"\n', "y", [1, 0, 3, 2]),
         ('y\n"Korea, South"\nPeru\nPeru\n', "y", [0, 1, 1]),
     ]
     datasets = {f"d{i}": rows(yard, f"{i}", text, target=y) for i, (text, y, _) in enumerate(forms)}
     seen = [label.tolist() for label in load(yard, datasets, ["label"])["label"]]
     assert seen == [label for *_, labels in forms for label in labels]
-    assert "rows whose target is missing" in yard.log
+    assert "rows whose target is empty or counts as `missing`" in yard.log
 
 
 def test_columns_that_would_give_the_answer_away_are_left_out_and_named(yard):
@@ -169,3 +172,24 @@ def test_columns_that_would_give_the_answer_away_are_left_out_and_named(yard):
     assert load(yard, {"val": table}, ["features"])["features"][0].shape == (1,)
     for name in ("Unnamed: 0", "name", "customer_id"):
         assert f"left out the column '{name}'" in yard.log
+
+
+def test_doubtful_columns_get_a_warning_and_unclear_cells_follow_the_training_rows(yard):
+    train = pd.DataFrame({"x": [-9999.5, *np.arange(29) % 5], "y": ["a", "b"] * 15})
+    train = train.assign(
+        born=["25/01/68", "01/02/99"] * 15, weight=[f"{i // 2} kg" for i in range(30)]
+    )
+    options = {"features": "*", "target": "y"}
+    datasets = {
+        "train": rows(yard, "train.csv", train.to_csv(index=False), **options),
+        "val": rows(yard, "val.csv", train[1:2].to_csv(index=False), **options),
+    }
+    [features] = load(yard, datasets, ["features"])["features"]
+    assert features[1] == pytest.approx(-1, abs=1e-6)
+    for message in (
+        "train.csv:2: '-9999.5' in the column 'x' is so far out",
+        "train.csv:2: '25/01/68' in the column 'born' is read as a date after 2000",
+        "remove the units from '0 kg'",
+        "val.csv:2: '01/02/99' in the column 'born' may have its day or its month first, and",
+    ):
+        assert message in yard.log

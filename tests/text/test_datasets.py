@@ -111,6 +111,7 @@ def test_shuffling_parquet_reads_each_row_group_once(yard, options, spilt):
     noise = np.random.default_rng(0)
     table = pa.table({"n": range(1000), "blob": [noise.bytes(40_000) for _ in range(1000)]})
     parquet.write_table(table, yard.folder / "p.parquet", row_group_size=50)
+    options = options | {"columns": ["n", "blob"]}
     file = pipeline(
         yard, {"train": {"use": "parquet", "files": "p.parquet", **options}}, ("n",), batch=10
     )

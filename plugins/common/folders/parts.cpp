@@ -5,15 +5,36 @@
 
 namespace trainyard {
 
-Part choose_part(const std::filesystem::path& folder, const PartOptions& options, bool with_files,
+namespace {
+
+// Unpacking an archive often leaves a folder that holds nothing but one folder of folders.
+std::filesystem::path unwrapped(const std::filesystem::path& folder) {
+  using Entries = std::filesystem::directory_iterator;
+  const auto is_folder = [](const std::filesystem::path& path) {
+    std::error_code dangling;
+    return is_directory(path, dangling);
+  };
+  Paths inside;
+  std::copy_if(
+      Entries(folder), {}, std::back_inserter(inside),
+      [](const std::filesystem::path& path) { return !is_hidden(path.filename().string()); });
+  const bool wraps =
+      inside.size() == 1 && is_folder(inside[0]) && std::any_of(Entries(inside[0]), {}, is_folder);
+  return wraps ? inside[0] : folder;
+}
+
+}  // namespace
+
+Part choose_part(const std::filesystem::path& given, const PartOptions& options, bool with_files,
                  Context& context) {
-  if (!options.part || !is_directory(folder) || holds_new_data(context)) return {{folder}};
-  const auto pattern = [&](const std::string& names) {
-    return std::regex("(" + names + (with_files ? ")([._-].*)?" : ")"), std::regex::icase);
+  if (!options.part || !is_directory(given) || holds_new_data(context)) return {{given}};
+  const std::filesystem::path folder = unwrapped(given);
+  const auto pattern = [](const std::string& names) {
+    return std::regex("(.*[ _-])?(" + names + ")([ ._-].*)?", std::regex::icase);
   };
   const std::regex training = pattern("train|training"),
                    validation = pattern("val|valid|validation|dev"),
-                   testing = pattern("test|testing");
+                   testing = pattern("test|testing|pred|unlabell?ed");
   std::set<std::filesystem::path> train, val;
   std::vector<std::string> others;
   bool has_classes = false;
@@ -40,6 +61,10 @@ Part choose_part(const std::filesystem::path& folder, const PartOptions& options
   if (!with_files && chosen.size() > 1)
     throw Error(chosen.begin()->string(), " and ", chosen.rbegin()->string(),
                 " name the same part; keep one");
+  // A folder within a part that has its name again cannot be a class.
+  if (const auto again = *chosen.begin() / chosen.begin()->filename();
+      !with_files && unwrapped(*chosen.begin()) == again)
+    return {{again}, !val.empty()};
   return {{chosen.begin(), chosen.end()}, !val.empty()};
 }
 

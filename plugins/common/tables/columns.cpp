@@ -1,6 +1,7 @@
 #include "columns.hpp"
 
 #include <ATen/Parallel.h>
+#include <c10/util/flat_hash_map.h>
 #include <utf8proc.h>
 
 #include <trainyard/files.hpp>
@@ -53,7 +54,15 @@ struct Columns::Survey {
   std::array<std::optional<std::int64_t>, 2> only;
   std::optional<std::int64_t> ambiguous;
 
-  void add(std::int64_t row, const Readings& both) {
+  int currency = 0;
+  std::optional<std::int64_t> other_currency;
+
+  void add(std::int64_t row, std::string_view cell, const Readings& both) {
+    if (const int own = currency_of(cell); own != 0 && currency == 0) {
+      currency = own;
+    } else if (own != 0 && own != currency && !other_currency) {
+      other_currency = row;
+    }
     if (numbers.empty()) reserve_large(numbers, rows).assign(rows, NAN);
     ++fitting;
     numbers[row] = both[0].value_or(NAN);
@@ -97,7 +106,7 @@ Columns::Survey Columns::survey(const Cells& cells, const Parse& parse) const {
     const std::string_view cell = trimmed(text);
     if (cell.empty() || (spelling_.missing && is_missing(cell, false))) return;
     if (const Readings both = parse(cell, !found.only[0]); both[0] || both[1])
-      return found.add(row, both);
+      return found.add(row, cell, both);
     if (!is_missing(cell, false) && found.strays++ == 0) found.stray = row;
   });
   return found;
@@ -122,7 +131,7 @@ std::string Columns::about(const Cells& cells, std::int64_t row) const {
                   " in the column '", cells.name, "'");
 }
 
-bool Columns::takes_second_reading(const Cells& cells, const Survey& found) const {
+std::optional<bool> Columns::takes_second_reading(const Cells& cells, const Survey& found) const {
   const bool is_date = found.type == Type::date;
   if (!is_date && cells.is_literal) return false;
   if (const std::optional<std::string>& given = is_date ? spelling_.dates : spelling_.decimal) {
@@ -140,13 +149,11 @@ bool Columns::takes_second_reading(const Cells& cells, const Survey& found) cons
                 is_date ? "; put the day and the month in one order" : "; use one decimal mark");
   }
   if (first || second || !found.ambiguous) return second.has_value();
-  if (!is_date) return takes_decimal_comma(cells, *found.ambiguous);
-  throw Error(about(cells, *found.ambiguous),
-              R"( may have its day or its month first; set dates = "day_first" or "month_first")");
+  return is_date ? std::nullopt : takes_decimal_comma(cells, *found.ambiguous);
 }
 
 // For a column that does not show it.
-bool Columns::takes_decimal_comma(const Cells& cells, std::int64_t row) const {
+std::optional<bool> Columns::takes_decimal_comma(const Cells& cells, std::int64_t row) const {
   std::array<bool, 2> shown{};
   for (const auto& [key, other] : surveys_) {
     if (key.second != Type::number || other->strays > 0 || key.first->is_literal) continue;
@@ -156,14 +163,27 @@ bool Columns::takes_decimal_comma(const Cells& cells, std::int64_t row) const {
   // Where commas are decimal marks, semicolons divide the cells.
   const bool has_comma = cells[row].find(',') != std::string_view::npos;
   if (!has_comma && !shown[1] && table.delimiter != ';') return false;
-  throw Error(
-      about(cells, row),
-      R"( may have a decimal mark or a mark between thousands; set decimal = "point" or "comma")");
+  return std::nullopt;
 }
 
-Values Columns::settle(const Cells& cells, Survey& found) const {
-  const bool second = takes_second_reading(cells, found);
+Values Columns::settle(const Cells& cells, Survey& found, std::optional<bool> usual) const {
+  const std::optional<bool> shown = takes_second_reading(cells, found);
   Values values{found.type, std::move(found.numbers)};
+  if (!shown) {
+    values.doubt =
+        about(cells, found.ambiguous.value_or(0)) +
+        (found.type == Type::date ? " may have its day or its month first"
+                                  : " may have a decimal mark or a mark between thousands");
+    if (!usual)
+      throw Error(values.doubt, found.type == Type::date
+                                    ? R"(; set dates = "day_first" or "month_first")"
+                                    : R"(; set decimal = "point" or "comma")");
+  }
+  const bool second = shown.value_or(usual == true);
+  if (found.only[0] || found.only[1] || found.ambiguous) values.shows_second = second;
+  if (found.other_currency)
+    throw Error(about(cells, *found.other_currency),
+                " is in another currency than the cells above it; convert them all to one");
   values.numbers.resize(cells.size(), NAN);
   if (!second) return values;
   cells.for_each([&](std::int64_t row, std::string_view text) {
@@ -175,14 +195,14 @@ Values Columns::settle(const Cells& cells, Survey& found) const {
   return values;
 }
 
-const Values& Columns::read_as(const Cells& cells, Type type) {
+const Values& Columns::read_as(const Cells& cells, Type type, std::optional<bool> usual) {
   if (const auto known = values_.find({&cells, type}); known != values_.end()) return known->second;
   Survey& found = surveyed(cells, type);
   if (found.stray) {
     throw Error(about(cells, *found.stray), " is not among its ", plural_of(type),
                 "; mend it, or list it in `missing` if it stands for no value");
   }
-  Values values = settle(cells, found);
+  Values values = settle(cells, found, usual);
   return values_[{&cells, type}] = std::move(values);
 }
 
@@ -246,11 +266,11 @@ const Categories& Columns::categories(const Cells& cells) {
     std::int64_t row, count;
   };
   std::vector<Spelt> spellings;
-  std::unordered_map<std::string_view, std::int32_t> numbered;
+  ska::flat_hash_map<std::string_view, std::int32_t> numbered;
   Categories all{.codes = std::vector<std::int32_t>(cells.size())};
   cells.for_each([&](std::int64_t row, std::string_view text) {
-    const auto [at, is_new] = numbered.try_emplace(trimmed(text), spellings.size());
-    if (is_new) spellings.push_back({at->first, row, 0});
+    const auto [at, is_new] = numbered.emplace(text, spellings.size());
+    if (is_new) spellings.push_back({trimmed(text), row, 0});
     ++spellings[all.codes[row] = at->second].count;
   });
   const Values& values = guess(cells);

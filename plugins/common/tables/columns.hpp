@@ -46,6 +46,9 @@ struct Values {
   /// Whether so few cells keep it from being numbers or dates that they are likely to be slips.
   bool has_slips = false;
 
+  /// Whether its cells show that they have decimal commas or the day first, or the opposite.
+  std::optional<bool> shows_second;
+
   bool is_whole() const;
 };
 
@@ -72,7 +75,9 @@ class Columns {
   /// The type that fits all of its cells. Throws if they can be read in two ways.
   const Values& guess(const Cells& cells);
   /// Throws, naming the first cell that has another type.
-  const Values& read_as(const Cells& cells, Type type);
+  /// Cells that can be read in two ways follow `usual`, another file's `shows_second`, and then
+  /// the result has a `doubt`.
+  const Values& read_as(const Cells& cells, Type type, std::optional<bool> usual = {});
   const Categories& categories(const Cells& cells);
   bool is_missing(std::string_view cell, bool among_words) const;
   /// "FILE:LINE: 'CELL' in the column 'NAME'"
@@ -86,9 +91,10 @@ class Columns {
   Survey survey(const Cells& cells, const Parse& parse) const;
   Survey survey(const Cells& cells, Type type) const;
   Survey& surveyed(const Cells& cells, Type type);
-  bool takes_second_reading(const Cells& cells, const Survey& found) const;
-  bool takes_decimal_comma(const Cells& cells, std::int64_t row) const;
-  Values settle(const Cells& cells, Survey& found) const;
+  // These give nothing if the table does not show it.
+  std::optional<bool> takes_second_reading(const Cells& cells, const Survey& found) const;
+  std::optional<bool> takes_decimal_comma(const Cells& cells, std::int64_t row) const;
+  Values settle(const Cells& cells, Survey& found, std::optional<bool> usual) const;
 
   Spelling spelling_;
   std::map<std::pair<const Cells*, Type>, std::shared_ptr<Survey>> surveys_;

@@ -80,8 +80,10 @@ class Body {
     std::array<std::pair<std::string_view, std::size_t>, kMostTotals>
         closing;  // And where each starts.
     while (true) {
+      const std::int64_t expected = records_.next_line();
       const bool is_plain = records_.next_plain(width_, header.headings.front());
       if (!is_plain && !records_.next()) break;
+      blank_rows += records_.line() - expected;
       if (!is_plain && repeats(header)) continue;
       closing[lines.size() % kMostTotals] = {records_.text(), copied_.size() + run_.size()};
       is_plain ? keep(records_.text()) : tidy(header);
@@ -104,6 +106,7 @@ class Body {
 
   std::vector<std::int64_t> lines;
   std::vector<std::int64_t> totals;  // Their lines.
+  std::int64_t blank_rows = 0;
   bool spans_lines = false;
   std::size_t longest = 0;
 
@@ -256,6 +259,7 @@ Table parse_csv(std::string_view text, const std::string& file, const Request& r
       table.columns.push_back(std::move(cells));
   }
   table.lines = std::move(body.lines);
+  table.blank_rows = body.blank_rows;
   return table;
 }
 

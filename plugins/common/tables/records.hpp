@@ -33,6 +33,7 @@ class Records {
   bool spans_lines() const { return next_line_ > line_ + 1; }
 
   std::int64_t line() const { return line_; }
+  std::int64_t next_line() const { return next_line_; }
   std::string place() const { return c10::str(*file_, ":", line_); }
   char delimiter() const { return delimiter_; }
   bool quotes() const { return quotes_; }

@@ -13,6 +13,9 @@ namespace {
 
 using Marks = std::initializer_list<std::string_view>;
 
+// Each has two spellings.
+const Marks kCurrencies{"$", "USD", "€", "EUR", "£", "GBP", "¥", "JPY", "₹", "INR", "CHF", "Fr."};
+
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 bool take_front(std::string_view& text, Marks marks) {
@@ -32,16 +35,15 @@ bool take_back(std::string_view& text, Marks marks) {
 double take_signs(std::string_view& text) {
   if (is_digit(text.front()) && is_digit(text.back())) return 1;
   const Marks minus{"-", "\u2212", "\u2013"};
-  const Marks currencies{"$", "€", "£", "¥", "₹", "USD", "EUR", "GBP", "CHF", "JPY"};
   const Marks spaces{" ", "\u00a0", "\u202f"};
-  if (take_front(text, currencies)) take_front(text, spaces);
+  if (take_front(text, kCurrencies)) take_front(text, spaces);
   bool is_negative = text.starts_with('(') && text.ends_with(')');
   if (is_negative) text = text.substr(1, text.size() - 2);
   is_negative = is_negative || take_front(text, minus) || take_back(text, minus);
   if (!is_negative) take_front(text, {"+"});
-  if (take_front(text, currencies)) take_front(text, spaces);
+  if (take_front(text, kCurrencies)) take_front(text, spaces);
   const bool is_percent = take_back(text, {"%"});
-  if (is_percent || take_back(text, currencies)) take_back(text, spaces);
+  if (is_percent || take_back(text, kCurrencies)) take_back(text, spaces);
   return (is_negative ? -1.0 : 1.0) * (is_percent ? 100 : 1);
 }
 
@@ -87,6 +89,14 @@ std::optional<double> parse_number(std::string_view cell, char decimal) {
   }
   const std::optional<double> number = parse_plain_number(digits.append(cell));
   return number ? std::optional(*number / divisor) : std::nullopt;
+}
+
+int currency_of(std::string_view cell) {
+  if (cell.empty() || (is_digit(cell.front()) && is_digit(cell.back()))) return 0;
+  const auto* found = std::ranges::find_if(kCurrencies, [&](std::string_view sign) {
+    return cell.find(sign) != std::string_view::npos;
+  });
+  return found == kCurrencies.end() ? 0 : 1 + static_cast<int>(found - kCurrencies.begin()) / 2;
 }
 
 std::string spelling_of(double number) {

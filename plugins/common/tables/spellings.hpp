@@ -35,6 +35,8 @@ inline double parse_short_decimal(std::string_view cell) {
 }
 /// A finite number as programs write it.
 std::optional<double> parse_plain_number(std::string_view cell);
+/// A number for the currency whose sign it has, or 0.
+int currency_of(std::string_view cell);
 /// The fewest digits that give the number back.
 std::string spelling_of(double number);
 

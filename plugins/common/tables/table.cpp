@@ -23,6 +23,7 @@ Table parse_lines(std::string_view text, const std::string& column) {
   texts::for_each_line(text, [&](std::string_view line, std::int64_t number) {
     writer.add(line);
     table.lines.push_back(number);
+    table.blank_rows = number - table.size();
   });
   writer.flush();
   return table;
@@ -176,6 +177,7 @@ Table read_table(const std::vector<std::filesystem::path>& files, const Request&
         throw Error(path.string(), " has nothing in the column '", column.name, "'");
       column.append(*more);
     }
+    all.blank_rows += next.blank_rows;
     std::ranges::copy(next.lines, std::back_inserter(all.lines));
     std::ranges::copy(next.warnings, std::back_inserter(all.warnings));
     all.files.push_back({path, all.size(), next.files.front().has_lines});

@@ -99,6 +99,8 @@ struct Table {
   char delimiter = 0;
   /// Warnings about lines that were left out.
   Names warnings;
+  /// How many were passed over before a further row.
+  std::int64_t blank_rows = 0;
 
   struct File {
     std::string name;

@@ -129,8 +129,24 @@ class ImageFolder final : public Dataset, public Places, public Splittable {
     return path.substr(0, path.find('/') + 1);
   }
 
+  using Runs =
+      std::vector<std::pair<std::string, std::size_t>>;  // A class, and where its files end.
+
+  void summarize(const Runs& runs, const Context& context) const {
+    constexpr std::size_t kNamed = 12;
+    if (runs.size() == 1)
+      throw OptionError("root", options_.root.string(), " has only the class '", runs[0].first,
+                        "'; name a folder that has a folder for each class");
+    std::string list;
+    for (std::size_t i = 0; i < std::min(kNamed, runs.size()); ++i)
+      list += c10::str(i > 0 ? ", '" : "'", runs[i].first, "' (",
+                       runs[i].second - (i > 0 ? runs[i - 1].second : 0), ")");
+    context.log(Severity::info, c10::str("the images are in ", runs.size(), " classes: ", list,
+                                         runs.size() > kNamed ? ", ..." : ""));
+  }
+
   void assign_labels(const Context& context) {
-    std::vector<std::pair<std::string, std::size_t>> runs;  // A class, and where its files end.
+    Runs runs;
     std::vector<std::string_view> loose;
     files_.reserve(index_.pictures().size());
     labels_.reserve(index_.pictures().size());
@@ -161,6 +177,7 @@ class ImageFolder final : public Dataset, public Places, public Splittable {
         continue;
       context.log(Severity::warning, c10::str(folder, " holds no picture, and so makes no class"));
     }
+    if (options_.part == "train" && !classes_.has_names()) summarize(runs, context);
     classes_.offer(ordered(names, context));
     for (const auto& [name, end] : runs)
       labels_.resize(end, classes_.number_of(name, options_.root / name));

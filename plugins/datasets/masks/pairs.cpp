@@ -90,7 +90,11 @@ Pairs new_images(const fs::path& path, const Context& context) {
 }  // namespace
 
 Pairs find_pairs(const Layout& layout, Context& context) {
-  if (holds_new_data(context) && exists(layout.root)) return new_images(layout.root, context);
+  if (holds_new_data(context) && exists(layout.root)) {
+    const bool has_masks =
+        is_directory(layout.root / "images") && is_directory(layout.root / "masks");
+    return new_images(has_masks ? layout.root / "images" : layout.root, context);
+  }
   constexpr const char* kRemedy =
       "; name a folder that holds images/ and masks/, whose files have the same names, or set "
       "`images` and `masks`";

@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "../../common/tables/spellings.hpp"
-#include "moments.hpp"
+#include "doubts.hpp"
 
 namespace trainyard::rows {
 namespace {
@@ -14,6 +14,8 @@ using tables::Type;
 
 constexpr std::array kTypeNames{"number", "boolean", "date"};
 constexpr std::int64_t kFew = 20;
+
+const char* reading_key(Type type) { return type == Type::date ? "day_first" : "decimal_comma"; }
 
 // A table that is sorted by its target would give the answer away through such a column.
 bool numbers_the_rows(const Cells& cells, const tables::Values& values) {
@@ -27,16 +29,6 @@ bool numbers_the_rows(const Cells& cells, const tables::Values& values) {
     return true;
   if (!std::regex_match(cells.name.substr(0, 100), identifier) || !values.is_whole()) return false;
   return std::unordered_set(numbers.begin(), numbers.end()).size() == numbers.size();
-}
-
-// As in "12 kg".
-bool have_units(const Names& categories) {
-  const auto has_unit = [](std::string_view name) {
-    const std::string_view digits = name.substr(0, name.find_last_of("0123456789") + 1);
-    return digits.size() < name.size() &&
-           (tables::parse_number(digits, '.') || tables::parse_number(digits, ','));
-  };
-  return std::ssize(categories) > kFew / 2 && std::ranges::all_of(categories, has_unit);
 }
 
 }  // namespace
@@ -102,11 +94,15 @@ Value Features::fit_numbers(const Cells& cells, std::span<const std::int64_t> ro
                                              "', which has no value in any training row"));
     return Value::table({{"type", "unused"}});
   }
-  return Value::table({{"type", kTypeNames.at(static_cast<std::size_t>(values.type))},
-                       {"mean", moments.mean},
-                       {"scale", moments.scale},
-                       {"rows", moments.count},
-                       {"missing", std::ssize(rows) - moments.count}});
+  warn_of_outliers(cells, columns_, moments, context_);
+  warn_of_short_years(cells, columns_, context_);
+  Value column = Value::table({{"type", kTypeNames.at(static_cast<std::size_t>(values.type))},
+                               {"mean", moments.mean},
+                               {"scale", moments.scale},
+                               {"rows", moments.count},
+                               {"missing", std::ssize(rows) - moments.count}});
+  if (values.shows_second) column.set(reading_key(values.type), *values.shows_second);
+  return column;
 }
 
 Value Features::fit_categories(const Cells& cells, std::span<const std::int64_t> rows) const {
@@ -127,9 +123,7 @@ Value Features::fit_categories(const Cells& cells, std::span<const std::int64_t>
          ". To use them as categories, list it in `categorical`");
     return Value::table({{"type", "unused"}});
   }
-  if (have_units(all.names))
-    warn("the column '", cells.name, "' counts as categories; for numbers, remove the units from ",
-         tables::listed(all.names, 2));
+  warn_of_units(cells, all.names, context_);
   if (distinct > options_.max_categories) {
     warn("the column '", cells.name, "' has ", distinct, " categories, and only the commonest ",
          options_.max_categories, " are told apart; `max_categories` sets that number");
@@ -180,8 +174,13 @@ void Features::summarize() const {
 Features::Part Features::number_part(const Cells& cells, const Value& column, bool is_own) {
   const auto type = static_cast<Type>(std::ranges::find(kTypeNames, column["type"].as_text()) -
                                       kTypeNames.begin());
-  Part part{&columns_.read_as(cells, type).numbers, column["mean"].as_number(),
-            column["scale"].as_number(), column["missing"] != 0};
+  const Value& usual = column[reading_key(type)];
+  const tables::Values& values =
+      columns_.read_as(cells, type, usual.is_none() ? std::nullopt : std::optional(usual == true));
+  if (!values.doubt.empty())
+    context_.log(Severity::warning, values.doubt + ", and is read as the training rows were");
+  Part part{&values.numbers, column["mean"].as_number(), column["scale"].as_number(),
+            column["missing"] != 0};
   names_.push_back(column["name"]);
   if (part.marks_missing) names_.emplace_back(column["name"].as_text() + " is missing");
   if (is_own) return part;

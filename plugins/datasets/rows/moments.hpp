@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <span>
@@ -30,5 +31,15 @@ struct Moments {
   /// The standard deviation, or 1 if that is 0.
   double scale = 1;
 };
+
+/// Up to 10,000 of the values that are not missing, for finding quantiles.
+inline std::vector<double> sorted_sample(const std::vector<double>& numbers) {
+  std::vector<double> some;
+  for (std::size_t row = 0; row < numbers.size(); row += 1 + numbers.size() / 10'000) {
+    if (!std::isnan(numbers[row])) some.push_back(numbers[row]);
+  }
+  std::ranges::sort(some);
+  return some;
+}
 
 }  // namespace trainyard::rows

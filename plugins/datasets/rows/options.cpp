@@ -59,6 +59,7 @@ void describe(Spec<Options>& spec) {
   spec.output("label",
               "int64 for a class, float32 [classes] for several labels, and float32 for a value.");
   spec.output("scaled_label", "For a value: float32, with a mean of 0 and a deviation of 1.");
+  spec.output("exact_label", "For a value: the same as `label`, in float64.");
   spec.output("pair_keys", "With `pair`: int64 [2], which are equal for equal texts.");
   spec.output("place", "Text: the file and line.");
   spec.option("files", &O::files,

@@ -75,6 +75,9 @@ class Rows final : public Dataset, public Splittable, public OwnColumns {
     keep_whole_rows();
     log_unused();
     if (is_new_) are_numbers_ = table().find_plain_numbers();
+    if (is_new_ && table().blank_rows > 0)
+      context.log(Severity::warning, c10::str("blank rows get no prediction, and are left out (",
+                                              table().blank_rows, ")"));
   }
 
   std::int64_t size() const override { return std::ssize(kept_); }
@@ -305,7 +308,8 @@ class Rows final : public Dataset, public Splittable, public OwnColumns {
       }
     }
     if (!is_first_) return;
-    log_left_out(context_, Severity::warning, without_target, "rows whose target is missing");
+    log_left_out(context_, Severity::warning, without_target,
+                 "rows whose target is empty or counts as `missing`");
     if (!is_new_)
       return log_left_out(context_, Severity::warning, without_text, "rows without a text");
     if (!without_text.empty())

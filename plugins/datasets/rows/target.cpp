@@ -3,7 +3,7 @@
 #include <regex>
 #include <trainyard/literals.hpp>
 
-#include "moments.hpp"
+#include "doubts.hpp"
 
 namespace trainyard::rows {
 namespace {
@@ -36,7 +36,8 @@ Names labels_in(std::string_view cell, const std::string& separator) {
   return labels;
 }
 
-// A mark divides labels if their parts recur, which those of "Korea, South" do not.
+// A mark divides labels if their parts recur, which those of "Korea, South" do not. Names such as
+// "Salem, OR" may, but always have as many parts.
 std::string find_separator(const Names& cells) {
   if (std::ranges::all_of(cells, is_list)) return ",";
   for (std::string separator : {"|", ";", ","}) {
@@ -46,8 +47,10 @@ std::string find_separator(const Names& cells) {
         ++counts[tables::category_key(label)];
     }
     std::int64_t joined = 0, recurring = 0;
+    std::set<std::size_t> lengths;
     for (const std::string& cell : cells) {
       const Names labels = labels_in(cell, separator);
+      lengths.insert(labels.size());
       if (labels.size() < 2) continue;
       ++joined;
       recurring +=
@@ -56,7 +59,8 @@ std::string find_separator(const Names& cells) {
               ? 1
               : 0;
     }
-    if (joined > 0 && 2 * recurring >= joined) return separator;
+    if (joined > 0 && 2 * recurring >= joined && (separator != "," || lengths.size() > 1))
+      return separator;
   }
   return "";
 }
@@ -116,8 +120,15 @@ Target::Task Target::choose_task(const Cells& cells) {
                   "; mend it, list it in `missing` if it stands for no value, or set task = "
                   "\"classification\"");
     }
+    if (values.type == Type::date)
+      throw OptionError(
+          "target", "'", cells.name,
+          R"(' holds dates; to predict one, make it a number of days, or set task = "classification")");
     if (values.type == Type::number) {
       const std::int64_t distinct = count_distinct(values.numbers);
+      if (distinct < 2)
+        throw OptionError("target", "'", cells.name,
+                          "' has the same value in every row, so there is nothing to learn");
       if (!values.is_whole() || distinct > kMostWholeClasses ||
           (distinct > 2 && 2 * distinct > cells.size()))
         return Task::value;
@@ -139,7 +150,8 @@ void Target::offer(const Names& names) {
     names_by_key_.emplace(tables::category_key(name.as_text()), name.as_text());
   if (count_ > 1) return;
   throw OptionError("target", "there must be at least two classes, but it has ",
-                    tables::listed(names));
+                    tables::listed(names),
+                    ". If a class is spelt like a missing value, as NA is, set missing = []");
 }
 
 std::int64_t Target::number_of(const std::string& name, const std::function<std::string()>& place) {
@@ -156,6 +168,7 @@ void Target::read_classes(const Cells& cells) {
                       "' has ", tables::listed(all.names, 3),
                       "; name another column, or set `separator` if a cell holds several labels");
   }
+  if (!follows_) warn_of_units(cells, all.names, context_);
   offer(all.names);
   codes_ = all.codes;
   for (std::int32_t code = 0; code < std::ssize(all.names); ++code) {
@@ -251,6 +264,8 @@ void Target::summarize() const {
   if (has_numbers && task_ == Task::value &&
       columns_.guess(*columns_.table.find(options_.target.front())).is_whole())
     what += ". If its numbers are classes, set task = \"classification\"";
+  if (!options_.separator && !separator_.empty())
+    what += R"(. If each cell is one class, set separator = "")";
   context_.log(Severity::info, "the target is " + what);
 }
 
@@ -261,6 +276,7 @@ bool Target::is_missing(std::int64_t row) const {
 void Target::fit(std::span<const std::int64_t> rows) {
   if (follows_ || values_ == nullptr) return;
   const Moments moments(*values_, rows);
+  warn_of_outliers(*columns_.table.find(options_.target.front()), columns_, moments, context_);
   mean_ = moments.mean;
   scale_ = moments.scale;
 }
@@ -268,6 +284,7 @@ void Target::fit(std::span<const std::int64_t> rows) {
 void Target::add_fields(std::int64_t row, Fields& sample) const {
   if (values_ != nullptr) {
     sample.set("label", float_field((*values_)[row]));
+    sample.set("exact_label", at::scalar_tensor((*values_)[row], at::kDouble));
     sample.set("scaled_label", float_field(((*values_)[row] - mean_) / scale_));
   } else if (task_ == Task::one_class) {
     sample.set("label", at::scalar_tensor(sets_[codes_[row]].front(), at::kLong));
@@ -281,12 +298,8 @@ void Target::add_fields(std::int64_t row, Fields& sample) const {
 std::vector<std::uint64_t> Target::strata() const {
   std::vector<std::uint64_t> keys(columns_.table.size());
   if (values_ != nullptr) {
-    constexpr std::size_t kEnough = 10'000;
-    std::vector<double> some, edges;
-    for (std::size_t row = 0; row < keys.size(); row += 1 + keys.size() / kEnough) {
-      if (!std::isnan((*values_)[row])) some.push_back((*values_)[row]);
-    }
-    std::ranges::sort(some);
+    const std::vector<double> some = sorted_sample(*values_);
+    std::vector<double> edges;
     const std::size_t parts = std::min<std::size_t>(10, some.size() / 10);
     for (std::size_t i = 1; i < parts; ++i) edges.push_back(some[i * some.size() / parts]);
     std::ranges::transform(*values_, keys.begin(), [&](double x) {

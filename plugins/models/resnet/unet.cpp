@@ -51,7 +51,7 @@ class Unet final : public families::Model {
         .at_least(1);
     describe_encoder(spec);
     spec.example(
-        "options = { classes = 2, stem_width = 4, blocks = [1, 1], widths = [4, 8], decoder_widths "
+        "options = { classes = 2, stem_width = 4, blocks = [1, 1], widths = [6, 8], decoder_widths "
         "= [4, 4, 4, 4, 4] }\ninputs.image.normal = [2, 3, 16, 20]");
   }
 
