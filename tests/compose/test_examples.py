@@ -34,7 +34,7 @@ def test_an_example_follows_pytorch_on_one_rank_on_two_sharded_ones_and_after_a_
         *SHORT,
         *(f"model.{node}={toml(starting_as(yard, node, m))}" for node, m in modules.items()),
     ]
-    # The two networks drive each other, so one ReLU that rounds the other way soon shows everywhere.
+    # Its networks drive each other, so one ReLU that rounds the other way soon shows everywhere.
     words += ["run.fused_kernels=false"] * (name == "gan")
     seen = {"use": "dump", "on": "train", "in": {port.split(".")[1]: port for port in ports}}
     alone = yard.train(*words, f"model.seen={toml(seen)}")

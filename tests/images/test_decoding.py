@@ -158,7 +158,7 @@ def test_check_names_every_damaged_picture_even_outside_the_crop(yard):
         "cut.webp": (webp[:-200], "truncated"),
         "empty.jpg": (b"", "is empty"),
         "page.jpg": (b"<html>Not found</html>", "is no JPEG, PNG, WebP"),
-        "old.jpg": (encoded("GIF"), "is a GIF picture; convert it"),
+        "cut.gif": (encoded("GIF")[:-200], "truncated"),
         "vast.jpg": (jpeg[:frame] + b"\xff\x00" * 2 + jpeg[frame + 4 :], "claims 65280 x 65280"),
         "vast.png": (png_by_hand(900_000, 900_000, 8, 2, []), "more than max_pixels"),
     }
