@@ -41,6 +41,4 @@ dependencies:
       - bitsandbytes
       - gguf
       - segmentation-models-pytorch
-      - tifffile
-      - zstandard
       - rasterio  # With conda-forge's, the solver does not finish.

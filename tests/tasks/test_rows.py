@@ -193,3 +193,12 @@ def test_doubtful_columns_get_a_warning_and_unclear_cells_follow_the_training_ro
         "val.csv:2: '01/02/99' in the column 'born' may have its day or its month first, and",
     ):
         assert message in yard.log
+
+
+def test_a_file_of_many_blocks_keeps_its_rows_and_their_lines(yard):
+    frame = pd.DataFrame(
+        {"n": np.arange(40_000) / 8, "note": ['two\nlines, "quoted"', "x"] * 20_000}
+    )
+    table = rows(yard, "t.csv", frame.to_csv(index=False) + "Total,\n")
+    np.testing.assert_array_equal(load(yard, {"val": table}, ["n"], batch=40_000)["n"], [frame.n])
+    assert "t.csv:60002: this row holds totals" in yard.log

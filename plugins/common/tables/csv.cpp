@@ -1,8 +1,8 @@
 // CSV and TSV. The header is found, the rows below it are made regular, and Arrow parses those.
-#include <arrow/buffer.h>
-#include <arrow/csv/reader.h>
-#include <arrow/io/memory.h>
-#include <arrow/table.h>
+#include <ATen/Parallel.h>
+#include <arrow/array.h>
+#include <arrow/csv/converter.h>
+#include <arrow/csv/parser.h>
 
 #include "formats.hpp"
 #include "records.hpp"
@@ -88,7 +88,8 @@ class Body {
       closing[lines.size() % kMostTotals] = {records_.text(), copied_.size() + run_.size()};
       is_plain ? keep(records_.text()) : tidy(header);
       lines.push_back(records_.line());
-      longest = std::max(longest, records_.text().size());
+      if (const std::size_t end = copied_.size() + run_.size(); end - cuts.back() > kBlockBytes)
+        cuts.push_back(end);
     }
     if (!copied_.empty()) flush();
     size_ = copied_.size() + run_.size();
@@ -97,6 +98,8 @@ class Body {
       if (!drop_if_total(record, start)) break;
       size_ = offset;
     }
+    std::erase_if(cuts, [&](std::size_t cut) { return cut >= size_; });
+    cuts.push_back(size_);
   }
 
   std::string_view text() const {
@@ -108,10 +111,10 @@ class Body {
   std::vector<std::int64_t> totals;  // Their lines.
   std::int64_t blank_rows = 0;
   bool spans_lines = false;
-  std::size_t longest = 0;
+  std::vector<std::size_t> cuts{0};  // Where blocks of whole rows begin and end in the text.
 
  private:
-  static constexpr std::size_t kMostTotals = 4;
+  static constexpr std::size_t kMostTotals = 4, kBlockBytes = 1 << 18;
 
   // Files that were joined repeat their header.
   bool repeats(const Header& header) const {
@@ -186,25 +189,29 @@ Body read_body(const Header& header, const Dialect& dialect) {
   }
 }
 
-std::shared_ptr<arrow::Table> parse_body(const Body& body, std::size_t width,
-                                         const std::vector<int>& chosen) {
-  arrow::csv::ReadOptions read;
+// For each block, the chosen columns. Arrow's own reader would keep every block's parse to the end.
+std::vector<arrow::ArrayVector> parse_body(const Body& body, std::size_t width,
+                                           const std::vector<int>& chosen) {
   arrow::csv::ParseOptions parse;
-  arrow::csv::ConvertOptions convert;
-  read.block_size =
-      static_cast<std::int32_t>(std::clamp<std::size_t>(2 * body.longest, 1 << 20, INT32_MAX));
-  for (std::size_t i = 0; i < width; ++i) read.column_names.push_back(std::to_string(i));
   parse.delimiter = body.records().delimiter();
   parse.quoting = body.records().quotes();
-  parse.newlines_in_values = body.spans_lines;
-  for (const int column : chosen)
-    convert.column_types[convert.include_columns.emplace_back(std::to_string(column))] =
-        arrow::binary();
-  const auto input =
-      std::make_shared<arrow::io::BufferReader>(std::make_shared<arrow::Buffer>(body.text()));
-  return checked(checked(arrow::csv::TableReader::Make(arrow::io::default_io_context(), input, read,
-                                                       parse, convert))
-                     ->Read());
+  const arrow::csv::ConvertOptions convert;
+  std::vector<arrow::ArrayVector> blocks(body.cuts.size() - 1);
+  std::atomic<std::int64_t> rows = 0;
+  at::parallel_for(0, std::ssize(blocks), 1, [&](std::int64_t begin, std::int64_t end) {
+    const auto converter = checked(arrow::csv::Converter::Make(arrow::binary(), convert));
+    for (std::int64_t i = begin; i < end; ++i) {
+      arrow::csv::BlockParser parser(parse, static_cast<std::int32_t>(width), -1, INT32_MAX);
+      std::uint32_t taken = 0;
+      check(parser.ParseFinal(body.text().substr(body.cuts[i], body.cuts[i + 1] - body.cuts[i]),
+                              &taken));
+      rows += parser.num_rows();
+      for (const int column : chosen)
+        blocks[i].push_back(checked(converter->Convert(parser, column)));
+    }
+  });
+  if (rows != std::ssize(body.lines)) throw Error("its rows are irregular");
+  return blocks;
 }
 
 // The second "x" is "x.1", as pandas names it.
@@ -243,18 +250,15 @@ Table parse_csv(std::string_view text, const std::string& file, const Request& r
                                       ": this row holds totals, so it is left out. If it is a "
                                       "sample, set drop_total = false"));
   }
-  std::shared_ptr<arrow::Table> parsed;
+  std::vector<arrow::ArrayVector> blocks;
   try {
-    if (!body.lines.empty() && !chosen.empty()) parsed = parse_body(body, headings.size(), chosen);
-    if (parsed && parsed->num_rows() != std::ssize(body.lines))
-      throw Error("its rows are irregular");
+    blocks = parse_body(body, headings.size(), chosen);
   } catch (const Error& error) {
     throw Error(file, " cannot be read as CSV: ", error.what());
   }
   for (int i = 0; i < std::ssize(chosen); ++i) {
     Cells cells(distinct_name(table, headings[chosen[i]]));
-    for (const auto& chunk : parsed ? parsed->column(i)->chunks() : arrow::ArrayVector())
-      cells.append(chunk);
+    for (const arrow::ArrayVector& block : blocks) cells.append(block[i]);
     if (!header.headings[chosen[i]].empty() || !is_blank(cells))
       table.columns.push_back(std::move(cells));
   }

@@ -59,7 +59,8 @@ std::string_view Records::take_cell() {
     end = rest_.find('"', end + 1);
     if (end == std::string_view::npos)
       throw Error(place(), ": a quote opens here and is never closed");
-  } while (++end < rest_.size() && rest_[end] == '"');
+    ++end;
+  } while (end < rest_.size() && rest_[end] == '"');
   const std::string_view cell = take(end), after = take_plain();
   next_line_ += std::ranges::count(cell, '\n');
   is_loose_ |= first > 0 || !after.empty();
