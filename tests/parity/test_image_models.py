@@ -167,7 +167,8 @@ def test_a_folder_of_timm_gives_its_gradients(yard, architecture, arguments, opt
         "timm/config.json", json.dumps({"architecture": architecture, "model_args": arguments})
     )
     torch.save(model.state_dict(), yard.folder / "timm/pytorch_model.bin")
-    # On images this small, 50 batch norms blow up any difference in rounding.
+    # Among so many ReLUs, one often rounds to the other side of zero. On images this small that
+    # moves the gradients below it by percents, as it does between timm in float32 and in float64.
     fused = str(architecture != "resnet50").lower()
     settings = f"run={{threads={torch.get_num_threads()},fused_kernels={fused}}}"
     result, after = one_step(yard, options | {"weights": "timm"}, settings)
