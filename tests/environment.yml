@@ -28,6 +28,7 @@ dependencies:
   - jsonschema
   - lightning
   - scikit-learn
+  - seaweedfs  # An S3 server.
   - llama.cpp=*=cpu*
   - pip
   - pip:

@@ -159,9 +159,9 @@ class Run:
         return files
 
     def tensors(self, part="model", step=None):
-        from safetensors.numpy import load_file  # The GPU kit runs without it.
+        from tests.shares import load_part  # The GPU kit runs without safetensors.
 
-        return load_file(self.checkpoint(step) / f"{part}.safetensors")
+        return load_part(self.checkpoint(step), part)
 
 
 def assert_same_weights(ours, theirs, tolerance=1e-5):

@@ -27,6 +27,8 @@ struct Arguments {
   bool step = false;
   bool data = false;
   bool parameters = false;
+  bool plan = false;
+  std::int64_t tokens = 0;
   bool mermaid = false;
   std::string sheet;
   std::string dataset;
@@ -77,6 +79,8 @@ int chat(const Arguments& arguments);
 int check(const Arguments& arguments);
 /// `check --data`.
 int check_samples(const Arguments& arguments);
+/// `check --plan`.
+int check_plan(const Arguments& arguments);
 /// `check --parameters`.
 Names count_parameters(Planner& planner, bool is_stored);
 int show(const Arguments& arguments);

@@ -2,6 +2,7 @@
 #include <torch/csrc/autograd/autograd.h>
 
 #include "cli/commands.hpp"
+#include "cli/unfilled.hpp"
 #include "config/reader.hpp"
 #include "config/render.hpp"
 #include "store/initial_weights.hpp"
@@ -72,7 +73,7 @@ int check_step(const Sources& sources) {
   for (const auto& [name, figure] : figures.entries()) {
     if (figure.is_number()) print(fmt::format("{} = {:.5g}\n", name, figure.as_number()));
   }
-  for (const std::string& line : job.graph().parameter_counts()) print(line + "\n");
+  for (const std::string& line : parameter_counts(job.graph().weights())) print(line + "\n");
   if (!idle.empty()) print("no gradient reached " + some_of(idle) + "\n");
   print(fmt::format(
       "memory: weights {}, gradients {}, optimizer state {}; the process peaked at {}\n",
@@ -127,6 +128,7 @@ std::string mermaid_of(const Plan& plan) {
 
 int check(const Arguments& arguments) {
   if (arguments.missing) return list_missing(arguments.sources()), 0;
+  if (arguments.plan) return check_plan(arguments);
   if (arguments.step || arguments.data) {
     const int status = arguments.step ? check_step(arguments.sources()) : 0;
     return arguments.data ? check_samples(arguments) : status;
@@ -134,6 +136,9 @@ int check(const Arguments& arguments) {
   Planner planner(arguments.sources(), Purpose::train);
   const Plan plan = planner.resolve();
   check_needs(plan);
+  if (arguments.ranks > 0) mesh_shape(plan, arguments.ranks);
+  if (plan.run.mesh && plan.run.mesh->tensor > 1)
+    configured_plan(planner, arguments.run().has_value());
   const Names counts =
       arguments.parameters ? count_parameters(planner, arguments.run().has_value()) : Names();
   print(fmt::format("{}: no faults\n", join(arguments.inputs)));

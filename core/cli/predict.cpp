@@ -80,7 +80,7 @@ void predict_each(Job& job, const Arguments& arguments, const Value& describer_t
     take(all);
   };
   const at::NoGradGuard no_gradients;
-  Evaluator(job.feed(), job.graph(), job.group(), job.machine().device)
+  Evaluator(job.feed(), job.graph(), job.machine().device)
       .visit_batches(job.feed().datasets().open(arguments.dataset), visit);
   job.close();
 }

@@ -128,7 +128,7 @@ Value ranked_samples(const std::vector<MicroBatch>& batches, Job& job) {
     }
   }
   Value::List all;
-  for (const std::string& text : job.group().gather(to_json(own))) {
+  for (const std::string& text : job.mesh().batch().gather(to_json(own))) {
     const Value part = parse_json(text);
     all.insert(all.end(), part.items().begin(), part.items().end());
   }

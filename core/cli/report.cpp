@@ -4,6 +4,7 @@
 #include "cli/commands.hpp"
 #include "cli/summary.hpp"
 #include "cli/thinned.hpp"
+#include "store/mirror.hpp"
 #include "store/run_folder.hpp"
 #include "trainyard/digest.hpp"
 #include "trainyard/error.hpp"
@@ -189,7 +190,10 @@ void write_report(const std::vector<fs::path>& folders, const fs::path& out) {
 
 // A run, or those in a sweep's folder.
 std::set<fs::path> runs_at(const std::string& input) {
-  if (const auto run = RunAddress::parse(input)) return {fs::canonical(run->folder)};
+  if (const auto run = RunAddress::parse(input)) {
+    if (Mirror* mirror = Mirror::at(run->folder)) mirror->fetch(run->folder / kMediaFolder);
+    return {fs::canonical(run->folder)};
+  }
   std::set<fs::path> runs = runs_in(absolute_path(input));
   if (runs.empty() && input.ends_with(".html"))
     throw UsageError(fmt::format("{0} is no run folder; to write to it, say --out {0}", input));

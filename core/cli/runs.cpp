@@ -48,7 +48,7 @@ Value json_of(const RunSummary& run, const Value& settings, bool is_best) {
 int runs(const Arguments& arguments) {
   const std::string folder = arguments.out.empty() ? "runs" : arguments.out;
   if (!arguments.out.empty() && !fs::is_directory(absolute_path(folder)))
-    throw UsageError(folder + " is no folder; name the one that holds the runs");
+    throw UsageError(folder + " is no folder on this machine; name the one that holds the runs");
   const std::optional<RunAddress> one = RunAddress::parse(folder);
   std::vector<RunSummary> runs;
   for (const fs::path& path : one ? std::set{one->folder} : runs_in(absolute_path(folder))) {

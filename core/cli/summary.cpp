@@ -4,6 +4,7 @@
 
 #include "config/reader.hpp"
 #include "config/render.hpp"
+#include "store/mirror.hpp"
 #include "store/run_folder.hpp"
 #include "train/progress.hpp"
 
@@ -53,6 +54,7 @@ RunSummary::RunSummary(fs::path path) : folder(std::move(path)), manifest(read_m
   const bool is_finished =
       checkpoint.is_none() ? step >= steps : Progress::load(progress).is_finished(steps);
   state = is_locked(folder) ? "running" : is_finished ? "finished" : "stopped";
+  if (Mirror::at(folder) != nullptr && !is_finished) state = "unfinished";  // A store has no locks.
 
   const Value::List& validate = pipeline["run"]["validate"].items();
   ranking = {logged::key(validate.empty() ? kTraining : validate.front().as_text(), logged::kLoss),

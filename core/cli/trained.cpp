@@ -80,8 +80,8 @@ int eval(const Arguments& arguments) {
           "for trained ones");
     }
   }
-  const Value figures = Evaluator(job.feed(), job.graph(), job.group(), job.machine().device)
-                            .validate(job.plan().validate, "");
+  const Value figures =
+      Evaluator(job.feed(), job.graph(), job.machine().device).validate(job.plan().validate, "");
   for (const auto& [name, figure] : figures.entries()) result.set(name, figure);
   job.close();
   if (job.group().is_first()) print(to_json(result) + "\n");

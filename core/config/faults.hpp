@@ -30,6 +30,8 @@ struct Origin {
   /// ...and in the run folder's pipeline.toml, with ${env.*} unexpanded.
   std::string saved;
   bool is_path = false;
+  /// A path option has an address such as s3://BUCKET/KEY in place of a path.
+  bool is_address = false;
   bool is_secret = false;
   /// It is no part of the experiment's identity.
   bool is_incidental = false;

@@ -124,7 +124,7 @@ Value parse_toml(Origin::Source given, Faults& faults) {
 
 Value read_toml(const fs::path& file, const Value& named_by, Faults& faults) {
   try {
-    return parse_toml({shown(file.lexically_normal()), read_text(shown(file), kMaxFileBytes),
+    return parse_toml({shown(file.lexically_normal()), read_text(shortened(file), kMaxFileBytes),
                        fs::weakly_canonical(fs::absolute(file).parent_path())},
                       faults);
   } catch (const Error& error) {

@@ -53,6 +53,11 @@ DatasetView::DatasetView(const std::string& name, const Value& table, Use use, S
                              "column with more values")
                     : "");
   }
+  for (const char* name : {"split", "limit"}) {
+    if (!has_own_order() || table[name].is_none()) continue;
+    raise_fault(table[name], key() + "." + name, "this dataset orders its samples itself",
+                "give this key to the datasets that it draws on");
+  }
   Splittable* own = source_.unguarded().as<Splittable>();
   if (own == nullptr || use != Use::training) return;
   source_.call([&](Dataset& /*source*/) {
@@ -119,7 +124,7 @@ void* DatasetView::query(std::string_view name) {
   return name == Places::kInterface ? static_cast<Places*>(this) : nullptr;
 }
 
-std::vector<std::uint64_t> DatasetView::keys(const std::string& field) const {
+SampleKeys DatasetView::keys(const std::string& field) const {
   const Splittable* own = source_.unguarded().as<Splittable>();
   const auto writes = [&](const Step& step) {
     return step.may_write_any || std::ranges::any_of(step.ports.out, [&](const auto& port) {
@@ -127,10 +132,10 @@ std::vector<std::uint64_t> DatasetView::keys(const std::string& field) const {
            });
   };
   if (own == nullptr || (!field.empty() && std::ranges::any_of(steps_, writes))) return {};
-  const std::vector<std::uint64_t> all =
-      source_.call([&](Dataset& /*source*/) { return own->keys(field); });
-  std::vector<std::uint64_t> keys(all.empty() ? 0 : size());
-  for (std::int64_t i = 0; i < std::ssize(keys); ++i) keys[i] = all.at(split_.source_index(i));
+  const SampleKeys all = source_.call([&](Dataset& /*source*/) { return own->keys(field); });
+  SampleKeys keys(all.empty() ? 0 : size());
+  for (std::int64_t i = 0; i < std::ssize(keys); ++i)
+    keys[i] = peek(all.at(split_.source_index(i)));
   return keys;
 }
 
@@ -191,8 +196,21 @@ Fields DatasetView::collate(const std::vector<Fields>& samples, Random random) c
   return collator_.call(&Collator::collate, samples, random);
 }
 
-SampleOrder DatasetView::training_order(std::int64_t seed) const {
+SampleOrder DatasetView::training_order(std::int64_t seed, const BatchPlan& batches) const {
   const Random key = Random(seed).fork("shuffle");
+  if (!has_own_order()) return passes(key);
+  const auto passes_over = [key](const Dataset& source, std::uint64_t number) {
+    return
+        [order = dynamic_cast<const DatasetView&>(source).passes(key.fork("source").fork(number))](
+            std::int64_t position) mutable { return order.index_at(position); };
+  };
+  return SampleOrder(source_.call([&](Dataset& source) {
+    return source.as<OwnOrder>()->order(
+        {passes_over, std::bind_front(&BatchPlan::position, batches), key});
+  }));
+}
+
+SampleOrder DatasetView::passes(Random key) const {
   if (keys_.shuffle.index() == 1 && split_.scatters())
     warn(this->key() +
          ": `split` scatters the samples, so shuffle = \"blocks\" reads at random; hold out whole "

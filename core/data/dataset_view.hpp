@@ -5,6 +5,7 @@
 #include "data/exclusions.hpp"
 #include "data/order.hpp"
 #include "data/split.hpp"
+#include "plan/batches.hpp"
 #include "registry/stages.hpp"
 #include "trainyard/samples.hpp"
 #include "trainyard/services.hpp"
@@ -53,7 +54,8 @@ class DatasetView final : public Dataset, public Places, Splittable, Tolerance {
   void add_reviews(std::vector<SampleReview*>& reviews) const;
   const std::string& key() const { return source_.key(); }
   const DatasetKeys& keys() const { return keys_; }
-  SampleOrder training_order(std::int64_t seed) const;
+  bool has_own_order() const { return source_.unguarded().as<OwnOrder>() != nullptr; }
+  SampleOrder training_order(std::int64_t seed, const BatchPlan& batches) const;
 
  private:
   struct Step {
@@ -63,8 +65,9 @@ class DatasetView final : public Dataset, public Places, Splittable, Tolerance {
     bool may_write_any;
   };
 
+  SampleOrder passes(Random key) const;
   Fields get(std::int64_t index, Random& random, bool keeps_bytes) const;
-  std::vector<std::uint64_t> keys(const std::string& field) const override;
+  SampleKeys keys(const std::string& field) const override;
   std::int64_t max_bad_samples() const override { return keys_.max_bad_samples; }
 
   Staged<Dataset> source_;

@@ -25,7 +25,14 @@ Datasets::Datasets(Plan draft, Stages& stages, Value stored_facts, Purpose purpo
                   "another stage draws on this dataset, and would still be given these samples",
                   "move the key to the dataset that draws on it");
     }
-    return open(name);
+    const DatasetView& view = open(name);
+    if (view.has_own_order()) {
+      raise_fault(
+          plan_.tree["dataset"][name], "dataset." + name,
+          "it orders its samples itself, which would be lost, since another stage draws on it",
+          "make it the training set, and let it draw on the others");
+    }
+    return view;
   };
 }
 

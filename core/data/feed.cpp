@@ -25,7 +25,7 @@ BatchPlan Feed::training_batches() {
 
 Loader::Stream Feed::training_stream(const DatasetView& dataset, const BatchPlan& batches,
                                      std::int64_t first_step, std::int64_t end_step) const {
-  return {dataset.training_order(run_.seed), batches, Random(run_.seed).fork("training"),
+  return {dataset.training_order(run_.seed, batches), batches, Random(run_.seed).fork("training"),
           first_step, end_step};
 }
 

@@ -11,6 +11,7 @@ SampleOrder::SampleOrder(std::int64_t size, Random key, const std::vector<std::i
 }
 
 std::int64_t SampleOrder::index_at(std::int64_t position) {
+  if (own_) return own_(position);
   const std::int64_t pass = position / size_;
   const std::int64_t offset = position % size_;
   if (!shuffled_) return offset;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "trainyard/random.hpp"
@@ -17,10 +18,14 @@ class SampleOrder {
   /// Shuffled. With `blocks` (their sizes), it shuffles the blocks, and within each block.
   SampleOrder(std::int64_t size, Random key, const std::vector<std::int64_t>& blocks = {});
 
+  /// As a dataset's OwnOrder says.
+  explicit SampleOrder(std::function<std::int64_t(std::int64_t)> own) : own_(std::move(own)) {}
+
   std::int64_t index_at(std::int64_t position);
 
  private:
-  std::int64_t size_;
+  std::function<std::int64_t(std::int64_t)> own_;
+  std::int64_t size_ = 0;
   bool shuffled_ = false;
   Random key_;
   std::vector<std::int64_t> starts_;  // Of the blocks in the dataset, and its end.

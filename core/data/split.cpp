@@ -13,7 +13,7 @@
 namespace trainyard::host {
 namespace {
 
-using Keys = std::vector<std::uint64_t>;
+using Keys = SampleKeys;
 
 // Numbers the distinct keys from 0, and returns how often each occurs.
 std::vector<std::int64_t> renumber(Keys& keys) {
@@ -31,8 +31,18 @@ std::vector<std::int64_t> renumber(Keys& keys) {
 // Without `sizes`, each has one sample.
 template <class Visit>
 void spread(Keys strata, const std::vector<std::int64_t>& sizes, Random key, const Visit& visit) {
+  constexpr std::size_t kMostShuffled = 100'000;  // Beyond that, the orders take no memory.
+  const std::vector<std::int64_t> counts = renumber(strata);
+  if (sizes.empty() && strata.size() > kMostShuffled) {
+    std::vector<std::int64_t> seen(counts.size());
+    for (std::size_t item = 0; const std::uint64_t own : strata) {
+      const std::int64_t turn = permute(seen[own]++, counts[own], key.fork(own));
+      visit(item++, (static_cast<double>(turn) + 0.5) / static_cast<double>(counts[own]));
+    }
+    return;
+  }
   std::vector<std::vector<std::size_t>> orders;
-  for (const std::int64_t count : renumber(strata)) orders.emplace_back().reserve(count);
+  for (const std::int64_t count : counts) orders.emplace_back().reserve(count);
   for (std::size_t item = 0; item < strata.size(); ++item) {
     std::vector<std::size_t>& order = orders[strata[item]];
     order.push_back(item);
@@ -128,15 +138,15 @@ void Split::cut_by_keys(const Dataset& source, const Shares& shares, const Split
 }
 
 std::int64_t Split::source_index(std::int64_t index) const {
-  if (!members_.empty()) return members_[permute(index, std::ssize(members_), key_)];
+  if (!members_.empty()) return peek(members_[permute(index, std::ssize(members_), key_)]);
   return scatters_ ? permute(first_ + index, source_size_, key_) : index;
 }
 
-std::vector<std::int64_t> Split::ascending() const {
+PagedVector<std::int64_t> Split::ascending() const {
   if (std::ssize(members_) == size_) return members_;
   std::vector<bool> is_member(source_size_);
   for (std::int64_t i = 0; i < size_; ++i) is_member[source_index(i)] = true;
-  std::vector<std::int64_t> indices;
+  PagedVector<std::int64_t> indices;
   indices.reserve(size_);
   for (std::int64_t i = 0; i < source_size_; ++i) {
     if (is_member[i]) indices.push_back(i);

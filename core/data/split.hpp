@@ -3,6 +3,7 @@
 
 #include "plan/host_keys.hpp"
 #include "trainyard/data.hpp"
+#include "trainyard/paged.hpp"
 
 namespace trainyard::host {
 
@@ -17,7 +18,7 @@ class Split {
   bool scatters() const { return scatters_; }
   std::int64_t source_index(std::int64_t index) const;
   /// The source's indices of all its samples.
-  std::vector<std::int64_t> ascending() const;
+  PagedVector<std::int64_t> ascending() const;
 
  private:
   void cut_at_random(const Shares& shares, bool trains);
@@ -28,7 +29,7 @@ class Split {
   std::int64_t size_;
   bool scatters_ = false;
   std::int64_t first_ = 0;
-  std::vector<std::int64_t> members_;  // Empty unless keys chose them.
+  PagedVector<std::int64_t> members_;  // Empty unless keys chose them.
 };
 
 }  // namespace trainyard::host

@@ -7,35 +7,73 @@
 #include <thread>
 
 #include "dist/launch.hpp"
+#include "trainyard/mesh.hpp"
 
 namespace trainyard::host {
 
-Group::~Group() { std::ignore = communicator_.release(); }
+Group::~Group() {
+  std::ignore = stage_.release();
+  std::ignore = part_.release();
+}
 
 void Group::join(const std::function<Staged<Communicator>()>& create, at::Device device,
                  std::chrono::milliseconds timeout) {
   device_ = device;
   timeout_ = timeout;
   watchdog_.emplace(device, timeout, [this] { return give_up(); });
-  communicator_ = std::make_unique<Staged<Communicator>>(watchdog_->during(create));
-  rank_ = communicator_->call(&Communicator::rank);
-  size_ = communicator_->call(&Communicator::size);
+  stage_ = std::make_unique<Staged<Communicator>>(watchdog_->during(create));
+  communicator_ = &stage_->unguarded();
+  rank_ = stage_->call(&Communicator::rank);
+  size_ = stage_->call(&Communicator::size);
+}
+
+Group& Group::subgroup(int number, int size) {
+  Group& group = subgroups_.emplace_back(size);
+  group.all_ = this;
+  group.device_ = device_;
+  if (size == 1 || communicator_ == nullptr) return group;
+  auto* offered = communicator_->as<Subgroups>();
+  if (offered == nullptr) {
+    throw UsageError(stage_->key() +
+                     " cannot form the subgroups that run.mesh needs; use mpi or nccl, or see "
+                     "Subgroups in mesh.hpp");
+  }
+  group.part_ = watchdog_->during(
+      [&] { return stage_->call([&](Communicator&) { return offered->subgroup(number); }); });
+  group.communicator_ = group.part_.get();
+  group.rank_ = group.communicator_->rank();
+  return group;
 }
 
 void Group::close() {
-  if (!communicator_) return;
+  if (!stage_) return;
   sum({0});
   watchdog_.emplace(device_, timeout_,
                     [this] { return give_up(); });  // Without the old collectives.
-  watchdog_->during([&] { communicator_->call(&Communicator::close); });
+  watchdog_->during([&] {
+    for (Group& group : subgroups_) {
+      if (group.part_) stage_->call([&](Communicator&) { group.part_->close(); });
+      group.part_.reset();
+      group.communicator_ = nullptr;
+    }
+    stage_->call(&Communicator::close);
+  });
   watchdog_.reset();
-  communicator_.reset();
+  stage_.reset();
+  communicator_ = nullptr;
 }
 
 std::unique_ptr<Work> Group::start(
     std::unique_ptr<Work> (Communicator::*collective)(const at::Tensor&),
     const at::Tensor& tensor) {
-  return watchdog_->during([&] { return communicator_->call(collective, tensor); });
+  return all_->watchdog_->during([&] {
+    return all_->stage_->call([&](Communicator&) { return (communicator_->*collective)(tensor); });
+  });
+}
+
+void Group::all_reduce(const at::Tensor& tensor) {
+  wait(start_all_reduce(tensor));
+  if (echo_ != nullptr) echo_->broadcast(tensor);
 }
 
 std::unique_ptr<Work> Group::start_all_reduce(const at::Tensor& tensor) {
@@ -64,8 +102,9 @@ void Group::broadcast(const at::Tensor& tensor) {
 
 void Group::wait(std::unique_ptr<Work> work) {
   if (!work) return;
+  if (all_ != this) return all_->wait(std::move(work));
   RECORD_USER_SCOPE("collective: wait");
-  const std::string& key = communicator_->key();
+  const std::string& key = stage_->key();
   if (!guarded(key, [&] { return work->wait(timeout_); })) throw Error(give_up());
   if (guarded(key, [&] { return work->finished(); })) return;
   watchdog_->watch(key, std::move(work));

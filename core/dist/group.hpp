@@ -1,5 +1,7 @@
-// The ranks of a job. On one rank every collective is the identity.
+// The ranks of a job, or some of them. On one rank every collective is the identity.
 #pragma once
+
+#include <list>
 
 #include "dist/watchdog.hpp"
 #include "registry/stages.hpp"
@@ -12,6 +14,8 @@ namespace trainyard::host {
 class Group {
  public:
   Group() = default;
+  /// One that only knows its size, for working out what a job would need.
+  explicit Group(int size) : size_(size) {}
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
   /// Abandons a communicator that was not closed: tearing it down could wait for a dead rank.
@@ -21,6 +25,11 @@ class Group {
             std::chrono::milliseconds timeout);
   /// Waits for every rank, and leaves the job in good order.
   void close();
+  /// Collective, for the group of all ranks. Those that give the same `number`, of which there are
+  /// `size`, form a group that lasts as long as this one. It is always a new one.
+  Group& subgroup(int number, int size);
+  /// Has `all_reduce` end with a broadcast among these others, so that they get the same bytes too.
+  void echo_among(Group& others) { echo_ = &others; }
   /// A folder that all ranks see, in which they find out who is missing after a time-out.
   void set_roll_call_folder(fs::path folder) { roll_call_ = std::move(folder); }
 
@@ -37,7 +46,7 @@ class Group {
   /// On a GPU it is the stream that waits, and not this thread.
   void wait(std::unique_ptr<Work> work);
 
-  void all_reduce(const at::Tensor& tensor) { wait(start_all_reduce(tensor)); }
+  void all_reduce(const at::Tensor& tensor);
   void all_gather(const at::Tensor& rows) { wait(start_all_gather(rows)); }
   void broadcast(const at::Tensor& tensor);
   Readback start_sum(const std::vector<double>& numbers);
@@ -51,7 +60,12 @@ class Group {
   std::string give_up() const;
   std::string call_the_roll() const;
 
-  std::unique_ptr<Staged<Communicator>> communicator_;
+  Group* all_ = this;
+  std::unique_ptr<Staged<Communicator>> stage_;  // In the group of all.
+  std::unique_ptr<Communicator> part_;           // In a subgroup.
+  Communicator* communicator_ = nullptr;
+  std::list<Group> subgroups_;
+  Group* echo_ = nullptr;
   at::Device device_ = at::kCPU;
   std::chrono::milliseconds timeout_{0};
   fs::path roll_call_;

@@ -23,7 +23,7 @@ void DeferredValues::draw(const Piece& piece, const Weights& weights) const {
     throw Error(piece.name,
                 " is kept quantised, so it cannot start at random; load it from a source");
   Random random = Random(seed_).fork("initial weights").fork(piece.name);
-  const std::int64_t size = piece.layout->tensor.numel();
+  const std::int64_t size = c10::multiply_integers(piece.shape());
   for (std::int64_t first = 0; first < size; first += kPartElements) {
     weights.assign_part(
         piece, first,

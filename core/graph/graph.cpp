@@ -50,10 +50,11 @@ at::Tensor count_in(const MicroBatch& batch, const std::string& field) {
   return batch.fields.tensor(field).sum(at::kDouble);
 }
 
-Graph::Graph(const Plan& plan, Stages& stages, Group& group, std::optional<at::ScalarType> autocast)
-    : weights_(group, shard_named(plan.run.shard), stages.services().device),
+Graph::Graph(const Plan& plan, Stages& stages, const Mesh& mesh,
+             std::optional<at::ScalarType> autocast)
+    : weights_(mesh, shard_named(plan.run.shard), stages.services().device),
       deferred_values_(stages.services().seed),
-      group_(group),
+      group_(mesh.batch()),
       blocks_(weights_, stages.services().device),
       upload_(stages.services().device),
       device_(stages.services().device),
@@ -121,7 +122,12 @@ void Graph::build_model(Node& node, Stages& stages) {
   const std::size_t blocks_before = weights_.blocks().size();
   stages.services().declare_block = std::bind_front(&Weights::declare_block, &weights_, plan.table);
   deferred_values_.begin_model(plan.table);
+  if (mesh().tensor().size() > 1 &&
+      promises(stages.registry().get(Kind::model, plan.table["use"]).schema, Promise::splits))
+    stages.services().interfaces[TensorAxis::kInterface] =
+        static_cast<TensorAxis*>(&weights_.axis());
   node.model = std::make_shared<Staged<Model>>(stages.create<Model>(plan.table, plan.key()));
+  stages.services().interfaces.erase(TensorAxis::kInterface);
   stages.services().declare_block = nullptr;
   weights_.adopt(plan.name, *node.model, plan.table);
   node.frozen = plan.table["freeze"] == true;
@@ -142,29 +148,6 @@ const Node& Graph::node(const std::string& name) const {
       std::ranges::find(nodes_, name, [](const Node& node) { return node.plan.name; });
   if (found == nodes_.end()) throw Error("there is no node '", name, "'");
   return *found;
-}
-
-Names Graph::parameter_counts() const {
-  struct Counts {
-    std::int64_t trainable = 0;
-    std::int64_t frozen = 0;
-    std::int64_t bytes = 0;
-  };
-  std::map<std::string, Counts> by_model;
-  for (const Parameter* parameter : weights_.parameters()) {
-    Counts& counts = by_model[parameter->name.substr(0, parameter->name.find('.'))];
-    (parameter->trains                              ? counts.trainable
-     : parameter->tensor.scalar_type() == at::kByte ? counts.bytes
-                                                    : counts.frozen) += parameter->tensor.numel();
-  }
-  Names lines;
-  for (const auto& [name, counts] : by_model) {
-    lines.push_back(fmt::format("model.{}: {} trainable and {} frozen parameters", name,
-                                with_commas(counts.trainable), with_commas(counts.frozen)));
-    if (counts.bytes > 0)
-      lines.back() += fmt::format(", and {} bytes of quantised ones", with_commas(counts.bytes));
-  }
-  return lines;
 }
 
 Pieces Graph::state() const {

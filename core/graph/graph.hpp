@@ -44,7 +44,7 @@ class Graph final : public Nodes, public Collectives, public TokenCounter, publi
   using Observer = std::function<void(const Node&, const Fields& in, const Fields& out)>;
 
   /// Collective. Constructs the models, with weights from the seed.
-  Graph(const Plan& plan, Stages& stages, Group& group, std::optional<at::ScalarType> autocast);
+  Graph(const Plan& plan, Stages& stages, const Mesh& mesh, std::optional<at::ScalarType> autocast);
 
   /// Runs the nodes of an occasion. Gradients are recorded only in training, where autograd is on.
   std::vector<Score> forward(const std::string& occasion, const MicroBatch& batch,
@@ -86,9 +86,8 @@ class Graph final : public Nodes, public Collectives, public TokenCounter, publi
   const std::vector<Node>& nodes() const { return nodes_; }
   const Node& node(const std::string& name) const;
   Weights& weights() { return weights_; }
+  const Mesh& mesh() const { return weights_.mesh(); }
   const DeferredValues& deferred_values() const { return deferred_values_; }
-  /// A line for each model that has parameters.
-  Names parameter_counts() const;
   Blocks& blocks() { return blocks_; }
   /// Each node's Stage::state.
   Pieces state() const;
@@ -125,7 +124,7 @@ class Graph final : public Nodes, public Collectives, public TokenCounter, publi
 
   Weights weights_;
   DeferredValues deferred_values_;
-  Group& group_;
+  Group& group_;  // Those among which the batch is cut.
   Blocks blocks_;
   Teachers teachers_{weights_, blocks_};
   BatchUploader upload_;

@@ -62,7 +62,8 @@ void Weights::lend_set(const std::string& name, const std::string& model,
   };
   at::_foreach_copy_(kept, places);
   put(lent);
-  for (const at::Tensor& buffer : buffers) group_.broadcast(buffer);  // As a checkpoint has them.
+  for (const at::Tensor& buffer : buffers)
+    mesh_.all().broadcast(buffer);  // As a checkpoint has them.
   body();
   put(kept);
 }

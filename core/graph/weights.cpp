@@ -23,8 +23,9 @@ void make_hollow(const at::Tensor& tensor, at::Device device, at::ScalarType dty
 
 }  // namespace
 
-Weights::Weights(Group& group, Shard mode, at::Device device) : group_(group), device_(device) {
-  if (mode != Shard::none && group.size() > 1) sharding_ = {mode, group.size(), group.rank()};
+Weights::Weights(const Mesh& mesh, Shard mode, at::Device device)
+    : mesh_(mesh), axis_(mesh.tensor()), device_(device) {
+  if (mesh.shards().size() > 1) sharding_ = {mode, mesh.shards().size(), mesh.shards().rank()};
 }
 
 void Weights::set_precision(std::optional<at::ScalarType> autocast, bool cast_frozen) {
@@ -36,6 +37,7 @@ Parameter& Weights::add(const at::Tensor& tensor, bool transient) {
   if (!tensor.is_non_overlapping_and_dense()) tensor.set_data(tensor.variable_data().clone());
   Parameter& parameter = all_.emplace_back();
   parameter.tensor = tensor;
+  parameter.cut = axis_.cut_of(tensor);
   parameter.transient = transient;
   parameter.share = sharding_.share_of(flat(tensor));
   if (transient) {
@@ -161,39 +163,6 @@ Pieces Weights::changing() const {
   return pieces;
 }
 
-at::Tensor Weights::whole(const Piece& piece) {
-  if (piece.layout == nullptr) return piece.local;
-  const at::Tensor& like = piece.layout->tensor;
-  if (sharding_.parts == 1) return shaped(piece.local, like);
-  const at::Tensor rows = at::empty({sharding_.parts, sharding_.chunk(like.numel())},
-                                    piece.local.options().device(device_));
-  rows[sharding_.part].narrow(0, 0, piece.local.numel()).copy_(piece.local);
-  group_.all_gather(rows);
-  return shaped(rows, like);
-}
-
-void Weights::assign(const Piece& piece, const at::Tensor& whole) const {
-  note_change();
-  piece.local.variable_data().copy_(
-      piece.layout == nullptr ? whole : sharding_.share_of(flat_like(whole, piece.layout->tensor)));
-}
-
-bool Weights::takes_parts(const Piece& piece) {
-  return piece.layout != nullptr && piece.layout->tensor.is_contiguous();
-}
-
-void Weights::assign_part(const Piece& piece, std::int64_t first,
-                          const at::Tensor& elements) const {
-  note_change();
-  const std::int64_t start = sharding_.part * sharding_.chunk(piece.layout->tensor.numel());
-  const std::int64_t begin = std::max(first, start);
-  const std::int64_t end = std::min(first + elements.numel(), start + piece.local.numel());
-  if (begin >= end) return;
-  piece.local.variable_data()
-      .slice(0, begin - start, end - start)
-      .copy_(elements.slice(0, begin - first, end - first));
-}
-
 // The parameters of one type travel together.
 std::vector<Gather> Weights::start_gather(const std::vector<Parameter*>& parameters) {
   std::map<at::ScalarType, std::vector<Parameter*>> by_type;
@@ -213,14 +182,14 @@ std::vector<Gather> Weights::start_gather(const std::vector<Parameter*>& paramet
       offset += sharding_.chunk(parameter->tensor.numel());
     }
     at::_foreach_copy_(places, shares);
-    gathers.push_back({alike, rows, group_.start_all_gather(rows)});
+    gathers.push_back({alike, rows, mesh_.shards().start_all_gather(rows)});
   }
   return gathers;
 }
 
 void Weights::finish_gather(std::vector<Gather> gathers) {
   for (Gather& gather : gathers) {
-    group_.wait(std::move(gather.work));
+    mesh_.shards().wait(std::move(gather.work));
     for (std::int64_t offset = 0; const Parameter* parameter : gather.parameters) {
       const at::Tensor& tensor = parameter->tensor;
       const std::int64_t chunk = sharding_.chunk(tensor.numel());
@@ -234,7 +203,7 @@ void Weights::finish_gather(std::vector<Gather> gathers) {
 }
 
 void Weights::abandon_gather(std::vector<Gather> gathers) {
-  for (Gather& gather : gathers) group_.wait(std::move(gather.work));
+  for (Gather& gather : gathers) mesh_.shards().wait(std::move(gather.work));
 }
 
 void Weights::release(const std::vector<Parameter*>& parameters) {
@@ -267,16 +236,17 @@ void Weights::spread_updates() {
 
 void Weights::synchronize() {
   note_change();
-  if (sharding_.parts > 1) {
-    gather_resident(named_);
-  } else {
-    for (const Parameter* parameter : named_) group_.broadcast(parameter->share);
+  for (const Parameter* parameter : named_) {
+    if (parameter->share.numel() == 0) continue;
+    mesh_.replicas().broadcast(parameter->share);
+    if (!parameter->is_split()) mesh_.tensor().broadcast(parameter->share);
   }
+  if (sharding_.parts > 1) gather_resident(named_);
   share_buffers();
 }
 
 void Weights::share_buffers() {
-  for (const Piece& buffer : live_buffers_) group_.broadcast(buffer.local);
+  for (const Piece& buffer : live_buffers_) mesh_.all().broadcast(buffer.local);
 }
 
 void Weights::refresh_copies() {
@@ -284,6 +254,34 @@ void Weights::refresh_copies() {
   Tensors tensors;
   for (const Parameter* parameter : named_) tensors.push_back(parameter->tensor);
   trainyard::refresh_copies(tensors);
+}
+
+Names parameter_counts(const Weights& weights) {
+  struct Counts {
+    std::int64_t trainable = 0;
+    std::int64_t frozen = 0;
+    std::int64_t bytes = 0;
+    bool is_split = false;
+  };
+  std::map<std::string, Counts> by_model;
+  for (const Parameter* parameter : weights.parameters()) {
+    Counts& counts = by_model[parameter->name.substr(0, parameter->name.find('.'))];
+    (parameter->trains                              ? counts.trainable
+     : parameter->tensor.scalar_type() == at::kByte ? counts.bytes
+                                                    : counts.frozen) +=
+        c10::multiply_integers(parameter->cut.shape());
+    counts.is_split |= parameter->is_split();
+  }
+  Names lines;
+  for (const auto& [name, counts] : by_model) {
+    lines.push_back(fmt::format("model.{}: {} trainable and {} frozen parameters", name,
+                                with_commas(counts.trainable), with_commas(counts.frozen)));
+    if (counts.bytes > 0)
+      lines.back() += fmt::format(", and {} bytes of quantised ones", with_commas(counts.bytes));
+    if (weights.mesh().tensor().size() > 1 && !counts.is_split)
+      lines.back() += ", which are not split along run.mesh.tensor";
+  }
+  return lines;
 }
 
 Snapshot::Snapshot(const Pieces& pieces) {

@@ -4,8 +4,9 @@
 #include <deque>
 #include <map>
 
-#include "dist/group.hpp"
+#include "dist/mesh.hpp"
 #include "graph/sharding.hpp"
+#include "graph/split_axis.hpp"
 #include "trainyard/callback.hpp"
 #include "trainyard/device.hpp"
 #include "trainyard/nodes.hpp"
@@ -18,13 +19,17 @@ inline constexpr const char* kLiveWeights = "live";
 struct Parameter {
   std::string name;  // NODE.PARAMETER
   Names aliases;     // The other names of a tied weight.
+  /// If the cut has several parts, this rank's.
   at::Tensor tensor;
+  Cut cut;
   /// Flat. A view of `tensor`, unless that is transient; then it may also have a wider type.
   at::Tensor share;
   bool trains = true;
   /// `tensor` has memory only while its block runs.
   bool transient = false;
   int block = -1;
+
+  bool is_split() const { return cut.parts() > 1; }
 };
 
 /// A tensor as this rank holds it.
@@ -34,9 +39,7 @@ struct Piece {
   /// If set, `local` is a flat share of something that has this parameter's shape.
   const Parameter* layout = nullptr;
 
-  at::IntArrayRef shape() const {
-    return layout != nullptr ? layout->tensor.sizes() : local.sizes();
-  }
+  at::IntArrayRef shape() const { return layout != nullptr ? layout->cut.shape() : local.sizes(); }
 };
 using Pieces = std::vector<Piece>;
 
@@ -53,7 +56,7 @@ struct Gather {
 /// Functions marked "collective" must be called by every rank.
 class Weights final : public MixedBlocks {
  public:
-  Weights(Group& group, Shard mode, at::Device device);
+  Weights(const Mesh& mesh, Shard mode, at::Device device);
 
   /// Comes before any model is constructed. `autocast` is the low precision, if there is one.
   void set_precision(std::optional<at::ScalarType> autocast, bool cast_frozen);
@@ -64,6 +67,10 @@ class Weights final : public MixedBlocks {
   void adopt(const std::string& node, const Staged<Model>& model, const Value& table);
 
   const Sharding& sharding() const { return sharding_; }
+  const Mesh& mesh() const { return mesh_; }
+  SplitAxis& axis() { return axis_; }
+  /// Whether any rank holds less than whole tensors.
+  bool is_divided() const { return sharding_.parts > 1 || axis_.size() > 1; }
   /// In the models' own order.
   const std::vector<Parameter*>& parameters() const { return named_; }
   /// Those of one model, or by default of all.
@@ -85,6 +92,9 @@ class Weights final : public MixedBlocks {
   static bool takes_parts(const Piece& piece);
   /// The same as `assign` for some flat `elements` of the whole tensor, from number `first` on.
   void assign_part(const Piece& piece, std::int64_t first, const at::Tensor& elements) const;
+  /// The same for just the elements that this rank holds. `read(first, count)` gives them.
+  void assign_own(const Piece& piece,
+                  const std::function<at::Tensor(std::int64_t, std::int64_t)>& read) const;
 
   /// Collective. Begins to make the parameters' tensors whole from every rank's share.
   std::vector<Gather> start_gather(const std::vector<Parameter*>& parameters);
@@ -121,11 +131,14 @@ class Weights final : public MixedBlocks {
  private:
   Parameter& add(const at::Tensor& tensor, bool transient);
   void place(Parameter& parameter, bool frozen) const;
+  /// Those of a parameter's runs that lie in this rank's share, with `own` counted from its start.
+  std::vector<Cut::Run> within_share(const Parameter& parameter, std::vector<Cut::Run> runs) const;
   Pieces changing() const;
   void gather_resident(const std::vector<Parameter*>& parameters);
   void exchange(const Pieces& copies);
 
-  Group& group_;
+  Mesh mesh_;
+  SplitAxis axis_;
   Sharding sharding_;
   at::Device device_;
   std::optional<at::ScalarType> autocast_;
@@ -142,6 +155,9 @@ class Weights final : public MixedBlocks {
   std::string set_in_use_;
   std::vector<Parameter*> held_;
 };
+
+/// A line for each model that has parameters.
+Names parameter_counts(const Weights& weights);
 
 /// Remembers tensors' contents, to undo what a pass did to them.
 class Snapshot {

@@ -8,6 +8,7 @@
 #include "config/reader.hpp"
 #include "plan/host_keys.hpp"
 #include "trainyard/error.hpp"
+#include "trainyard/store.hpp"
 
 namespace trainyard::host {
 namespace {
@@ -27,8 +28,10 @@ Value deeply_placed(Value value, const Value& place) {
 Value as_path(const Value& value) {
   static const std::regex scheme("^[a-z][a-z0-9]+:");  // As in hf:ORG/NAME.
   const std::string start = value.as_text().substr(0, 32);
-  if (std::regex_search(start, scheme) && !fs::exists(value.as_text())) return value;
   Origin origin = origin_of(value);
+  origin.is_address = is_remote(value.as_text());
+  if (origin.is_address) return with_origin(value, origin);
+  if (std::regex_search(start, scheme) && !fs::exists(value.as_text())) return value;
   if (origin.portable.empty()) origin.portable = value.as_text();
   origin.is_path = true;
   return with_origin(absolute_path(value.as_text()).string(), origin);

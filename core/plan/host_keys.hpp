@@ -7,7 +7,7 @@
 
 #include "config/faults.hpp"
 #include "config/gaps.hpp"
-#include "trainyard/spec.hpp"
+#include "plan/mesh_shape.hpp"
 
 namespace trainyard::host {
 
@@ -51,6 +51,7 @@ struct RunKeys {
   Automatic threads;
   Automatic lag;
   std::string shard = "none";
+  std::optional<MeshKeys> mesh;
   std::variant<double, Span> timeout = Span{1800, Span::Unit::seconds};
   std::optional<fs::path> dir;
 
@@ -225,11 +226,17 @@ struct BestKeys {
   static void describe(Spec<BestKeys>& spec);
 };
 
+struct CheckpointerHostKeys : HostKeys {
+  std::optional<bool> sharded;
+  static void describe(Spec<CheckpointerHostKeys>& spec);
+};
+
 struct CheckpointerKeys {
   std::vector<Span> every{{1, Span::Unit::epochs}};
   std::int64_t keep = 3;
   std::optional<BestKeys> best;
   std::optional<Names> only;
+  CheckpointerHostKeys host;
   static void describe(Spec<CheckpointerKeys>& spec);
 };
 

@@ -1,8 +1,14 @@
 #include "plan/plan.hpp"
 
+#include "trainyard/store.hpp"
+
 #include "config/reader.hpp"
 
 namespace trainyard::host {
+
+bool Plan::saves_shares() const {
+  return saving.host.sharded.value_or(run.mesh || is_remote(run.dir.value_or("")));
+}
 
 bool Plan::takes_gradients() const {
   return std::ranges::any_of(nodes, [](const NodePlan& node) {

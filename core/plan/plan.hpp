@@ -40,6 +40,8 @@ struct Plan {
   Names doubts;
 
   const Value::Table& stages(Kind kind) const { return tree[kind_name(kind)].entries(); }
+  /// Whether each rank writes its own share of a checkpoint.
+  bool saves_shares() const;
   /// Whether a node takes a gradient in its forward pass.
   bool takes_gradients() const;
   /// The training set, and the datasets that it draws on.

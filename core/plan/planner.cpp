@@ -7,6 +7,7 @@
 #include "config/render.hpp"
 #include "plan/overlays.hpp"
 #include "plan/rules.hpp"
+#include "registry/stores.hpp"
 
 namespace trainyard::host {
 namespace {
@@ -281,7 +282,8 @@ Value identity_of(const Plan& plan) {
     table.find("host")->erase("method");
     if (table["host"].entries().empty()) table.erase("host");
   }
-  for (const char* section : {"vars", "plugins", "needs", "logger", "checkpointer", "communicator"})
+  for (const char* section :
+       {"vars", "plugins", "needs", "logger", "checkpointer", "communicator", "store"})
     tree.erase(section);
   Value identity = essential(std::move(tree));
   std::erase_if(identity.edit_entries(), [](const auto& e) { return e.second.entries().empty(); });
@@ -303,6 +305,12 @@ void Planner::add_defaults(const std::string& model, const Value& options, const
   }
 }
 
+void Planner::add_mesh(const Value& mesh) {
+  Value* run = document_.find("run");
+  if (run != nullptr && run->is_table() && run->find("mesh") == nullptr)
+    run->set("mesh", placed_at(mesh, *run));
+}
+
 void Planner::replace_component(const std::string& model, const std::string& use) {
   Value& table = *document_.find("model")->find(model);
   table.set("use", placed_at(use, table["use"]));
@@ -315,6 +323,7 @@ Plan Planner::resolve(const DatasetFacts& facts) {
   plan.needs = read_needs(plan.tree["needs"], sources_, faults);
   check_run(plan, purpose_, faults);
   check_splits(plan, faults);
+  check_tensor_axis(plan, registry_, model_facts_.is_complete() || sources_.is_stored, faults);
   plan.nodes = plan_nodes(plan, registry_, faults);
   plan.phases = plan_phases(plan, faults);
   if (plan.takes_gradients() && plan.run.shard == "parameters") {
@@ -325,6 +334,7 @@ Plan Planner::resolve(const DatasetFacts& facts) {
   plan.logged = LoggedKeys(plan);
   check_references(plan, faults);
   faults.raise();
+  set_up_stores(plan.stages(Kind::store), read_keys<PluginKeys>(plan.tree["plugins"]).paths);
   for (const auto& entry : plan.stages(Kind::checkpointer))
     plan.saving = read_keys<CheckpointerKeys>(entry.second);
   plan.identity = identity_of(plan);

@@ -19,6 +19,8 @@ class Planner {
   Plan resolve(const DatasetFacts& facts = {});
   /// Gives a model those of `options` that no file or --set does, as if they stood at `place`.
   void add_defaults(const std::string& model, const Value& options, const Value& place);
+  /// The same for run.mesh.
+  void add_mesh(const Value& mesh);
   /// Gives a model another `use`, and keeps its options.
   void replace_component(const std::string& model, const std::string& use);
   ModelFacts& model_facts() { return model_facts_; }

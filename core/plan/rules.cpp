@@ -4,6 +4,7 @@
 #include <regex>
 
 #include "config/reader.hpp"
+#include "trainyard/store.hpp"
 
 namespace trainyard::host {
 namespace {
@@ -73,6 +74,11 @@ void check_run(const Plan& plan, Purpose purpose, Faults& faults) {
                "give them one name, or set enabled = false");
   }
   if (purpose != Purpose::train) return;
+  for (const auto& [saver, table] : plan.stages(Kind::checkpointer)) {
+    if (table["host"]["sharded"] != false || !is_remote(plan.run.dir.value_or(""))) continue;
+    faults.add(table["host"]["sharded"], "checkpointer." + saver + ".host.sharded",
+               "checkpoints in a store are always sharded", "remove this key");
+  }
   if (run.find("steps") == nullptr && run.find("epochs") == nullptr) {
     faults.add(run, "run", "the run has no length", "add epochs = N or steps = N");
   }

@@ -37,7 +37,7 @@ Value timed_tree(const Plan& plan, const Timetable& timetable) {
 Value stored_tree(const Plan& plan, const Timetable& timetable) {
   Value tree = timed_tree(plan, timetable);
   for (const char* section : {"vars", "needs"}) tree.erase(section);
-  tree.find("run")->erase("dir");
+  for (const char* key : {"dir", "mesh"}) tree.find("run")->erase(key);
   return tree;
 }
 

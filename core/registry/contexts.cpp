@@ -5,6 +5,7 @@
 
 #include "config/reader.hpp"
 #include "trainyard/device.hpp"
+#include "trainyard/mesh.hpp"
 
 namespace trainyard::host {
 namespace {
@@ -80,7 +81,11 @@ Tensors StageContext::block(Block block, const Tensors& inputs,
 void* StageContext::query(std::string_view name) {
   if (name == Nesting::kInterface) return static_cast<Nesting*>(this);
   if (name == Families::kInterface) return &stages_.registry().families();
-  if (outer_ != nullptr && name == InitialValues::kInterface) return nullptr;
+  if (outer_ != nullptr && (name == InitialValues::kInterface || name == TensorAxis::kInterface))
+    return nullptr;
+  if (name == Collectives::kInterface && key_.starts_with("callback.") &&
+      services_.all_ranks != nullptr)
+    return services_.all_ranks;
   if (is_trial_ && name == MixedBlocks::kInterface) return nullptr;
   const auto found = services_.interfaces.find(name);
   return found == services_.interfaces.end() ? nullptr : found->second;

@@ -1,6 +1,7 @@
 #include "registry/inputs.hpp"
 
 #include "trainyard/digest.hpp"
+#include "trainyard/store.hpp"
 
 namespace trainyard::host {
 namespace {
@@ -11,7 +12,8 @@ std::string input_key(const std::string& stage, const std::string& name) {
 
 void find_paths(const Value& value, Names& paths) {
   if (value.find("use") != nullptr) return;  // A stage of its own.
-  if (value.is_text() && origin_of(value).is_path) paths.push_back(value.as_text());
+  if (value.is_text() && (origin_of(value).is_path || origin_of(value).is_address))
+    paths.push_back(value.as_text());
   if (value.is_list()) {
     for (const Value& item : value.items()) find_paths(item, paths);
   } else if (value.is_table()) {
@@ -46,14 +48,14 @@ void TrackedInputs::add(const std::string& stage, const std::string& name, Role 
                    .about = std::move(about)});
 }
 
-std::map<std::string, Names> TrackedInputs::files_in(const Value& options, const Value& table) {
+std::map<std::string, Names> TrackedInputs::files_in(const Value& options, const Value& table,
+                                                     bool in_stores_too) {
   std::map<std::string, Names> files;
   for (const auto& [name, option] : options.entries()) {
     if (option["incidental"] == true) continue;
     find_paths(table[name], files[name]);
-    std::erase_if(files[name], [](const std::string& path) {
-      std::error_code ignored;
-      return !fs::is_regular_file(path, ignored);
+    std::erase_if(files[name], [&](const std::string& path) {
+      return (is_remote(path) && !in_stores_too) || !is_file(path);
     });
   }
   return files;

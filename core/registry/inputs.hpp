@@ -42,7 +42,8 @@ class TrackedInputs final : public Inputs {
 
   /// The files that a stage's path options name, by option. It is asked before the stage is
   /// constructed, so that a file which the stage writes is not among them.
-  static std::map<std::string, Names> files_in(const Value& options, const Value& table);
+  static std::map<std::string, Names> files_in(const Value& options, const Value& table,
+                                               bool in_stores_too);
   /// Follows the stage's construction, and tracks those that it has not tracked itself.
   void add_files(const std::string& stage, Role role, const Value& table,
                  const std::map<std::string, Names>& files);

@@ -1,7 +1,6 @@
 #include "registry/plugin_file.hpp"
 
 #include <elf.h>
-#include <fcntl.h>
 
 #include <boost/dll/library_info.hpp>
 #include <cstring>
@@ -9,6 +8,7 @@
 
 #include "system/messages.hpp"
 #include "trainyard/error.hpp"
+#include "trainyard/store.hpp"
 
 namespace trainyard::host {
 namespace {
@@ -21,10 +21,13 @@ constexpr int kMachine = EM_AARCH64;
 
 // Boost.DLL trusts the header: it accepts another machine's file and reads past a cut.
 void check_elf(const fs::path& path) {
-  const File file(path, O_RDONLY);
-  const std::uintmax_t size = fs::file_size(path);
+  const InputFile file(path);
+  const std::uintmax_t size = file.size();
+  std::uint64_t position = 0;
   const auto read = [&](auto& into) {
-    return file.read(reinterpret_cast<char*>(&into), sizeof into) == sizeof into;
+    const std::string bytes =
+        file.read_some(std::exchange(position, position + sizeof into), sizeof into);
+    return bytes.copy(reinterpret_cast<char*>(&into), sizeof into) == sizeof into;
   };
   Elf64_Ehdr header{};
   const bool whole = read(header);
@@ -34,10 +37,9 @@ void check_elf(const fs::path& path) {
     throw Error("it was built for another processor (ELF machine ", header.e_machine, ")");
   }
   if (header.e_type != ET_DYN) throw Error("it is not a shared object");
-  if (header.e_shoff > size || header.e_shstrndx >= header.e_shnum ||
-      lseek(file.descriptor(), static_cast<off_t>(header.e_shoff), SEEK_SET) < 0) {
+  if (header.e_shoff > size || header.e_shstrndx >= header.e_shnum)
     throw Error("it is truncated or damaged");
-  }
+  position = header.e_shoff;
   for (int i = 0; i < header.e_shnum; ++i) {
     Elf64_Shdr section{};
     if (!read(section) ||

@@ -2,8 +2,27 @@
 
 #include "config/reader.hpp"
 #include "registry/contexts.hpp"
+#include "registry/stores.hpp"
 
 namespace trainyard::host {
+namespace {
+
+// With a copy on this machine in place of each address in a store.
+Value with_local_copies(Value value, bool is_stage = true) {
+  if (value.is_text() && origin_of(value).is_address && is_stored(value.as_text())) {
+    Origin origin = origin_of(value);
+    origin.is_path = true;
+    return with_origin(local_copy(value.as_text()).string(), origin);
+  }
+  if (value.is_list()) {
+    for (Value& item : value.edit_items()) item = with_local_copies(item, false);
+  } else if (value.is_table() && (is_stage || value.find("use") == nullptr)) {
+    for (auto& entry : value.edit_entries()) entry.second = with_local_copies(entry.second, false);
+  }
+  return value;
+}
+
+}  // namespace
 
 std::unique_ptr<Context> Stages::make_context(const std::string& key) {
   return std::make_unique<StageContext>(*this, key);
@@ -14,11 +33,16 @@ std::string Stages::culprit_of(Kind kind, const Value& table, const std::string&
                      shown(registry_.get(kind, table["use"], key).file));
 }
 
-std::unique_ptr<Stage> Stages::construct(Kind kind, const Value& table, Context& context) {
-  const Component& component = registry_.get(kind, table["use"], context.name());
+std::unique_ptr<Stage> Stages::construct(Kind kind, const Value& given, Context& context) {
+  const Component& component = registry_.get(kind, given["use"], context.name());
+  // Somebody else's plugin may know addresses by itself.
+  const bool reads_stores = promises(component.schema, Promise::reads_stores);
+  const Value table = kind == Kind::dataset && component.is_bundled() && !reads_stores
+                          ? guarded(context.name(), [&] { return with_local_copies(given); })
+                          : given;
   const std::string culprit = culprit_of(kind, table, context.name());
   const Blame blame(culprit);
-  const auto files = TrackedInputs::files_in(component.schema["properties"], table);
+  const auto files = TrackedInputs::files_in(component.schema["properties"], table, reads_stores);
   std::unique_ptr<Stage> stage = guarded(context.name(), [&] {
     try {
       return std::unique_ptr<Stage>(component.entry->create(table, context));
@@ -27,7 +51,8 @@ std::unique_ptr<Stage> Stages::construct(Kind kind, const Value& table, Context&
                   error.what());
     }
   });
-  if (kind == Kind::logger || kind == Kind::checkpointer || kind == Kind::communicator)
+  if (kind == Kind::logger || kind == Kind::checkpointer || kind == Kind::communicator ||
+      kind == Kind::store)
     return stage;  // They change no result.
   const bool makes_batches =
       kind == Kind::dataset || kind == Kind::transform || kind == Kind::collator;

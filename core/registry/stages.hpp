@@ -10,6 +10,7 @@
 #include "registry/registry.hpp"
 #include "system/crash.hpp"
 #include "trainyard/error.hpp"
+#include "trainyard/services.hpp"
 
 namespace trainyard::host {
 
@@ -70,6 +71,8 @@ struct Services {
   std::function<Block(const Tensors&)> declare_block;
   std::function<Tensors(Block, const Tensors&, std::function<Tensors(const Tensors&)>)> block;
   std::map<std::string, void*, std::less<>> interfaces;
+  /// For callbacks. Nodes sum only over the ranks that have other samples.
+  Collectives* all_ranks = nullptr;
 };
 
 class Stages {
@@ -85,7 +88,7 @@ class Stages {
   }
 
   std::unique_ptr<Context> make_context(const std::string& key);
-  std::unique_ptr<Stage> construct(Kind kind, const Value& table, Context& context);
+  std::unique_ptr<Stage> construct(Kind kind, const Value& given, Context& context);
 
   Registry& registry() { return registry_; }
   Services& services() { return services_; }

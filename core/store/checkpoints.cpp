@@ -4,14 +4,14 @@
 #include <charconv>
 #include <ranges>
 
+#include "registry/stores.hpp"
+#include "store/mirror.hpp"
 #include "trainyard/digest.hpp"
 #include "trainyard/error.hpp"
 #include "trainyard/files.hpp"
 
 namespace trainyard::host {
 namespace {
-
-constexpr std::int64_t kFormat = 1;
 
 const std::string kPrefix = "step-";
 const std::string kDraft = ".draft-";        // Being written.
@@ -48,7 +48,47 @@ std::string checksum_of(Value manifest) {
   return Digest().add(to_json(manifest)).hex();
 }
 
+std::optional<RunAddress> stored_run(const std::string& text) {
+  if (!is_stored(text)) return std::nullopt;
+  fs::path address = text.substr(0, text.find_last_not_of('/') + 1);
+  std::string which = "last";
+  if (const auto step = step_of(address);
+      step && address.parent_path().filename() == "checkpoints") {
+    which = std::to_string(*step);
+    address = address.parent_path().parent_path();
+  } else if (const std::size_t at = address.native().find_last_of("@/");
+             address.native()[at] == '@') {
+    which = address.native().substr(at + 1);
+    address = address.native().substr(0, at);
+  }
+  if (!is_file(address / "pipeline.toml") || !is_file(address / kManifest)) return std::nullopt;
+  return RunAddress{local_folder(address), which};
+}
+
+std::optional<std::uintmax_t> size_of(const fs::path& file) {
+  if (!is_remote(file)) return fs::exists(file) ? std::optional(fs::file_size(file)) : std::nullopt;
+  const std::optional<StoredFile> stored = store_of(file).find(file);
+  return stored ? std::optional(stored->size) : std::nullopt;
+}
+
 }  // namespace
+
+fs::path Checkpoint::path_of(const std::string& name) const {
+  return fs::exists(folder / name) ? folder / name : fs::path(true_name(folder / name));
+}
+
+fs::path Checkpoint::name_of(const std::string& part) const {
+  return is_sharded() ? folder / part : path_of(manifest["parts"][part].as_text());
+}
+
+std::string Checkpoint::checksum(const std::string& part) const {
+  const Value& names = manifest["parts"][part];
+  if (!is_sharded()) return manifest["files"][names.as_text()]["xxh3"].as_text();
+  Digest digest;
+  for (const Value& name : names.items())
+    digest.add(name == "" ? "" : manifest["files"][name.as_text()]["xxh3"].as_text());
+  return digest.hex();
+}
 
 std::string weights_part(const std::string& set) {
   return set.empty() ? "model" : "weights-" + set;
@@ -61,6 +101,7 @@ std::optional<RunAddress> RunAddress::parse(const std::string& text) {
            fs::exists(folder / kManifest, ignored);
   };
   if (text.empty()) return std::nullopt;
+  if (is_remote(text)) return stored_run(text);
   const fs::path whole = absolute_path(text);
   if (is_run(whole)) return RunAddress{fs::canonical(whole)};
   if (const auto step = step_of(whole); step && is_run(whole.parent_path().parent_path())) {
@@ -89,14 +130,14 @@ std::vector<std::int64_t> Checkpoints::steps() const {
 Checkpoint Checkpoints::trust(const fs::path& folder) {
   const fs::path file = folder / kManifest;
   if (!fs::exists(file)) throw Damaged(kManifest, " is missing");
-  const std::string text = read_bytes(shown(file), kMaxManifestBytes);
+  const std::string text = read_bytes(shortened(file), kMaxManifestBytes);
   Value manifest;
   try {
     manifest = parse_json(text);
   } catch (const Error& error) {
     throw Damaged(kManifest, " is ", error.what());
   }
-  check_format(manifest, file, kFormat);
+  check_format(manifest, file, kShardedFormat);
   if (manifest["checksum"] != checksum_of(manifest))
     throw Damaged(kManifest, " does not match its checksum");
   if (manifest["step"] != step_of(folder).value_or(-1))
@@ -112,22 +153,42 @@ Checkpoint Checkpoints::verify(std::int64_t step, bool weights_only) const {
   const Value& owner = checkpoint.manifest["run"];
   if (owner.is_none() ? !run["begun"].is_none() : owner != run_id(run))
     throw Foreign("it belongs to another experiment");
-  for (const auto& [name, expected] : checkpoint.manifest["files"].entries()) {
-    const fs::path file = folder / name;
-    if (file.filename() != name || !fs::exists(file)) throw Damaged(name, " is missing");
-    if (const std::uintmax_t size = fs::file_size(file); expected["bytes"] != size) {
-      throw Damaged(name, " has ", size, " bytes instead of ", expected["bytes"].str());
-    }
-    if (weights_only && checkpoint.manifest["parts"][kOptimizerPart] == name) continue;
+  const Value::Table& files = checkpoint.manifest["files"].entries();
+  if (Mirror::at(folder_.parent_path()) != nullptr) {  // The store's answers are remembered.
+    constexpr std::size_t kRequestsAtOnce = 32;
+    const auto ask = [&](std::size_t i) { size_of(checkpoint.path_of(files[i].first)); };
+    in_parallel(files.size(), ask, kRequestsAtOnce);
+  }
+  for (const auto& [name, expected] : files) {
+    const fs::path file = checkpoint.path_of(name);
+    const std::optional<std::uintmax_t> size =
+        file.filename() == name ? size_of(file) : std::nullopt;
+    if (!size) throw Damaged(name, " is missing");
+    if (expected["bytes"] != *size)
+      throw Damaged(name, " has ", *size, " bytes instead of ", expected["bytes"].str());
+    if (checkpoint.is_sharded() ||
+        (weights_only && checkpoint.manifest["parts"][kOptimizerPart] == name))
+      continue;
     const auto checksum = [&] { return digest_file(file); };
     if (expected["xxh3"] != (weights_only ? remember_about(file, "xxh3", checksum) : checksum()))
       throw Damaged(name, " does not match its checksum");
   }
-  for (const auto& [part, name] : checkpoint.manifest["parts"].entries()) {
-    if (checkpoint.manifest["files"].find(name.as_text()) == nullptr)
-      throw Damaged(name.as_text(), " is missing");
+  for (const auto& [part, names] : checkpoint.manifest["parts"].entries()) {
+    for (const Value& name : names.is_list() ? names.items() : Value::List{names}) {
+      if (name != "" && checkpoint.manifest["files"].find(name.as_text()) == nullptr)
+        throw Damaged(name.as_text(), " is missing");
+    }
   }
   return checkpoint;
+}
+
+void Checkpoints::pass_over(const fs::path& folder, const std::string& fault,
+                            const std::string& cause, bool set_aside) {
+  fs::path aside = prefixed(fault + "-", folder);
+  while (fs::exists(aside)) aside += "+";
+  if (set_aside) fs::rename(folder, aside);
+  warn(fmt::format("{} is {}: {}; it is {}", shown(folder), fault, cause,
+                   set_aside ? "set aside as " + aside.filename().string() : "passed over"));
 }
 
 std::optional<Checkpoint> Checkpoints::newest(bool set_aside, bool weights_only) const {
@@ -138,11 +199,7 @@ std::optional<Checkpoint> Checkpoints::newest(bool set_aside, bool weights_only)
       return verify(*step, weights_only);
     } catch (const Damaged& damage) {
       const char* fault = dynamic_cast<const Foreign*>(&damage) != nullptr ? "foreign" : "damaged";
-      fs::path aside = prefixed(fault + std::string("-"), folder);
-      while (fs::exists(aside)) aside += "+";
-      if (set_aside) fs::rename(folder, aside);
-      warn(fmt::format("{} is {}: {}; it is {}", shown(folder), fault, damage.what(),
-                       set_aside ? "set aside as " + aside.filename().string() : "passed over"));
+      pass_over(folder, fault, damage.what(), set_aside);
     }
   }
   return std::nullopt;
@@ -194,8 +251,12 @@ void Checkpoints::recover() const {
   }
 }
 
+fs::path Checkpoints::draft_of(std::int64_t step, const std::string& token) const {
+  return prefixed(kDraft, folder_of(step)) += token;
+}
+
 fs::path Checkpoints::begin(std::int64_t step) const {
-  fs::path draft = prefixed(kDraft, folder_of(step));
+  fs::path draft = draft_of(step, "");
   // Not the run folder too: if that is gone, it must stay so.
   fs::create_directory(folder_);
   fs::create_directory(draft);
@@ -203,14 +264,17 @@ fs::path Checkpoints::begin(std::int64_t step) const {
 }
 
 void Checkpoints::commit(const fs::path& draft, Value manifest) const {
-  manifest.edit_entries().insert(manifest.entries().begin(), {"format", kFormat});
-  Value files = Value::table();
-  for (const auto& entry : fs::directory_iterator(draft)) {
-    files.set(entry.path().filename().string(),
-              Value::table({{"bytes", entry.file_size()}, {"xxh3", digest_file(entry)}}));
-    sync_path(entry);
+  const bool is_sharded = manifest.find("files") != nullptr;
+  manifest.edit_entries().insert(manifest.entries().begin(),
+                                 {"format", is_sharded ? kShardedFormat : kWholeFormat});
+  if (!is_sharded) {
+    Value& files = manifest.set("files", Value::table());
+    for (const auto& entry : fs::directory_iterator(draft)) {
+      files.set(entry.path().filename().string(),
+                Value::table({{"bytes", entry.file_size()}, {"xxh3", digest_file(entry)}}));
+      sync_path(entry);
+    }
   }
-  manifest.set("files", files);
   manifest.set("checksum", checksum_of(manifest));
   replace_file(draft / kManifest, to_json(manifest, 2) + "\n");
   sync_path(draft);

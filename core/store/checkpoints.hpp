@@ -17,7 +17,10 @@ struct RunAddress {
   static std::optional<RunAddress> parse(const std::string& text);
 };
 
-/// One that has been verified.
+constexpr std::int64_t kWholeFormat = 1;
+constexpr std::int64_t kShardedFormat = 2;
+
+/// One that has been verified. The bytes of a sharded one are verified as they are read.
 struct Checkpoint {
   fs::path folder;
   Value manifest;
@@ -25,12 +28,13 @@ struct Checkpoint {
   fs::path run_folder() const { return folder.parent_path().parent_path(); }
   std::int64_t step() const { return manifest["step"].as_integer(); }
   bool has(const std::string& part) const { return manifest["parts"].find(part) != nullptr; }
-  fs::path file(const std::string& part) const {
-    return folder / manifest["parts"][part].as_text();
-  }
-  std::string checksum(const std::string& part) const {
-    return manifest["files"][file(part).filename().string()]["xxh3"].as_text();
-  }
+  /// Whether each part is in several files, as in format 2.
+  bool is_sharded() const { return manifest["format"] == kShardedFormat; }
+  /// Where to read one of its files, which may be in a store.
+  fs::path path_of(const std::string& name) const;
+  /// A part's file. For a sharded part it is only a name for messages.
+  fs::path name_of(const std::string& part) const;
+  std::string checksum(const std::string& part) const;
 };
 
 constexpr const char* kOptimizerPart = "optimizer";
@@ -43,6 +47,7 @@ class Checkpoints {
   explicit Checkpoints(const fs::path& run_folder) : folder_(run_folder / "checkpoints") {}
 
   fs::path folder_of(std::int64_t step) const;
+  fs::path draft_of(std::int64_t step, const std::string& token) const;
   /// Ascending; not verified.
   std::vector<std::int64_t> steps() const;
   /// The newest whole one. Damaged ones are reported and, for the lock's holder, set aside.
@@ -57,9 +62,12 @@ class Checkpoints {
 
   /// Clears up after a process that was killed.
   void recover() const;
+  /// Says why a checkpoint is not used, and perhaps renames it to FAULT-NAME.
+  static void pass_over(const fs::path& folder, const std::string& fault, const std::string& cause,
+                        bool set_aside);
   /// An empty folder to write the parts into.
   fs::path begin(std::int64_t step) const;
-  /// Adds checksums to `manifest`, syncs, and gives the folder its name.
+  /// Syncs, and gives the folder its name. Unless `manifest` lists the files, it adds them.
   void commit(const fs::path& draft, Value manifest) const;
   void prune(std::int64_t keep, std::optional<std::int64_t> best) const;
 

@@ -18,7 +18,7 @@ void check_format(const Value& manifest, const fs::path& file, std::int64_t know
 Value read_manifest(const fs::path& folder) {
   const fs::path file = folder / kManifest;
   if (!fs::exists(file)) return {};
-  const std::string text = read_bytes(shown(file), kMaxManifestBytes);
+  const std::string text = read_bytes(shortened(file), kMaxManifestBytes);
   Value manifest;
   try {
     manifest = parse_json(text);

@@ -7,16 +7,15 @@
 #include <cstring>
 #include <fstream>
 
+#include "store/mirror.hpp"
 #include "trainyard/error.hpp"
 #include "trainyard/files.hpp"
 
 namespace trainyard::host {
 namespace {
 
-constexpr const char* kLock = "lock";
-
 std::unique_ptr<File> take_lock(const fs::path& folder) {
-  auto file = std::make_unique<File>(folder / kLock, O_RDWR | O_CREAT);
+  auto file = std::make_unique<File>(folder / kLockFile, O_RDWR | O_CREAT);
   struct flock whole{.l_type = F_WRLCK, .l_whence = SEEK_SET};
   if (fcntl(file->descriptor(), F_SETLK, &whole) == 0) return file;
   if (errno != EACCES && errno != EAGAIN) {
@@ -54,8 +53,11 @@ fs::path branch_run(const fs::path& folder, const Checkpoint& checkpoint) {
 }
 
 void copy_history(const fs::path& from, const fs::path& to, const std::set<std::int64_t>& steps) {
+  Mirror* mirror = Mirror::at(from);
+  if (mirror != nullptr) mirror->fetch(from / kMediaFolder);
   for (const std::int64_t step : steps) {
     const fs::path source = Checkpoints(from).folder_of(step);
+    if (mirror != nullptr) mirror->fetch(source);
     if (fs::exists(source)) link_files(source, Checkpoints(to).folder_of(step));
   }
   if (fs::exists(from / kMetricsFile))
@@ -78,8 +80,8 @@ fs::path set_run_aside(const fs::path& folder) {
 }
 
 bool is_locked(const fs::path& folder) {
-  if (access((folder / kLock).c_str(), R_OK) != 0) return false;
-  const File file(folder / kLock, O_RDONLY);
+  if (access((folder / kLockFile).c_str(), R_OK) != 0) return false;
+  const File file(folder / kLockFile, O_RDONLY);
   struct flock whole{.l_type = F_RDLCK, .l_whence = SEEK_SET};
   return fcntl(file.descriptor(), F_GETLK, &whole) == 0 && whole.l_type != F_UNLCK;
 }
@@ -104,7 +106,7 @@ RunFolder::RunFolder(fs::path path) : path_(std::move(path)), is_new_(!fs::exist
 RunFolder::~RunFolder() {
   if (!is_new_ || !manifest_.is_none() || !is_ours()) return;
   std::error_code ignored;
-  fs::remove(path_ / kLock, ignored);
+  fs::remove(path_ / kLockFile, ignored);
   fs::remove(path_, ignored);
 }
 
@@ -112,7 +114,7 @@ RunFolder::~RunFolder() {
 bool RunFolder::is_ours() const {
   struct stat held{};
   struct stat named{};
-  return fstat(lock_->descriptor(), &held) == 0 && stat((path_ / kLock).c_str(), &named) == 0 &&
+  return fstat(lock_->descriptor(), &held) == 0 && stat((path_ / kLockFile).c_str(), &named) == 0 &&
          held.st_ino == named.st_ino && held.st_dev == named.st_dev;
 }
 
@@ -141,6 +143,7 @@ void RunFolder::amend(const std::string& key, Value value) const {
 }
 
 void RunFolder::link_as(const std::string& name) const {
+  if (Mirror::at(path_) != nullptr) return;
   const fs::path link = path_.parent_path() / name;
   if (fs::exists(link) && !fs::is_symlink(link)) return;
   const fs::path fresh = path_.string() + ".link";

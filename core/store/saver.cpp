@@ -1,17 +1,22 @@
 #include "store/saver.hpp"
+#include "store/mirror.hpp"
 
 namespace trainyard::host {
 
-Saver::Saver(const RunFolder* folder, const Staged<Checkpointer>& format, std::int64_t keep,
-             Weights& weights, Group& group)
+Saver::Saver(const Plan& plan, const fs::path& path, const RunFolder* folder,
+             const Staged<Checkpointer>& format, Weights& weights)
     : folder_(folder),
-      checkpoints_(folder != nullptr ? folder->path() : fs::path()),
+      checkpoints_(path),
       format_(format),
-      keep_(keep),
+      keep_(plan.saving.keep),
       weights_(weights),
-      group_(group) {}
+      group_(weights.mesh().all()) {
+  if (plan.saves_shares() || Mirror::at(path) != nullptr)
+    shares_.emplace(path, format, weights.mesh(), plan.run.timeout_seconds());
+}
 
 Saver::~Saver() {
+  if (shares_) shares_->hurry();
   try {
     wait();
   } catch (const std::exception& error) {
@@ -57,7 +62,7 @@ void Saver::attempt(std::int64_t step, const std::function<void()>& body) const 
     if (folder_ != nullptr) folder_->check_ours();
     body();
   } catch (const std::exception& error) {
-    if (!group_.is_first()) throw;
+    if (!group_.is_first()) throw Error("saving step ", step, " failed: ", message_of(error));
     folder_->check_ours();
     const std::string cause = message_of(error);
     try {
@@ -71,35 +76,54 @@ void Saver::attempt(std::int64_t step, const std::function<void()>& body) const 
   }
 }
 
+void Saver::commit(const fs::path& draft, const Value& manifest) const {
+  sync_path(folder_->path() / kMetricsFile);
+  folder_->check_ours();
+  checkpoints_.commit(draft, manifest);
+  const Value& best = manifest["progress"]["best_step"];
+  checkpoints_.prune(keep_, best.is_none() ? std::nullopt : std::optional(best.as_integer()));
+  if (Mirror* mirror = Mirror::at(folder_->path())) mirror->push();
+}
+
+void Saver::save_shares(const Parts& parts, Value manifest) {
+  const std::int64_t step = manifest["step"].as_integer();
+  shares_->stage(parts, step);
+  pending_ = std::async(std::launch::async, [this, step, parts, manifest = std::move(manifest)] {
+    attempt(step, [&] {
+      shares_->write();
+      if (!group_.is_first()) return;
+      const auto [draft, whole] = shares_->collect(parts, manifest);
+      commit(draft, whole);
+    });
+  });
+}
+
 void Saver::save(const Parts& parts, Value manifest) {
   wait();
   const std::int64_t step = manifest["step"].as_integer();
   if (folder_ != nullptr) manifest.set("run", run_id(folder_->manifest()));
+  if (shares_) return save_shares(parts, std::move(manifest));
   Value& files = manifest.set("parts", Value::table());
   for (const auto& entry : parts)
     files.set(entry.first, entry.first + format_.call(&Checkpointer::suffix));
 
   // Shards are gathered and written tensor by tensor instead, so that no rank holds a whole copy.
   Parts copies;
-  if (weights_.sharding().parts > 1) {
+  if (weights_.is_divided()) {
     attempt(step, [&] { write(group_.is_first() ? checkpoints_.begin(step) : fs::path(), parts); });
   } else if (group_.is_first()) {
     copies = stage(parts);
   }
   if (!group_.is_first()) return;
 
-  pending_ = std::async(std::launch::async, [this, step, copies = std::move(copies),
-                                             manifest = std::move(manifest)] {
-    attempt(step, [&] {
-      const fs::path draft = checkpoints_.begin(step);
-      write(draft, copies);
-      sync_path(folder_->path() / kMetricsFile);
-      folder_->check_ours();
-      checkpoints_.commit(draft, manifest);
-      const Value& best = manifest["progress"]["best_step"];
-      checkpoints_.prune(keep_, best.is_none() ? std::nullopt : std::optional(best.as_integer()));
-    });
-  });
+  pending_ = std::async(std::launch::async,
+                        [this, step, copies = std::move(copies), manifest = std::move(manifest)] {
+                          attempt(step, [&] {
+                            const fs::path draft = checkpoints_.begin(step);
+                            write(draft, copies);
+                            commit(draft, manifest);
+                          });
+                        });
 }
 
 }  // namespace trainyard::host

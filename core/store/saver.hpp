@@ -4,18 +4,15 @@
 #include <future>
 
 #include "store/run_folder.hpp"
-#include "store/tensor_files.hpp"
+#include "store/share_saver.hpp"
 
 namespace trainyard::host {
-
-/// By the name of the file that each goes to, less its suffix.
-using Parts = std::map<std::string, Pieces>;
 
 class Saver {
  public:
   /// `folder` is null on all ranks but the first.
-  Saver(const RunFolder* folder, const Staged<Checkpointer>& format, std::int64_t keep,
-        Weights& weights, Group& group);
+  Saver(const Plan& plan, const fs::path& path, const RunFolder* folder,
+        const Staged<Checkpointer>& format, Weights& weights);
   /// Lets a save that is under way finish.
   ~Saver();
 
@@ -29,6 +26,8 @@ class Saver {
  private:
   Parts stage(const Parts& parts);
   void write(const fs::path& draft, const Parts& parts);
+  void save_shares(const Parts& parts, Value manifest);
+  void commit(const fs::path& draft, const Value& manifest) const;
   void attempt(std::int64_t step, const std::function<void()>& body) const;
 
   const RunFolder* folder_;
@@ -38,6 +37,7 @@ class Saver {
   Weights& weights_;
   Group& group_;
   Tensors staging_;  // Kept, since fresh memory would double the time of a copy.
+  std::optional<ShareSaver> shares_;
   std::future<void> pending_;
 };
 

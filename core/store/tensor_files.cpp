@@ -1,13 +1,12 @@
 #include "store/tensor_files.hpp"
+#include "registry/stores.hpp"
 
 namespace trainyard::host {
 
-TensorFile::TensorFile(fs::path path, const Staged<Checkpointer>& format) : path_(std::move(path)) {
-  const Blame blame(format.culprit());
-  guarded(shown(path_), [&] {
-    reader_ = format.unguarded().open(path_);
-    for (const TensorInfo& info : reader_->list()) tensors_[info.name] = info;
-  });
+TensorFile::TensorFile(fs::path path, std::unique_ptr<TensorReader> reader)
+    : path_(std::move(path)), reader_(std::move(reader)) {
+  for (const TensorInfo& info : guarded(shown(path_), [&] { return reader_->list(); }))
+    tensors_[info.name] = info;
 }
 
 at::Tensor TensorFile::read(const std::string& name) {
@@ -49,21 +48,37 @@ void TensorFile::fill(const std::string& name, const Piece& piece, Weights& weig
   weights.assign(piece, grown);
 }
 
-void TensorFile::load(const Pieces& pieces, Weights& weights, bool partial) {
-  for (const Piece& piece : pieces) {
-    const auto found = tensors_.find(piece.name);
-    if (found == tensors_.end()) {
-      if (partial) continue;
-      throw Error(shown(path_), " has no tensor ", piece.name,
-                  "; has a plugin changed since it was written?");
-    }
-    if (piece.shape() != found->second.shape) {
-      throw Error(shown(path_), ": ", piece.name, " has the shape ",
-                  at::IntArrayRef(found->second.shape), ", but ", piece.shape(),
-                  " is needed; has a plugin changed since it was written?");
-    }
-    fill(piece.name, piece, weights);
+void TensorFile::load_own(const Piece& piece, Weights& weights, bool partial) {
+  const auto found = tensors_.find(piece.name);
+  if (found == tensors_.end()) {
+    if (partial) return;
+    throw Error(shown(path_), " has no tensor ", piece.name,
+                "; has a plugin changed since it was written?");
   }
+  if (piece.shape() != found->second.shape) {
+    throw Error(shown(path_), ": ", piece.name, " has the shape ",
+                at::IntArrayRef(found->second.shape), ", but ", piece.shape(),
+                " is needed; has a plugin changed since it was written?");
+  }
+  auto* parts = overlay_ ? nullptr : reader_->as<PartReader>();
+  const auto read_part = [&](std::int64_t first, std::int64_t count) {
+    return guarded(shown(path_), [&] { return parts->read_part(piece.name, first, count); });
+  };
+  if (parts == nullptr || !Weights::takes_parts(piece) || !read_part(0, 0).defined())
+    return fill(piece.name, piece, weights);
+  weights.assign_own(piece, read_part);
+}
+
+void TensorFile::load(const Pieces& pieces, Weights& weights, bool partial) {
+  const auto* shares = dynamic_cast<const ShareReader*>(reader_.get());
+  try {
+    for (const Piece& piece : pieces) load_own(piece, weights, partial);
+  } catch (const Error&) {
+    if (shares == nullptr || shares->damage().empty()) throw;
+  }
+  if (shares == nullptr) return;
+  const std::string damage = std::ranges::max(weights.mesh().all().gather(shares->damage()));
+  if (!damage.empty()) throw DamagedShare(shares->folder(), damage);
 }
 
 TensorFiles::TensorFiles(const Plan& plan, Stages& stages)
@@ -91,19 +106,29 @@ const Staged<Checkpointer>* TensorFiles::find(
   return nullptr;
 }
 
-const Staged<Checkpointer>& TensorFiles::format_of(const fs::path& path) {
+std::unique_ptr<TensorReader> TensorFiles::open_reader(const fs::path& path) {
   const auto* found =
       find([&](const auto& format) { return format.call(&Checkpointer::can_open, path); });
-  if (found != nullptr) return *found;
-  throw Error(shown(path), " is in no format that a checkpointer here reads (",
-              join(stages_.registry().offered(Kind::checkpointer)),
-              "); convert it, or add a plugin for it");
+  if (found == nullptr && is_stored(path)) return open_reader(local_copy(path));
+  if (found == nullptr) {
+    throw Error(shown(path), " is in no format that a checkpointer here reads (",
+                join(stages_.registry().offered(Kind::checkpointer)),
+                "); convert it, or add a plugin for it");
+  }
+  const Blame blame(found->culprit());
+  return guarded(shown(path), [&] { return found->unguarded().open(path); });
+}
+
+TensorFile TensorFiles::open(const Checkpoint& checkpoint, const std::string& part) {
+  if (!checkpoint.is_sharded()) return open(checkpoint.name_of(part));
+  return {checkpoint.name_of(part),
+          std::make_unique<ShareReader>(checkpoint, part,
+                                        std::bind_front(&TensorFiles::open_reader, this))};
 }
 
 std::unique_ptr<TensorReader> TensorFiles::reader(const fs::path& path) {
   opened_.push_back(path);
-  const Checkpointer& format = format_of(path).unguarded();
-  return guarded(shown(path), [&] { return format.open(path); });
+  return open_reader(path);
 }
 
 std::string TensorFiles::fingerprint(const fs::path& path) {
@@ -116,7 +141,7 @@ std::string TensorFiles::fingerprint(const fs::path& path) {
   }
   Digest digest;
   for (const fs::path& file : opened_) {
-    if (fs::is_regular_file(file)) digest.add(file_fingerprint(file));
+    if (is_file(file)) digest.add(file_fingerprint(file));
   }
   return digest.hex();
 }

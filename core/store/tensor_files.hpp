@@ -3,16 +3,20 @@
 
 #include "graph/weights.hpp"
 #include "plan/plan.hpp"
+#include "store/share_reader.hpp"
 #include "trainyard/checkpointer.hpp"
 #include "trainyard/digest.hpp"
 #include "trainyard/services.hpp"
 
 namespace trainyard::host {
 
-/// An open file.
+/// By the name of the file that each goes to, less its suffix.
+using Parts = std::map<std::string, Pieces>;
+
+/// An open file, or a part of a sharded checkpoint.
 class TensorFile {
  public:
-  TensorFile(fs::path path, const Staged<Checkpointer>& format);
+  TensorFile(fs::path path, std::unique_ptr<TensorReader> reader);
 
   const fs::path& path() const { return path_; }
   const std::map<std::string, TensorInfo>& tensors() const { return tensors_; }
@@ -26,10 +30,13 @@ class TensorFile {
   /// From here on the tensors that `other` has are read from there.
   void overlay(TensorFile other) { overlay_ = std::make_unique<TensorFile>(std::move(other)); }
 
-  /// Fills each piece from the tensor of its name. Unless `partial`, the file must have them all.
+  /// Collective. Fills each piece from the tensor of its name, reading only what this rank holds of
+  /// it. Unless `partial`, the file must have them all. All ranks throw DamagedShare if one must.
   void load(const Pieces& pieces, Weights& weights, bool partial = false);
 
  private:
+  void load_own(const Piece& piece, Weights& weights, bool partial);
+
   fs::path path_;
   std::unique_ptr<TensorReader> reader_;
   std::map<std::string, TensorInfo> tensors_;
@@ -43,7 +50,8 @@ class TensorFiles final : public TensorFormats {
   /// The pipeline's checkpointer; null if it is switched off.
   const Staged<Checkpointer>* own() const { return has_own_ ? &formats_.front() : nullptr; }
   /// Tries the pipeline's checkpointer first, and then every other one on the plugin path.
-  TensorFile open(const fs::path& path) { return {path, format_of(path)}; }
+  TensorFile open(const fs::path& path) { return {path, open_reader(path)}; }
+  TensorFile open(const Checkpoint& checkpoint, const std::string& part);
   std::unique_ptr<TensorReader> reader(const fs::path& path) override;
   /// Of the contents of every file that `open(path)` reads.
   std::string fingerprint(const fs::path& path);
@@ -57,7 +65,8 @@ class TensorFiles final : public TensorFormats {
  private:
   /// The first that `fits`, or null. Each is created when it is first asked.
   const Staged<Checkpointer>* find(const std::function<bool(const Staged<Checkpointer>&)>& fits);
-  const Staged<Checkpointer>& format_of(const fs::path& path);
+  std::unique_ptr<TensorReader> open_reader(const fs::path& path);
+
   Stages& stages_;
   std::deque<Staged<Checkpointer>> formats_;
   bool has_own_ = false;

@@ -39,11 +39,10 @@ Value load_trained_weights(const Plan& plan, const Checkpoint& checkpoint, const
   Value fingerprints =
       partial ? load_initial_weights(plan, graph, files, {}, /*precedes_checkpoint=*/true)
               : Value();
-  files.open(checkpoint.file(weights_part(""))).load(weights.pieces(), weights, partial);
-  if (!set.empty())
-    files.open(checkpoint.file(weights_part(set))).load(weights.pieces(), weights, true);
+  files.open(checkpoint, weights_part("")).load(weights.pieces(), weights, partial);
+  if (!set.empty()) files.open(checkpoint, weights_part(set)).load(weights.pieces(), weights, true);
   if (checkpoint.has(kStatePart))
-    files.open(checkpoint.file(kStatePart)).load(graph.state(), weights, true);
+    files.open(checkpoint, kStatePart).load(graph.state(), weights, true);
   weights.synchronize();
   return fingerprints;
 }
@@ -59,7 +58,7 @@ void load_teachers(const Plan& plan, const Checkpoint& checkpoint, Weights& weig
                   "name one that a callback of that run kept");
     }
     weights.add_set(set);
-    files.open(checkpoint.file(weights_part(set))).load(weights.sets().at(set), weights, true);
+    files.open(checkpoint, weights_part(set)).load(weights.sets().at(set), weights, true);
   }
 }
 

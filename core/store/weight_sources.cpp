@@ -1,6 +1,7 @@
 #include "store/weight_sources.hpp"
 
 #include "config/reader.hpp"
+#include "registry/stores.hpp"
 #include "store/checkpoints.hpp"
 #include "store/run_folder.hpp"
 
@@ -76,8 +77,10 @@ Names addresses_of(const std::string& model, const Value& table, TensorFiles& fi
 }
 
 void need_source(const Value& path, const std::string& key) {
-  if (origin_of(path).is_path && !fs::exists(path.as_text()) &&
-      !RunAddress::parse(path.as_text())) {
+  const std::string& text = path.as_text();
+  if ((is_stored(text) ? !is_file(text) && !is_folder(text)
+                       : origin_of(path).is_path && !fs::exists(text)) &&
+      !RunAddress::parse(text)) {
     raise_fault(path, key, shown(path.as_text()) + " does not exist",
                 "name a file or folder of tensors, a run folder, or hf:ORG/NAME");
   }
@@ -87,11 +90,11 @@ TensorFile open_source(const Value& path, const std::string& key, TensorFiles& f
   if (const auto run = RunAddress::parse(path.as_text())) {
     const Checkpoint checkpoint = Checkpoints(run->folder).find(run->which, /*weights_only=*/true);
     const Names parts = parts_for(*run, checkpoint);
-    TensorFile file = files.open(checkpoint.file(parts.front()));
+    TensorFile file = files.open(checkpoint, parts.front());
     if (parts.size() > 1) {
       inform(fmt::format("{}: taking {}, which scored best", key,
-                         checkpoint.file(parts.back()).filename().string()));
-      file.overlay(files.open(checkpoint.file(parts.back())));
+                         checkpoint.name_of(parts.back()).filename().string()));
+      file.overlay(files.open(checkpoint, parts.back()));
     }
     return file;
   }

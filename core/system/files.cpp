@@ -4,12 +4,24 @@
 #include <unistd.h>
 
 #include <cstring>
-#include <vector>
+#include <map>
+#include <mutex>
+#include <random>
 
 #include "trainyard/digest.hpp"
-#include "trainyard/error.hpp"
+#include "trainyard/store.hpp"
 
 namespace trainyard::host {
+namespace {
+
+std::mutex names_mutex;
+
+std::map<std::string, std::string>& true_names() {
+  static auto* const names = new std::map<std::string, std::string>;
+  return *names;
+}
+
+}  // namespace
 
 File::File(fs::path path, int flags)
     : path_(std::move(path)), descriptor_(::open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
@@ -21,17 +33,6 @@ File::~File() { ::close(descriptor_); }
 void File::fail(const char* action) const {
   const char* cause = std::strerror(errno);
   throw Error("cannot ", action, " ", shown(path_), ": ", cause);
-}
-
-std::size_t File::read(char* data, std::size_t size) const {
-  std::size_t done = 0;
-  while (done < size) {
-    const ssize_t count = ::read(descriptor_, data + done, size - done);
-    if (count == 0) break;
-    if (count < 0 && errno != EINTR) fail("read");
-    if (count > 0) done += count;
-  }
-  return done;
 }
 
 void File::write(std::string_view bytes) const {
@@ -66,17 +67,19 @@ void make_folder(const fs::path& path) {
 void sync_path(const fs::path& path) { File(path, O_RDONLY).sync(); }
 
 std::string digest_file(const fs::path& path, std::size_t limit) {
-  const File file(path, O_RDONLY);
+  const InputFile file(path);
   Digest digest;
-  std::vector<char> chunk(1 << 18);
-  while (const std::size_t count = file.read(chunk.data(), std::min(chunk.size(), limit))) {
-    digest.add(chunk.data(), count);
-    limit -= count;
-  }
+  if (limit < file.size()) return digest.add(file.read(0, limit)).hex();
+  file.for_each_piece([&](std::string_view piece) { digest.add(piece); });
   return digest.hex();
 }
 
+std::string random_word() {
+  return Digest().add(std::to_string(std::random_device()())).hex().substr(0, 8);
+}
+
 fs::path absolute_path(const std::string& path) {
+  if (is_remote(path)) return path;
   const char* home = std::getenv("HOME");
   if (home != nullptr && (path == "~" || path.starts_with("~/"))) return home + path.substr(1);
   // ".." stays, since it does not undo a link.
@@ -87,10 +90,26 @@ fs::path absolute_path(const std::string& path) {
   return result;
 }
 
-std::string shown(const fs::path& path) {
+void give_true_name(const fs::path& folder, const std::string& address) {
+  const std::scoped_lock lock(names_mutex);
+  true_names()[folder.string() + "/"] = address;
+}
+
+std::string true_name(const fs::path& path) {
+  const std::scoped_lock lock(names_mutex);
+  for (const auto& [folder, address] : true_names()) {
+    if ((path.string() + "/").starts_with(folder))
+      return address + path.string().substr(folder.size() - 1);
+  }
+  return path;
+}
+
+std::string shown(const fs::path& path) { return shortened(true_name(path)); }
+
+std::string shortened(const fs::path& path) {
   std::error_code ignored;
   const std::string here = fs::current_path(ignored).string() + "/";
-  const std::string text = path.string();
+  const std::string& text = path.native();
   return here.size() > 1 && text.starts_with(here) ? text.substr(here.size()) : text;
 }
 

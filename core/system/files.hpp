@@ -18,8 +18,6 @@ class File {
   ~File();
 
   int descriptor() const { return descriptor_; }
-  /// Returns the bytes read; fewer than `size` only at the end.
-  std::size_t read(char* data, std::size_t size) const;
   void write(std::string_view bytes) const;
   void sync() const;
 
@@ -36,9 +34,17 @@ void make_folder(const fs::path& path);
 void sync_path(const fs::path& path);
 /// The checksum of the first `limit` bytes.
 std::string digest_file(const fs::path& path, std::size_t limit = SIZE_MAX);
-/// With a leading ~ expanded, and absolute.
+/// Eight hexadecimal digits, for a name that no other process chooses.
+std::string random_word();
+/// With a leading ~ expanded, and absolute. A store's address stays as it is.
 fs::path absolute_path(const std::string& path);
-/// Relative to the working directory if it lies inside; for messages.
+/// Says that a local folder stands for an address in a store.
+void give_true_name(const fs::path& folder, const std::string& address);
+/// That address for such a folder and what is in it, and otherwise the path. Any thread.
+std::string true_name(const fs::path& path);
+/// Relative to the working directory if it lies inside.
+std::string shortened(const fs::path& path);
+/// The true name, shortened; for messages.
 std::string shown(const fs::path& path);
 
 }  // namespace trainyard::host

@@ -25,7 +25,7 @@ std::vector<Trainable> trainable_in(const Weights& weights, const Updater& updat
   std::vector<Trainable> all;
   for (const Parameter* parameter : weights.trainable()) {
     all.push_back({parameter->name, parameter->share, updater.last_gradient(all.size()),
-                   weights.sharding().parts > 1});
+                   weights.sharding().parts > 1 || parameter->is_split()});
   }
   return all;
 }
@@ -44,7 +44,10 @@ Value::Table in_calling_order(const Plan& plan) {
 
 }  // namespace
 
-class Callbacks::View final : public Run, public Averages {
+class Callbacks::View final : public Run,
+                              public Averages,
+                              public SharedParameters,
+                              public Collectives {
  public:
   explicit View(const Services& services) : run_(services) {}
 
@@ -69,6 +72,7 @@ class Callbacks::View final : public Run, public Averages {
   std::vector<Trainable> trainable() const override {
     run_.weights.note_lent();
     run_.updater.clip_gradients();
+    warn_of_copies();
     return trainable_in(run_.weights, run_.updater);
   }
   std::vector<WeightPair> add_weight_set(const std::string& name) override {
@@ -77,6 +81,10 @@ class Callbacks::View final : public Run, public Averages {
   }
 
   void* query(std::string_view name) override {
+    if (name == SharedParameters::kInterface) {
+      knows_of_copies_ = true;
+      return static_cast<SharedParameters*>(this);
+    }
     return name == Averages::kInterface ? static_cast<Averages*>(this) : nullptr;
   }
   std::vector<WeightPair> add_average(const std::string& name,
@@ -88,11 +96,32 @@ class Callbacks::View final : public Run, public Averages {
     return run_.updater.was_averaged(name);
   }
 
+  bool counts_here(std::size_t parameter) const override {
+    return mesh().replicas().is_first() &&
+           (mesh().tensor().is_first() || run_.weights.trainable().at(parameter)->is_split());
+  }
+
+  int rank() const override { return mesh().all().rank(); }
+  int size() const override { return mesh().all().size(); }
+  void all_reduce(const at::Tensor& tensor) override { mesh().all().all_reduce(tensor); }
+  bool filler() const override { return false; }
+
   std::string wish_to_stop;
   bool has_started = false;
   std::optional<Additions> additions;  // While a callback sees a record.
 
  private:
+  const Mesh& mesh() const { return run_.weights.mesh(); }
+
+  void warn_of_copies() const {
+    if (!run_.weights.is_divided() || mesh().shards().size() == size() ||
+        std::exchange(knows_of_copies_, true))
+      return;
+    warn(
+        "a callback looks at the parameters' shares, which several ranks of this mesh hold. If it "
+        "adds up figures over the ranks, it needs SharedParameters of mesh.hpp");
+  }
+
   std::vector<WeightPair> add_set(const std::string& name) const {
     if (has_started) throw Error("add_weight_set is only for Callback::start");
     return run_.weights.add_set(name);
@@ -104,10 +133,12 @@ class Callbacks::View final : public Run, public Averages {
   }
 
   Services run_;
+  mutable bool knows_of_copies_ = false;
 };
 
 Callbacks::Callbacks(const Plan& plan, Stages& stages, const Services& services)
     : view_(std::make_unique<View>(services)) {
+  stages.services().all_ranks = view_.get();
   for (const auto& [name, table] : in_calling_order(plan)) {
     callbacks_.push_back(stages.create<Callback>(table, "callback." + name));
     callbacks_.back().call(&Callback::start, *view_);

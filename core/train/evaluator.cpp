@@ -77,7 +77,7 @@ std::optional<std::int64_t> Evaluator::visit_batches(
   Loader loader = feed_.load(dataset, stream);
   std::int64_t bad = 0;
   for (std::int64_t step = 0; step < stream.end_step; ++step) {
-    if (agree_on_signal(group_) != 0) return std::nullopt;
+    if (agree_on_signal(graph_.mesh().all()) != 0) return std::nullopt;
     const std::vector<MicroBatch> batches = loader.next();
     for (const MicroBatch& batch : batches) {
       bad += std::ssize(batch.bad);

@@ -8,8 +8,8 @@ namespace trainyard::host {
 
 class Evaluator {
  public:
-  Evaluator(Feed& feed, Graph& graph, Group& group, at::Device device)
-      : feed_(feed), graph_(graph), group_(group), device_(device) {}
+  Evaluator(Feed& feed, Graph& graph, at::Device device)
+      : feed_(feed), graph_(graph), group_(graph.mesh().batch()), device_(device) {}
 
   /// The metrics of these datasets under a weight set ("" for the live weights). None if a signal
   /// came first.

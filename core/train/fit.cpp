@@ -87,7 +87,8 @@ std::int64_t fit_micro_batch_size(Job& job, Updater& updater) {
 std::optional<std::int64_t> recorded_fit(const Value& manifest, Job& job) {
   const Value& layout = manifest["layout"];
   if (!manifest[kFittedKey].is_number() || layout["ranks"] != job.group().size() ||
-      layout["shard"] != job.plan().run.shard)
+      layout["shard"] != job.plan().run.shard ||
+      layout["mesh"] != (job.plan().run.mesh ? job.mesh().shape().table() : Value()))
     return std::nullopt;
   return manifest[kFittedKey].as_integer();
 }

@@ -42,7 +42,7 @@ bool Fork::is_swapped(const std::string& stage) const {
 void Fork::load_part(const std::string& part, const Pieces& pieces,
                      const std::function<bool(const Piece&, const TensorFile&)>& fits) {
   std::optional<TensorFile> file;
-  if (checkpoint_.has(part)) file.emplace(job_.files().open(checkpoint_.file(part)));
+  if (checkpoint_.has(part)) file.emplace(job_.files().open(checkpoint_, part));
   Pieces kept;
   Names fresh;
   std::set<std::string> dropped;
@@ -64,7 +64,7 @@ void Fork::load_part(const std::string& part, const Pieces& pieces,
 
 Value Fork::load_weights() {
   Weights& weights = job_.graph().weights();
-  const TensorFile file = job_.files().open(checkpoint_.file(weights_part("")));
+  const TensorFile file = job_.files().open(checkpoint_, weights_part(""));
   std::set<std::string> replaced;
   for (const auto& entry : job_.plan().stages(Kind::model)) {
     if (has_other_weights(entry.first)) replaced.insert(entry.first);
@@ -99,7 +99,7 @@ void Fork::load_state(Learner& learner, bool is_same) {
 
   // A parameter keeps all of its slots or none, since its count of steps must fit them.
   std::set<std::string> reset = fresh_weights_;
-  const TensorFile slots = job_.files().open(checkpoint_.file(kOptimizerPart));
+  const TensorFile slots = job_.files().open(checkpoint_, kOptimizerPart);
   for (const Piece& piece : parts[kOptimizerPart]) {
     if (!is_in(piece, slots)) reset.insert(without_last_part(piece.name));
   }

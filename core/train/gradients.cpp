@@ -29,11 +29,10 @@ struct Afterwards final : torch::autograd::FunctionPostHook {
 
 }  // namespace
 
-Gradients::Gradients(Weights& weights, Graph& graph, Group& group,
-                     std::vector<std::vector<bool>> phases)
+Gradients::Gradients(Weights& weights, Graph& graph, std::vector<std::vector<bool>> phases)
     : sharding_(weights.sharding()),
       graph_(graph),
-      group_(group),
+      mesh_(weights.mesh()),
       transient_(sharding_.mode >= Shard::gradients),
       phases_(std::move(phases)) {
   for (Parameter* parameter : weights.trainable()) {
@@ -148,6 +147,7 @@ void Gradients::begin_update(std::size_t phase) {
 
 void Gradients::backward(const at::Tensor& objective, bool last, bool filler) {
   filler_ = filler;
+  last_round_ = last;
   reducing_ = last || transient_;
   next_bucket_ = 0;
   for (Bucket& bucket : buckets_) {
@@ -164,7 +164,7 @@ void Gradients::backward(const at::Tensor& objective, bool last, bool filler) {
   store_received();
   if (!reducing_) return;
   for (Bucket& bucket : buckets_) launch(bucket);
-  if (transient_) finish_update();
+  while (transient_ && !in_flight_.empty()) retire_oldest();
   first_round_ = false;
 }
 
@@ -180,7 +180,7 @@ void Gradients::run_backward(const at::Tensor& objective) {
     if (companion == nullptr || !entry.is_awaited) continue;
     companion->sink = this;
     to_undo.emplace_back([companion] { companion->sink = nullptr; });
-    if (group_.size() == 1) continue;  // Nothing waits for its bucket.
+    if (mesh_.batch().size() == 1) continue;  // Nothing waits for its bucket.
     const auto node = torch::autograd::impl::try_get_grad_accumulator(entry.parameter->tensor);
     if (!node) continue;
     const auto key = node->add_post_hook(std::make_unique<Afterwards>([this, &entry] {
@@ -287,39 +287,74 @@ void Gradients::launch(Bucket& bucket) {
     if (!entries_[i].written) unwritten.push_back(entries_[i].place);
   }
   if (!unwritten.empty()) at::_foreach_zero_(unwritten);
-  bucket.work = sharding_.parts > 1 ? group_.start_reduce_scatter(bucket.rows)
-                                    : group_.start_all_reduce(bucket.rows);
+  bucket.work = sharding_.parts > 1 ? mesh_.shards().start_reduce_scatter(bucket.rows)
+                                    : mesh_.replicas().start_all_reduce(bucket.rows);
   in_flight_.push_back(&bucket);
 }
 
 void Gradients::retire_oldest() {
   Bucket& bucket = *in_flight_.front();
   in_flight_.pop_front();
-  group_.wait(std::move(bucket.work));
-  if (!transient_) return;
-  const at::Tensor sum = std::exchange(bucket.rows, at::Tensor())[sharding_.part];
-  first_round_ ? bucket.share.copy_(sum) : bucket.share.add_(sum);
-  for (const std::size_t i : bucket.entries) {
-    entries_[i].place.reset();
-    entries_[i].written = false;
+  mesh_.all().wait(std::move(bucket.work));
+  if (transient_) {
+    const at::Tensor sum = std::exchange(bucket.rows, at::Tensor())[sharding_.part];
+    first_round_ ? bucket.share.copy_(sum) : bucket.share.add_(sum);
+    for (const std::size_t i : bucket.entries) {
+      entries_[i].place.reset();
+      entries_[i].written = false;
+    }
   }
+  if (sharding_.parts > 1 && last_round_)
+    among_replicas_.push_back(mesh_.replicas().start_all_reduce(bucket.share));
 }
 
 void Gradients::finish_update() {
   while (!in_flight_.empty()) retire_oldest();
+  for (auto& work : std::exchange(among_replicas_, {})) mesh_.all().wait(std::move(work));
+  if (mesh_.tensor().size() > 1) agree_along_tensor_axis();
+}
+
+// Of a parameter that is not split, each rank has either a term of the gradient or all of it. Then
+// the first one's counts, since a GPU's rounding would let the copies drift apart.
+void Gradients::agree_along_tensor_axis() {
+  std::map<at::ScalarType, Tensors> waiting;
+  std::int64_t elements = 0;
+  const auto send = [&] {
+    for (const auto& [type, shares] : std::exchange(waiting, {})) {
+      const at::Tensor all = at::cat(shares);
+      graph_.weights().axis().all_reduce(all);
+      at::_foreach_copy_(shares, at::unflatten_dense_tensors(all, shares));
+    }
+    elements = 0;
+  };
+  for (const Entry& entry : entries_) {
+    if (entry.parameter->is_split() || entry.share.numel() == 0 ||
+        !is_active(buckets_[entry.bucket]))
+      continue;
+    if (!mesh_.tensor().is_first() && !graph_.weights().axis().is_summed(entry.parameter->tensor))
+      entry.share.zero_();
+    waiting[entry.share.scalar_type()].push_back(entry.share);
+    if ((elements += entry.share.numel()) >= capacity_) send();
+  }
+  send();
 }
 
 at::Tensor Gradients::squared_norm_term() const {
   const at::Tensor& first = entries_.front().share;
-  if (sharding_.parts == 1 && !group_.is_first())
-    return at::zeros({}, first.options().dtype(at::kDouble));
+  const auto zero = [&] { return at::zeros({}, first.options().dtype(at::kDouble)); };
+  if (!mesh_.replicas().is_first()) return zero();
   Tensors terms;
   for (const Entry& entry : entries_) {
-    if (is_active(buckets_[entry.bucket]))
+    if (is_active(buckets_[entry.bucket]) &&
+        (entry.parameter->is_split() || mesh_.tensor().is_first()))
       terms.push_back(first.is_cpu() ? at::dot(entry.share, entry.share) : entry.share);
   }
-  if (first.is_cpu()) return at::stack(terms).sum(at::kDouble);
-  return at::stack(at::_foreach_norm(terms, 2)).to(at::kDouble).square().sum();
+  at::Tensor sum = terms.empty() ? zero()
+                   : first.is_cpu()
+                       ? at::stack(terms).sum(at::kDouble)
+                       : at::stack(at::_foreach_norm(terms, 2)).to(at::kDouble).square().sum();
+  mesh_.tensor().all_reduce(sum);
+  return sum;
 }
 
 void Gradients::scale(const at::Tensor& factor) {

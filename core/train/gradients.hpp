@@ -10,7 +10,7 @@ namespace trainyard::host {
 class Gradients final : public GradientSink {
  public:
   /// `phases` says for each phase which parameters it trains.
-  Gradients(Weights& weights, Graph& graph, Group& group, std::vector<std::vector<bool>> phases);
+  Gradients(Weights& weights, Graph& graph, std::vector<std::vector<bool>> phases);
   Gradients(const Gradients&) = delete;
   Gradients& operator=(const Gradients&) = delete;
   ~Gradients() override;
@@ -33,7 +33,7 @@ class Gradients final : public GradientSink {
   }
   /// float64 [parameters]: the uses that only the device knows. Undefined if there are none.
   at::Tensor counted_uses() const { return uses_.defined() ? uses_.slice(0, 1) : uses_; }
-  /// This rank's term of the squared norm; the terms of all ranks add up to it.
+  /// This rank's term of the squared norm; the terms of Mesh::batch add up to it.
   at::Tensor squared_norm_term() const;
   void scale(const at::Tensor& factor);
 
@@ -82,10 +82,11 @@ class Gradients final : public GradientSink {
   void store_received();
   void launch(Bucket& bucket);
   void retire_oldest();
+  void agree_along_tensor_axis();
 
   Sharding sharding_;
   Graph& graph_;
-  Group& group_;
+  const Mesh& mesh_;
   bool transient_;
   std::vector<std::vector<bool>> phases_;
   std::size_t phase_ = 0;
@@ -98,7 +99,9 @@ class Gradients final : public GradientSink {
   Moves to_add_;
   std::int64_t elements_to_move_ = 0;
   std::deque<Bucket*> in_flight_;
+  std::vector<std::unique_ptr<Work>> among_replicas_;
   std::size_t next_bucket_ = 0;
+  bool last_round_ = false;
   bool first_round_ = true;
   bool reducing_ = false;
   bool filler_ = false;

@@ -3,6 +3,7 @@
 #include <ATen/DeviceAccelerator.h>
 
 #include "config/render.hpp"
+#include "store/mirror.hpp"
 #include "store/model_configs.hpp"
 #include "store/run_folder.hpp"
 #include "train/fit.hpp"
@@ -26,7 +27,7 @@ Value stored_facts(const Sources& sources) {
 // Everything that decides which collectives a rank issues, and what goes into them.
 void check_same_pipeline(const Plan& plan, Group& group) {
   Value shared = plan.tree;
-  for (const char* section : {"vars", "plugins", "needs", "logger"}) shared.erase(section);
+  for (const char* section : {"vars", "plugins", "needs", "logger", "store"}) shared.erase(section);
   for (const char* key : {"workers", "threads", "device"}) shared.find("run")->erase(key);
   const Names texts = group.gather(to_json(comparable(shared)));
   for (std::size_t rank = 1; rank < texts.size(); ++rank) {
@@ -58,14 +59,14 @@ std::optional<NeededRun> find_finished(const Need& need, const Placement& placem
 }  // namespace
 
 fs::path folder_for(const Plan& plan) {
-  return plan.run.dir.value_or(
-      absolute_path(fmt::format("runs/{}-{}", plan.run.name, hash_of(plan.identity))));
+  return local_folder(plan.run.dir.value_or(
+      absolute_path(fmt::format("runs/{}-{}", plan.run.name, hash_of(plan.identity)))));
 }
 
 NeededRun needed_run_in(const fs::path& folder) {
   const Checkpoints checkpoints(folder);
   const std::vector<std::int64_t> steps = checkpoints.steps();
-  return {folder, run_id(read_manifest(folder)),
+  return {true_name(folder), run_id(read_manifest(folder)),
           steps.empty()
               ? ""
               : Checkpoints::trust(checkpoints.folder_of(steps.back())).checksum(weights_part(""))};
@@ -75,12 +76,18 @@ Job::Job(const Sources& sources, Purpose purpose, const JobOptions& options)
     : placement_(options.placement),
       planner_(sources, purpose),
       stages_(planner_.registry()),
-      group_(options.group != nullptr ? *options.group : own_group_) {
+      group_(options.group != nullptr ? *options.group : *own_group_) {
+  if (sources.is_stored) {
+    const Value layout = read_manifest(sources.run_folder())["layout"];
+    if (layout["mesh"].is_table() && layout["ranks"] == placement_.size)
+      planner_.add_mesh(layout["mesh"]);
+  }
   const Plan draft = planner_.resolve();
   check_needs(draft);
   stages_.services().seed = draft.run.seed;
   stages_.services().device = choose_device(draft.tree["run"], placement_);
   join_ranks(draft);
+  form_mesh(draft, options.insists_on_mesh);
   meet_needs(draft, options);
   machine_ = set_up_machine(draft, placement_, stages_.services().device, group_);
 
@@ -93,7 +100,8 @@ Job::Job(const Sources& sources, Purpose purpose, const JobOptions& options)
     for (const std::string& doubt : plan_->doubts) warn(doubt);
   }
   feed_.emplace(plan_->run, *datasets_,
-                Feed::Layout{group_.rank(), group_.size(), machine_.workers, machine_.device});
+                Feed::Layout{mesh_->batch().rank(), mesh_->batch().size(), machine_.workers,
+                             machine_.device});
   if (!sources.is_stored || !feed_->wants_fit()) return;
   const Value fitted = read_manifest(sources.run_folder())[kFittedKey];
   if (fitted.is_number()) feed_->set_fitted(fitted.as_integer());
@@ -104,7 +112,8 @@ void Job::join_ranks(const Plan& draft) {
   placement_.timeout =
       std::chrono::milliseconds(std::llround(std::min(draft.run.timeout_seconds(), 2e6) * 1000));
   services.interfaces[Placement::kInterface] = &placement_;
-  if (&group_ == &own_group_ && (placement_.size > 1 || !draft.stages(Kind::communicator).empty()))
+  if (&group_ == own_group_.get() &&
+      (placement_.size > 1 || !draft.stages(Kind::communicator).empty()))
     group_.join([&] { return create_communicator(draft, stages_); }, services.device,
                 placement_.timeout);
   if (!group_.has_communicator()) return;
@@ -115,6 +124,13 @@ void Job::join_ranks(const Plan& draft) {
                 "give both the same device");
   }
   check_same_pipeline(draft, group_);
+}
+
+void Job::form_mesh(const Plan& draft, bool insists) {
+  const MeshShape shape =
+      group_.size() > 1 || insists ? mesh_shape(draft, group_.size()) : MeshShape();
+  if (const std::string doubt = doubt_about(draft, shape); !doubt.empty()) warn(doubt);
+  mesh_.emplace(group_, shape, draft.run.shard != "none");
 }
 
 void Job::meet_needs(const Plan& draft, const JobOptions& options) {
@@ -131,7 +147,7 @@ void Job::meet_needs(const Plan& draft, const JobOptions& options) {
 }
 
 Graph& Job::graph() {
-  if (!graph_) graph_.emplace(*plan_, stages_, group_, machine_.autocast);
+  if (!graph_) graph_.emplace(*plan_, stages_, *mesh_, machine_.autocast);
   return *graph_;
 }
 

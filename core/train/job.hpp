@@ -16,6 +16,8 @@ struct JobOptions {
   /// Gives the run of a needed pipeline. By default that is looked for, and not trained.
   std::function<std::optional<NeededRun>(const Need&, Group&)> meet;
   DataRequest data;
+  /// Otherwise a job of one rank takes no notice of run.mesh.
+  bool insists_on_mesh = false;
 };
 
 class Job {
@@ -24,13 +26,17 @@ class Job {
   /// published weights and the datasets say.
   Job(const Sources& sources, Purpose purpose, const JobOptions& options = {});
   /// Collective. Leaves the other ranks in good order, unless they were lent to it.
-  void close() { own_group_.close(); }
+  void close() { own_group_->close(); }
+  /// Its ranks, unless they were lent to it, for a job that is to take its place.
+  std::shared_ptr<Group> hand_on_ranks() const { return own_group_; }
 
   const Plan& plan() const { return *plan_; }
   const Machine& machine() const { return machine_; }
   Stages& stages() { return stages_; }
   TrackedInputs& inputs() { return stages_.inputs(); }
+  /// All ranks.
   Group& group() { return group_; }
+  const Mesh& mesh() const { return *mesh_; }
   TensorFiles& files() { return *files_; }
   Feed& feed() { return *feed_; }
   /// The first call is collective, and constructs the models with weights from the seed.
@@ -38,13 +44,15 @@ class Job {
 
  private:
   void join_ranks(const Plan& draft);
+  void form_mesh(const Plan& draft, bool insists);
   void meet_needs(const Plan& draft, const JobOptions& options);
 
   Placement placement_;
   Planner planner_;
   Stages stages_;
-  Group own_group_;
+  std::shared_ptr<Group> own_group_ = std::make_shared<Group>();
   Group& group_;
+  std::optional<Mesh> mesh_;
   Machine machine_;
   std::optional<TensorFiles> files_;
   std::optional<Datasets> datasets_;
@@ -53,7 +61,7 @@ class Job {
   std::optional<Graph> graph_;
 };
 
-/// `run.dir`, or else runs/NAME-HASH.
+/// `run.dir`, or else runs/NAME-HASH. For an address it is the folder of its Mirror.
 fs::path folder_for(const Plan& plan);
 /// What others learn of the finished run in this folder.
 NeededRun needed_run_in(const fs::path& folder);

@@ -8,10 +8,10 @@ namespace trainyard::host {
 Learner::Learner(Job& job, const Timetable& timetable)
     : job_(job),
       timetable_(timetable),
-      optimizers_(job.plan(), timetable, job.stages(), job.graph().weights(), job.group()),
-      updater_(job.plan(), job.graph(), optimizers_, job.group(), job.machine().device),
+      optimizers_(job.plan(), timetable, job.stages(), job.graph().weights()),
+      updater_(job.plan(), job.graph(), optimizers_, job.machine().device),
       saved_weights_(saved_weights(job.plan(), job.graph().weights())),
-      evaluator_(job.feed(), job.graph(), job.group(), job.machine().device),
+      evaluator_(job.feed(), job.graph(), job.machine().device),
       callbacks_(job.plan(), job.stages(),
                  {progress_, timetable, evaluator_, job.graph().weights(), updater_}) {
   set_progress({.loss_scale = job.machine().scales_loss() ? kFirstLossScale : 1});
@@ -75,7 +75,7 @@ void Learner::restore(const Checkpoint& checkpoint) {
     if (!checkpoint.has(part))
       throw Error(shown(checkpoint.folder), " has no ", part,
                   "; has a plugin changed since it was written?");
-    job_.files().open(checkpoint.file(part)).load(pieces, job_.graph().weights());
+    job_.files().open(checkpoint, part).load(pieces, job_.graph().weights());
   }
   set_progress(progress_in(checkpoint));
 }

@@ -9,11 +9,11 @@
 namespace trainyard::host {
 
 Optimizers::Optimizers(const Plan& plan, const Timetable& timetable, Stages& stages,
-                       const Weights& weights, Group& group)
+                       Weights& weights)
     : timetable_(timetable),
       batch_size_(plan.run.batch_size),
       sharding_(weights.sharding()),
-      ranks_(group),
+      weights_(weights),
       key_(Random(plan.run.seed).fork("rounding").fork(weights.sharding().part)) {
   const Value::Table& optimizers = plan.stages(Kind::optimizer);
   const std::vector<Parameter*> trainable = weights.trainable();
@@ -65,10 +65,11 @@ void Optimizers::add_entry(const std::string& name, const Value& table, std::vec
                            factor};
       group.elementwise = group.optimizer.call(&Optimizer::elementwise);
       group.members = std::move(layer);
-      if (sharding_.parts > 1 && !group.elementwise &&
+      if (weights_.is_divided() && !group.elementwise &&
           group.optimizer.unguarded().as<PerParameter>() == nullptr) {
         faults.add(table["use"], key, "this optimizer needs whole tensors, and cannot be sharded",
-                   "set run.shard = \"none\"");
+                   weights_.axis().size() > 1 ? "use only the axis `data` of run.mesh"
+                                              : "set run.shard = \"none\"");
       }
       entry.groups.push_back(std::move(group));
     }
@@ -103,12 +104,13 @@ void Optimizers::allocate(ParameterGroup& group, bool offload) {
     const Parameter& parameter = *member.parameter;
     const PerParameter* by_shape = group.optimizer.unguarded().as<PerParameter>();
     const std::size_t needed =
-        by_shape != nullptr ? by_shape->slots_for(parameter.tensor.sizes()) : slots.size();
+        by_shape != nullptr ? by_shape->slots_for(parameter.cut.shape()) : slots.size();
     for (const std::string& slot : std::span(slots).first(std::min(needed, slots.size()))) {
       member.slots.push_back(
           at::zeros(parameter.share.sizes(),
                     at::dtype(slot_type.value_or(parameter.share.scalar_type())).device(device)));
       state_.push_back({parameter.name + "." + slot, member.slots.back(), &parameter});
+      if (!offload) bytes_on_device_ += static_cast<double>(member.slots.back().nbytes());
     }
     member.step = group.float_steps[i];
     state_.push_back({parameter.name + ".step", group.steps[i]});
@@ -163,7 +165,7 @@ void Optimizers::step(const Names& optimizers, std::int64_t step, const Gradient
     for (const ParameterGroup& group : entry.groups) {
       if (group.members.empty() || !entry.is_among(optimizers)) continue;
       const double lr = rate(entry, group.lr, step) * group.factor;
-      sharding_.parts > 1 && !group.elementwise
+      weights_.is_divided() && !group.elementwise
           ? step_shared_group(group, lr, gradients, used, apply)
           : step_group(group, lr, gradients, used, apply);
     }
@@ -182,7 +184,7 @@ void Optimizers::step_shared_group(const ParameterGroup& group, double lr,
          member.parameter});
   }
   const at::Tensor skip = apply.logical_not().to(at::kFloat);
-  step_whole(std::move(updates), sharding_, ranks_, [&](const ParameterUpdate& whole) {
+  step_whole(std::move(updates), weights_, [&](const ParameterUpdate& whole) {
     group.optimizer.call(&Optimizer::step_unless, skip, std::vector{whole}, lr);
   });
 }
@@ -290,7 +292,7 @@ void Optimizers::after_record(const Value& record) {
     FollowsMetrics* follower = entry.follower();
     if (follower == nullptr) continue;
     // The first rank's record decides, since what callbacks add may differ between ranks.
-    const Value shared = parse_json(ranks_.gather(to_json(record)).front());
+    const Value shared = parse_json(weights_.mesh().all().gather(to_json(record)).front());
     guarded(entry.schedule.key(), [&] { follower->after_record(shared); });
   }
 }

@@ -9,8 +9,7 @@ namespace trainyard::host {
 
 class Optimizers {
  public:
-  Optimizers(const Plan& plan, const Timetable& timetable, Stages& stages, const Weights& weights,
-             Group& group);
+  Optimizers(const Plan& plan, const Timetable& timetable, Stages& stages, Weights& weights);
 
   /// For each trainable parameter, whether one of these has it.
   std::vector<bool> parameters_of(const Names& optimizers) const;
@@ -42,6 +41,8 @@ class Optimizers {
   void add_rates(Value& record, std::int64_t step) const;
   /// For a run of `steps`, in the folder `run`, that outlasts a schedule which ends at rate 0.
   void warn_of_idle_end(std::int64_t steps, const std::string& run) const;
+  /// Of the slots that are not offloaded.
+  double bytes_on_device() const { return bytes_on_device_; }
   /// NODE.PARAMETER.SLOT, and NODE.PARAMETER.step.
   const Pieces& state() const { return state_; }
 
@@ -95,11 +96,12 @@ class Optimizers {
   const Timetable& timetable_;
   std::int64_t batch_size_;
   Sharding sharding_;
-  Group& ranks_;
+  Weights& weights_;
   Random key_;
   std::vector<Entry> entries_;
   std::vector<std::size_t> owners_;  // Of each parameter, among those.
   Pieces state_;
+  double bytes_on_device_ = 0;
 };
 
 }  // namespace trainyard::host

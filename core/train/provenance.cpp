@@ -75,6 +75,7 @@ Value circumstances(Job& job) {
                                {"shard", job.plan().run.shard},
                                {"micro_batch_size", job.feed().micro_batch_size()}})},
   });
+  if (job.plan().run.mesh) all.find("layout")->set("mesh", job.mesh().shape().table());
   if (machine.device.is_cuda())
     all.find("layout")->set("fused_kernels", job.plan().run.fused_kernels);
   return all;

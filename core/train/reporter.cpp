@@ -19,7 +19,7 @@ Reporter::Reporter(Job& job, const Timetable& timetable, const Optimizers& optim
       batches_(timetable.batches),
       steps_(timetable.steps),
       folder_(folder),
-      throughput_(job.machine(), job.group().size()),
+      throughput_(job.machine(), job.mesh().batch().size()),
       first_step_(progress.step),
       window_start_(progress.step) {
   std::ranges::copy_if(

@@ -1,6 +1,7 @@
 #include "train/session.hpp"
 
 #include "store/initial_weights.hpp"
+#include "store/mirror.hpp"
 #include "store/trained_weights.hpp"
 #include "train/fit.hpp"
 #include "train/fork.hpp"
@@ -18,6 +19,11 @@ struct Stopped {
   int signal;
 };
 
+// Leaves a job whose checkpoint turned out to be damaged, and has been set aside.
+struct FallBack {
+  std::shared_ptr<Group> ranks;
+};
+
 Ending train_among(Start start, Group* group);
 
 NeededRun train_needed(const Start& start, const Need& need, Group& group) {
@@ -32,6 +38,8 @@ NeededRun train_needed(const Start& start, const Need& need, Group& group) {
     throw Stopped{ending.signal};
   }
   catch_stop_signals(start.while_preparing);
+  if (Mirror* mirror = Mirror::at(ending.folder); mirror != nullptr && !group.is_first())
+    mirror->pull();
   return needed_run_in(ending.folder);
 }
 
@@ -40,7 +48,11 @@ class Session {
   Session(const Start& start, Group* group)
       : start_(start),
         job_(start.sources, Purpose::train,
-             {start.placement, group, std::bind_front(train_needed, std::cref(start))}),
+             {start.placement,
+              group,
+              std::bind_front(train_needed, std::cref(start)),
+              {},
+              /*insists_on_mesh=*/true}),
         review_(start, job_) {}
 
   Ending run() {
@@ -52,11 +64,13 @@ class Session {
     const bool is_finished = progress_.is_finished(site_.timetable.steps);
     review_.compare(site_, is_finished);  // The data first, since building models takes time.
 
-    const int signal = is_finished ? confirm_finished() : train();
+    const int signal = is_finished ? confirm_finished() : train_or_fall_back();
+    if (!is_finished) upload();
     job_.close();
     if (signal != 0 || !site_.folder) return {signal, {}, site_.path};
     site_.folder->check_ours();
     if (start_.on_finished) start_.on_finished(site_.path);
+    if (!is_finished) upload();
     Value result = progress_.last_record;
     std::erase_if(result.edit_entries(), [](const auto& entry) {
       return entry.second.find("counts") || entry.second.find("matrix");
@@ -94,6 +108,21 @@ class Session {
     return 0;
   }
 
+  void upload() const {
+    if (Mirror* mirror = Mirror::at(site_.path)) mirror->push();
+  }
+
+  // The bytes of a sharded checkpoint are verified only by the ranks that load them.
+  int train_or_fall_back() try { return train(); } catch (const DamagedShare& damage) {
+    if (damage.folder.parent_path().parent_path() != site_.path || start_.run.which != "last")
+      throw;
+    if (site_.folder) {
+      Checkpoints::pass_over(damage.folder, "damaged", damage.cause, /*set_aside=*/true);
+      upload();
+    }
+    throw FallBack{job_.hand_on_ranks()};
+  }
+
   int train() {
     Graph& graph = job_.graph();
     review_models(false);
@@ -112,6 +141,7 @@ class Session {
     if (!fork && site_.checkpoint) learner.restore(*site_.checkpoint);
     if (job_.feed().wants_fit()) fit(learner);
     if (site_.folder) store_manifest(initial, is_same, learner.progress());
+    if (site_.folder) upload();
 
     catch_stop_signals(OnStop::note);
     announce();
@@ -164,7 +194,7 @@ class Session {
     const std::int64_t step = site_.checkpoint->step();
     manifest.set("id", is_same ? origin : hash_of(Value::list({plan.identity, origin, step})));
     if (is_same && site_.before["begun"].is_none()) manifest.erase("begun");
-    manifest.set("forked_from", Value::table({{"run", start_.run.folder.string()},
+    manifest.set("forked_from", Value::table({{"run", true_name(start_.run.folder)},
                                               {"id", origin},
                                               {"which", start_.run.which},
                                               {"step", step}}));
@@ -222,7 +252,8 @@ class Session {
         machine.precision, ranks > 1 ? fmt::format("{} ranks of ", ranks) : "", machine.threads,
         machine.threads > 1 ? "s" : "",
         machine.device.is_cpu() ? "" : fmt::format(" and {} for loading", machine.workers)));
-    for (const std::string& line : job_.graph().parameter_counts()) inform(line);
+    if (job_.plan().run.mesh) inform("run.mesh = " + job_.mesh().shape().table().str());
+    for (const std::string& line : parameter_counts(job_.graph().weights())) inform(line);
   }
 
   void say_goodbye(int signal, double seconds) {
@@ -255,6 +286,10 @@ Ending train_among(Start start, Group* group) {
   } catch (const MustRestart&) {
     start.restart = Start::Restart::always;
     return Session(start, group).run();
+  } catch (const FallBack& fall) {
+    Ending ending = train_among(start, group != nullptr ? group : fall.ranks.get());
+    fall.ranks->close();
+    return ending;
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "config/reader.hpp"
 #include "config/render.hpp"
+#include "store/mirror.hpp"
 
 namespace trainyard::host {
 namespace {
@@ -37,6 +38,9 @@ std::string path_within(const Value& value, const fs::path& folder) {
 }
 
 void restart(const fs::path& path, const Plan& plan) {
+  if (Mirror::at(path) != nullptr)
+    throw UsageError(shown(path) +
+                     " cannot be set aside, since a store renames nothing; set another run.dir");
   const std::string held =
       lies_in(fs::current_path(), path) ? "the working directory" : path_within(plan.tree, path);
   if (!held.empty()) {
@@ -49,7 +53,8 @@ void restart(const fs::path& path, const Plan& plan) {
 fs::path path_for_run(const Start& start, const Plan& plan) {
   fs::path path = folder_for(plan);
   if (start.command == Command::fork && !plan.run.dir)
-    path = fmt::format("{}-fork-{}", start.run.folder.string(), hash_of(plan.identity));
+    path = local_folder(
+        fmt::format("{}-fork-{}", true_name(start.run.folder), hash_of(plan.identity)));
   if (start.command == Command::fork && fs::weakly_canonical(path) == start.run.folder)
     throw UsageError("a fork needs a folder of its own; set another run.dir");
   if (start.restart == Start::Restart::never || !fs::exists(path / kPipelineFile) ||
@@ -67,6 +72,11 @@ fs::path path_for_resume(const Start& start) {
   const Checkpoints checkpoints(path);
   const Checkpoint chosen = checkpoints.find(start.run.which);
   if (chosen.step() == checkpoints.steps().back()) return path;
+  if (Mirror::at(path) != nullptr) {
+    throw UsageError(fmt::format(
+        "to go on from an older checkpoint in a store, use: trainyard fork {}@{} --set run.dir=NEW",
+        shown(path), chosen.step()));
+  }
   return branch_run(path, chosen);
 }
 
@@ -91,6 +101,7 @@ void check_folder(const Start& start, const Plan& plan, const RunFolder& folder)
 }
 
 void open_folder(const Start& start, const Plan& plan, Site& site) {
+  if (Mirror* mirror = Mirror::at(site.path)) mirror->take_over();
   site.folder = std::make_unique<RunFolder>(site.path);
   if (start.command != Command::resume) check_folder(start, plan, *site.folder);
   site.checkpoint = Checkpoints(site.path).newest(/*set_aside=*/true);
@@ -135,18 +146,24 @@ Site open_site(const Start& start, Job& job) {
     site.path =
         start.command == Command::resume ? path_for_resume(start) : path_for_run(start, job.plan());
     open_folder(start, job.plan(), site);
-    news.set("folder", site.path.string());
-    if (site.checkpoint) news.set("checkpoint", site.checkpoint->folder.string());
+    news.set("folder", true_name(site.path));
+    if (site.checkpoint) {
+      news.set("run", true_name(site.checkpoint->run_folder()));
+      news.set("step", site.checkpoint->step());
+    }
   }
   news = parse_json(job.group().gather(to_json(news)).front());
-  if (!site.folder) site.path = news["folder"].as_text();
-  if (!site.folder && news["checkpoint"].is_text()) {
-    site.checkpoint = guarded("every rank must see the run folder " + site.path.string(),
-                              [&] { return Checkpoints::trust(news["checkpoint"].as_text()); });
+  if (!site.folder) site.path = local_folder(news["folder"].as_text());
+  if (!site.folder && news["run"].is_text()) {
+    const fs::path run = local_folder(news["run"].as_text());
+    const fs::path folder = Checkpoints(run).folder_of(news["step"].as_integer());
+    if (Mirror* mirror = Mirror::at(run)) mirror->pull();
+    site.checkpoint = guarded("every rank must see the run folder " + true_name(site.path),
+                              [&] { return Checkpoints::trust(folder); });
   }
   if (site.checkpoint) site.before = read_manifest(site.checkpoint->run_folder());
   site.timetable = timetable_at(site, start, job);
-  job.group().set_roll_call_folder(site.path);
+  if (Mirror::at(site.path) == nullptr) job.group().set_roll_call_folder(site.path);
   return site;
 }
 

@@ -16,7 +16,7 @@ class Trainer {
         vote_(plan_, timetable.batches.steps_per_epoch(), group_),
         reporter_(job, timetable, learner.optimizers(), progress_, path, folder) {
     if (const auto* format = job.files().own())
-      saver_.emplace(folder, *format, plan_.saving.keep, job.graph().weights(), group_);
+      saver_.emplace(plan_, path, folder, *format, job.graph().weights());
   }
 
   int train(Loader& loader, bool saves_first) {

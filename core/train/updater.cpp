@@ -38,20 +38,19 @@ Outcome QueuedUpdate::outcome() const {
   return outcome;
 }
 
-Updater::Updater(const Plan& plan, Graph& graph, Optimizers& optimizers, Group& group,
-                 at::Device device)
+Updater::Updater(const Plan& plan, Graph& graph, Optimizers& optimizers, at::Device device)
     : graph_(graph),
       weights_(graph.weights()),
       optimizers_(optimizers),
-      group_(group),
       device_(device),
       clip_(plan.run.clip_grad_norm),
-      gradients_(weights_, graph, group, parameters_by_phase(plan, optimizers)),
+      gradients_(weights_, graph, parameters_by_phase(plan, optimizers)),
       loss_scale_{at::ones({}, device)},
       steps_on_device_(optimizers.first_off_device().empty()),
       last_{at::ones({}, at::dtype(at::kBool).device(device))} {
   for (const PhasePlan& phase : plan.phases)
-    phases_.push_back({phase, phases_.size(), {graph, gradients_, group, loss_scale_, device}});
+    phases_.push_back(
+        {phase, phases_.size(), {graph, gradients_, graph.mesh().batch(), loss_scale_, device}});
 }
 
 void Updater::scale_loss(double scale, std::int64_t finite_streak) {
@@ -64,7 +63,7 @@ void Updater::capture_updates() {
   capture_.emplace(graph_, device_);
   if (const std::string obstacle = capture_->known_obstacle(); !obstacle.empty()) {
     capture_->give_up(obstacle);
-  } else if (group_.has_communicator()) {
+  } else if (graph_.mesh().all().has_communicator()) {
     capture_->give_up("the run communicates between ranks");
   } else if (std::ranges::any_of(phases_,
                                  [](const Phase& each) { return each.plan().every > 1; })) {

@@ -31,7 +31,7 @@ struct QueuedUpdate {
 /// Every decision within an update is made on the device, so that the host can go on to the next.
 class Updater {
  public:
-  Updater(const Plan& plan, Graph& graph, Optimizers& optimizers, Group& group, at::Device device);
+  Updater(const Plan& plan, Graph& graph, Optimizers& optimizers, at::Device device);
 
   /// Turns on dynamic loss scaling, as float16 needs, after so many finite updates in a row.
   void scale_loss(double scale, std::int64_t finite_streak);
@@ -75,7 +75,6 @@ class Updater {
   Graph& graph_;
   Weights& weights_;
   Optimizers& optimizers_;
-  Group& group_;
   at::Device device_;
   std::optional<double> clip_;
   Gradients gradients_;

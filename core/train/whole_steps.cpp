@@ -61,8 +61,10 @@ void hand_back(Round round, const at::Tensor& own, const Sharding& sharding, Gro
 
 }  // namespace
 
-void step_whole(std::vector<SharedUpdate> updates, const Sharding& sharding, Group& group,
+void step_whole(std::vector<SharedUpdate> updates, Weights& weights,
                 const std::function<void(const ParameterUpdate&)>& step) {
+  const Sharding& sharding = weights.sharding();
+  Group& group = weights.mesh().shards();
   // Those of one round have about the same size, so no rank waits long for another.
   std::ranges::stable_sort(updates, {},
                            [](const SharedUpdate& each) { return each.parameter->tensor.numel(); });
@@ -73,13 +75,18 @@ void step_whole(std::vector<SharedUpdate> updates, const Sharding& sharding, Gro
     if (sharding.part < std::ssize(round)) {
       const SharedUpdate& mine = round[sharding.part];
       const at::Tensor& like = mine.parameter->tensor;
-      Tensors whole;
-      for (std::int64_t place = 0; place < std::ssize(mine.shares.slots) + 2; ++place)
-        whole.push_back(shaped(own.narrow(0, like.numel() * place, like.numel()), like));
+      const Cut& cut = mine.parameter->cut;
+      Tensors parts, whole;
+      for (std::int64_t place = 0; place < std::ssize(mine.shares.slots) + 2; ++place) {
+        parts.push_back(shaped(own.narrow(0, like.numel() * place, like.numel()), like));
+        whole.push_back(weights.axis().whole(cut, parts.back()));
+      }
       step({whole.front(),
             whole.back(),
             {whole.begin() + 1, whole.end() - 1},
             upload(mine.shares.step, own.device())});
+      for (std::size_t i = 0; cut.parts() > 1 && i + 1 < parts.size(); ++i)
+        parts[i].copy_(cut.part_of(whole[i], weights.axis().rank()));
     }
     hand_back(round, own, sharding, group);
   }

@@ -1,5 +1,5 @@
 // Shards an optimizer that needs whole tensors. The ranks take one parameter each, step it whole,
-// and hand the shares back.
+// and hand the shares back. Along the tensor axis, all ranks step the same one.
 #pragma once
 
 #include "graph/weights.hpp"
@@ -14,7 +14,7 @@ struct SharedUpdate {
 };
 
 /// Collective. Calls `step` with some of the parameters, and leaves every share updated.
-void step_whole(std::vector<SharedUpdate> updates, const Sharding& sharding, Group& group,
+void step_whole(std::vector<SharedUpdate> updates, Weights& weights,
                 const std::function<void(const ParameterUpdate&)>& step);
 
 }  // namespace trainyard::host

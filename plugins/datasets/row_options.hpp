@@ -4,6 +4,7 @@
 #include <trainyard/inputs.hpp>
 #include <trainyard/literals.hpp>
 #include <trainyard/samples.hpp>
+#include <trainyard/store.hpp>
 
 #include "../common/folders/file_lists.hpp"
 #include "../common/pictures/picture.hpp"
@@ -18,6 +19,7 @@ struct RowOptions : pictures::Decoding {
 
   template <class Options>
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::reads_stores);
     spec.any_output().output("place", "Text: the row's file and number.");
     spec.option("files", &Options::files, "Files, folders of them, or patterns.")
         .required()
@@ -66,6 +68,8 @@ struct RowOptions : pictures::Decoding {
           row.set(column, picture_in(*field, root.value_or(file.parent_path()),
                                      place + ": '" + column + "'"));
       }
+    } catch (const MachineError&) {
+      throw;
     } catch (const Error& error) {
       throw Error(std::string_view(error.what()).starts_with(place) ? "" : place + ": ",
                   error.what());
@@ -94,7 +98,7 @@ struct RowOptions : pictures::Decoding {
     Digest version;
     version.add(root.value_or("").native()).add(c10::Join(",", images));
     for (const std::filesystem::path& file : listed)
-      version.add(is_regular_file(file) ? file_stamp(file) : "");
+      version.add(is_file(file) ? file_stamp(file) : "");
     track_files(context, "images", "images of " + listed.front().string(), version.hex(),
                 std::move(list));
   }

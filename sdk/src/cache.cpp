@@ -8,8 +8,8 @@
 
 #include "stamps.hpp"
 #include "trainyard/digest.hpp"
-#include "trainyard/error.hpp"
 #include "trainyard/files.hpp"
+#include "trainyard/store.hpp"
 
 namespace trainyard {
 namespace {
@@ -95,6 +95,11 @@ fs::path make_cached(std::string_view key, const std::function<void(const fs::pa
 }
 
 std::string file_stamp(const fs::path& path) {
+  if (is_remote(path)) {
+    const std::optional<StoredFile> file = store_of(path).find(path);
+    if (!file) throw Error("cannot read ", path.string(), ": the store has no such file");
+    return c10::str(path.string(), " ", file->size, " ", file->version);
+  }
   struct stat status{};
   if (stat(path.c_str(), &status) != 0)
     throw Error("cannot read ", path.string(), ": ", std::strerror(errno));
@@ -107,7 +112,8 @@ std::string remember_about(const fs::path& file, std::string_view what,
                            const std::function<std::string()>& work_out) {
   constexpr off_t kWorthRemembering = 1 << 20;
   struct stat status{};
-  if (stat(file.c_str(), &status) != 0 || status.st_size < kWorthRemembering || !is_settled(status))
+  if (!is_remote(file) && (stat(file.c_str(), &status) != 0 || status.st_size < kWorthRemembering ||
+                           !is_settled(status)))
     return work_out();
   const std::string stamp = file_stamp(file);
   const std::string key = c10::str("about/1 ", what, " ", stamp);

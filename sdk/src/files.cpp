@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <iconv.h>
+#include <sched.h>
 #include <simdutf.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -9,10 +10,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <future>
 #include <map>
 
 #include "stamps.hpp"
-#include "trainyard/error.hpp"
+#include "trainyard/store.hpp"
 
 namespace trainyard {
 
@@ -25,6 +27,14 @@ void prefer_huge_pages(void* start, std::size_t bytes) {
 }
 
 std::string read_bytes(const fs::path& path, std::size_t limit) {
+  const auto too_large = [&] {
+    return Error(path.string(), " is larger than the limit of ", limit >> 20, " MiB");
+  };
+  if (is_remote(path)) {
+    const InputFile stored(path);
+    if (stored.size() > limit) throw too_large();
+    return stored.read(0, stored.size());
+  }
   const OpenFile file = open_file(path, "rbe");
   struct stat status{};
   if (!file || fstat(fileno(file.get()), &status) != 0)
@@ -42,42 +52,91 @@ std::string read_bytes(const fs::path& path, std::size_t limit) {
     bytes.resize(size);
     return bytes;
   }
-  throw Error(path.string(), " is larger than the limit of ", limit >> 20, " MiB");
+  throw too_large();
 }
 
 std::string read_text(const fs::path& path, std::size_t limit, const std::string& encoding) {
   return decode_text(read_bytes(path, limit), path, encoding);
 }
 
-std::string decode_text(std::string bytes, const std::string& name, const std::string& encoding,
-                        bool checks_utf8) {
-  const std::map<simdutf::encoding_type, std::string> names{
-      {simdutf::unspecified, encoding}, {simdutf::UTF8, "UTF-8"},
-      {simdutf::UTF16_LE, "UTF-16LE"},  {simdutf::UTF16_BE, "UTF-16BE"},
-      {simdutf::UTF32_LE, "UTF-32LE"},  {simdutf::UTF32_BE, "UTF-32BE"}};
-  const simdutf::encoding_type mark = simdutf::BOM::check_bom(bytes.data(), bytes.size());
-  const std::string& from = names.at(mark);
-  bytes.erase(0, simdutf::BOM::bom_byte_size(mark));
-  if (from == "UTF-8" && bytes.find('\0') != std::string::npos) {
-    throw Error(name,
+TextDecoder::TextDecoder(std::string name, std::string encoding, bool checks_utf8)
+    : name_(std::move(name)), encoding_(std::move(encoding)), checks_utf8_(checks_utf8) {}
+
+std::string TextDecoder::add(std::string bytes) {
+  if (!converter_) {
+    const std::map<simdutf::encoding_type, std::string> names{
+        {simdutf::unspecified, encoding_}, {simdutf::UTF8, "UTF-8"},
+        {simdutf::UTF16_LE, "UTF-16LE"},   {simdutf::UTF16_BE, "UTF-16BE"},
+        {simdutf::UTF32_LE, "UTF-32LE"},   {simdutf::UTF32_BE, "UTF-32BE"}};
+    const simdutf::encoding_type mark = simdutf::BOM::check_bom(bytes.data(), bytes.size());
+    encoding_ = names.at(mark);
+    bytes.erase(0, mark_ = simdutf::BOM::bom_byte_size(mark));
+    iconv_t converter = iconv_open("UTF-8", encoding_.c_str());
+    if (reinterpret_cast<std::intptr_t>(converter) == -1)
+      throw Error("the encoding '", encoding_, "' is unknown; `iconv -l` lists them");
+    converter_.reset(converter, iconv_close);
+  }
+  const bool is_utf8 = encoding_ == "UTF-8";
+  if (is_utf8 && bytes.find('\0') != std::string::npos) {
+    throw Error(name_,
                 " is not text. It may be compressed, or in UTF-16 or UTF-32 with no byte-order "
                 "mark; save it as UTF-8");
   }
-  if (from == "UTF-8" && !checks_utf8) return bytes;
-  iconv_t converter = iconv_open("UTF-8", from.c_str());
-  if (reinterpret_cast<std::intptr_t>(converter) == -1)
-    throw Error("the encoding '", from, "' is unknown; `iconv -l` lists them");
-  std::string text(bytes.size() * (from == "UTF-8" ? 1 : 3), '\0');
+  if (is_utf8 && !checks_utf8_) return bytes;
+  bytes.insert(0, std::exchange(rest_, {}));
+  std::string text(bytes.size() * (is_utf8 ? 1 : 3), '\0');
   char* in = bytes.data();
   char* out = text.data();
   std::size_t in_left = bytes.size();
   std::size_t out_left = text.size();
-  iconv(converter, &in, &in_left, &out, &out_left);
-  iconv_close(converter);
+  iconv(converter_.get(), &in, &in_left, &out, &out_left);
+  const bool is_invalid = in_left > 0 && errno != EINVAL;
   text.resize(text.size() - out_left);
-  if (in_left == 0) return text;
-  throw Error(name, ":", std::ranges::count(text, '\n') + 1, ": this line is not valid ", from,
+  line_ += std::ranges::count(text, '\n');
+  if (is_invalid) refuse();
+  rest_.assign(in, in_left);
+  return text;
+}
+
+void TextDecoder::finish() const {
+  if (!rest_.empty()) refuse();
+}
+
+void TextDecoder::refuse() const {
+  throw Error(name_, ":", line_, ": this line is not valid ", encoding_,
               "; save the file as UTF-8");
+}
+
+std::optional<std::size_t> TextDecoder::plain_from() const {
+  return encoding_ == "UTF-8" ? std::optional(mark_) : std::nullopt;
+}
+
+std::string decode_text(std::string bytes, const std::string& name, const std::string& encoding,
+                        bool checks_utf8) {
+  TextDecoder decoder(name, encoding, checks_utf8);
+  std::string text = decoder.add(std::move(bytes));
+  decoder.finish();
+  return text;
+}
+
+void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work,
+                 std::size_t least) {
+  cpu_set_t cores{};
+  sched_getaffinity(0, sizeof cores, &cores);
+  const std::size_t threads = std::min(count, std::max<std::size_t>(least, CPU_COUNT(&cores)));
+  std::atomic<std::size_t> next = 0;
+  const auto serve = [&] {
+    try {
+      for (std::size_t i = 0; (i = next++) < count;) work(i);
+    } catch (...) {
+      next = count;
+      throw;
+    }
+  };
+  std::vector<std::future<void>> helpers;
+  while (helpers.size() + 1 < threads) helpers.push_back(std::async(std::launch::async, serve));
+  serve();
+  for (std::future<void>& helper : helpers) helper.get();
 }
 
 fs::path installation_path() {

@@ -1,9 +1,6 @@
 // A file's fingerprint is the digest of the digests of its chunks, so that threads can share it.
-#include <sched.h>
-
 #include <atomic>
 #include <cstring>
-#include <future>
 
 #include "stamps.hpp"
 #include "trainyard/activity.hpp"
@@ -11,6 +8,7 @@
 #include "trainyard/error.hpp"
 #include "trainyard/files.hpp"
 #include "trainyard/inputs.hpp"
+#include "trainyard/store.hpp"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -23,22 +21,6 @@ using Hash = std::uint64_t;
 
 constexpr std::int64_t kChunkBytes = 4 << 20;
 constexpr std::size_t kFilesInATurn = 256;
-
-// With threads of its own, since `run.threads` is about arithmetic and this mostly waits for a
-// disk.
-void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work) {
-  cpu_set_t cores{};
-  sched_getaffinity(0, sizeof cores, &cores);
-  std::atomic<std::size_t> next = 0;
-  const auto serve = [&] {
-    for (std::size_t i = 0; (i = next++) < count;) work(i);
-  };
-  std::vector<std::future<void>> helpers;
-  while (helpers.size() + 1 < std::min<std::size_t>(count, std::min(CPU_COUNT(&cores), 32)))
-    helpers.push_back(std::async(std::launch::async, serve));
-  serve();
-  for (std::future<void>& helper : helpers) helper.get();
-}
 
 Hash hash_chunk(const fs::path& path, const OpenFile& file, std::int64_t first, std::int64_t size) {
   thread_local std::vector<char> bytes;
@@ -87,6 +69,18 @@ Hash contents_of(const std::string& path, std::int64_t size) {
   return std::stoull(file_fingerprint(path), nullptr, 16);
 }
 
+Fingerprint remote_fingerprint(const std::vector<std::string>& files) {
+  constexpr std::size_t kRequestsAtOnce = 32;
+  std::vector<Hash> contents(files.size());
+  Activity activity("looking for changed files", std::ssize(files));
+  const auto look_at = [&](std::size_t i) {
+    if (is_file(files[i])) contents[i] = std::stoull(file_fingerprint(files[i]), nullptr, 16);
+    activity.advance();
+  };
+  in_parallel(files.size(), look_at, kRequestsAtOnce);
+  return {digest_of(contents), digest_of(contents)};
+}
+
 }  // namespace
 
 std::string hash_in_parallel(const fs::path& file) {
@@ -106,12 +100,14 @@ std::string hash_in_parallel(const fs::path& file) {
 }
 
 std::string file_fingerprint(const fs::path& file) {
+  if (is_remote(file)) return Digest().add(file_stamp(file).substr(file.native().size())).hex();
   std::error_code ignored;
   if (fs::is_other(file, ignored)) return "a stream";  // Reading a pipe would use it up.
   return remember_about(file, "fingerprint", [&] { return hash_in_parallel(file); });
 }
 
 Fingerprint files_fingerprint(const std::string& key, const std::vector<std::string>& files) {
+  if (std::ranges::any_of(files, is_remote)) return remote_fingerprint(files);
   const std::string entry = "hashes/1 " + key;
   const CacheLock lock(entry);
   const std::vector<Hashed> known = remembered_hashes(entry);

@@ -33,10 +33,11 @@ std::uint64_t number_of(const Digest& digest) {
 
 DataUse::~DataUse() = default;
 Splittable::~Splittable() = default;
+OwnOrder::~OwnOrder() = default;
 Tolerance::~Tolerance() = default;
 OwnColumns::~OwnColumns() = default;
 
-std::vector<std::uint64_t> Splittable::keys(const std::string& /*field*/) const { return {}; }
+SampleKeys Splittable::keys(const std::string& /*field*/) const { return {}; }
 bool Splittable::is_part() const { return false; }
 void Splittable::fit(std::span<const std::int64_t> /*samples*/) {}
 
@@ -47,10 +48,9 @@ bool holds_new_data(Context& context) {
 
 std::uint64_t key_of(std::string_view text) { return Random().fork(text).bits(); }
 
-std::vector<std::uint64_t> keys_of(const Dataset& dataset, const std::string& field) {
+SampleKeys keys_of(const Dataset& dataset, const std::string& field) {
   const Splittable* own = const_cast<Dataset&>(dataset).as<Splittable>();
-  std::vector<std::uint64_t> keys =
-      own != nullptr ? own->keys(field) : std::vector<std::uint64_t>();
+  SampleKeys keys = own != nullptr ? own->keys(field) : SampleKeys();
   if (!keys.empty()) return keys;
   keys.resize(dataset.size());
   Activity activity("reading the samples to split", dataset.size());

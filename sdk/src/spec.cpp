@@ -11,8 +11,9 @@ Value& section(Value& schema, const char* name) {
 }
 
 const char* name_of(Promise promise) {
-  constexpr std::array kNames{"capturable",      "maps_bytes",         "only_stacks", "keeps_rows",
-                              "takes_gradients", "reads_other_fields", "names_fields"};
+  constexpr std::array kNames{"capturable",   "maps_bytes",      "only_stacks",
+                              "keeps_rows",   "takes_gradients", "reads_other_fields",
+                              "names_fields", "splits",          "reads_stores"};
   return kNames.at(static_cast<std::size_t>(promise));
 }
 

@@ -8,9 +8,9 @@
 namespace trainyard {
 
 const char* kind_name(Kind kind) {
-  static constexpr std::array kNames = {"dataset", "transform",    "collator",  "model",
-                                        "loss",    "metric",       "optimizer", "schedule",
-                                        "logger",  "checkpointer", "callback",  "communicator"};
+  static constexpr std::array kNames = {
+      "dataset",  "transform", "collator",     "model",    "loss",         "metric", "optimizer",
+      "schedule", "logger",    "checkpointer", "callback", "communicator", "store"};
   return kNames.at(static_cast<std::size_t>(kind));
 }
 

@@ -29,6 +29,9 @@ class MyStage final : public trainyard::Communicator {
     return inner_->broadcast(counted(tensor));
   }
 
+  // This passes on the subgroups that run.mesh needs. Their bytes are not counted.
+  void* query(std::string_view name) override { return inner_->query(name); }
+
   void close() override {
     context_.log(trainyard::Severity::info, c10::str(bytes_, " bytes went through"));
     inner_->close();

@@ -59,8 +59,8 @@ void read_tensors(const std::string& format, std::string_view bytes) {
   }
 }
 
-void read_parts(std::string_view bytes, shards::Samples (*scan)(const shards::InputFile&)) {
-  const shards::InputFile file(as_file(bytes));
+void read_parts(std::string_view bytes, shards::Samples (*scan)(const InputFile&)) {
+  const InputFile file(as_file(bytes));
   for (const auto& sample : scan(file)) {
     for (const shards::Part& part : sample) file.read(part.offset, part.size);
   }

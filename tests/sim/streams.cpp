@@ -183,7 +183,7 @@ struct Backend final : c10::impl::DeviceGuardImplInterface {
 
 c10::DeviceIndex device_count() {
   static const auto count = static_cast<c10::DeviceIndex>(
-      std::clamp<std::int64_t>(setting("TRAINYARD_SIM_DEVICES", 4), 0, kMostDevices));
+      std::clamp<std::int64_t>(setting("TRAINYARD_SIM_DEVICES", 8), 0, kMostDevices));
   return count;
 }
 

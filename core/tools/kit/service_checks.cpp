@@ -1,7 +1,9 @@
-// Loggers, checkpointers and communicators.
+// Loggers, checkpointers, communicators and stores.
 #include <fcntl.h>
 
 #include <trainyard/layers/sheet.hpp>
+#include <trainyard/mesh.hpp>
+#include <trainyard/store.hpp>
 
 #include "tools/kit/trial.hpp"
 
@@ -137,7 +139,41 @@ void check_communicator(Trial& trial) {
               "a collective changed its tensor, although there is no other rank");
     }
   }
+  if (auto* subgroups = ranks.as<Subgroups>()) {
+    trial.check("subgroups");
+    const std::unique_ptr<Communicator> part = subgroups->subgroup(0);
+    require(part && part->rank() == 0 && part->size() == 1, "its only subgroup must have one rank");
+    part->close();
+  }
   ranks.close();
+}
+
+void check_store(Trial& trial) {
+  trial.check("round trip");
+  require(trial.example()["folder"].is_text(),
+          "the example needs folder = \"ADDRESS\", below which the kit may write");
+  const Staged<Store> staged = trial.create<Store>();
+  const Store& store = staged.unguarded();
+  const std::string folder = trial.example()["folder"].as_text() + "/kit-" + random_word();
+  const std::string address = folder + "/a/b.txt";
+  require(!store.find(address) && store.list(folder).empty(), "it finds a file that is not there");
+  std::string version;
+  for (const char* text : {"0123456789", "9876543210"}) {
+    replace_file(Trial::scratch() / "file", text);
+    store.write(address, Trial::scratch() / "file");
+    const std::optional<StoredFile> file = store.find(address);
+    if (!file || file->size != 10) throw Error("`find` does not give what `write` wrote");
+    require(file->version != std::exchange(version, file->version),
+            "a file's version stays when its contents change");
+    std::string bytes(3, ' ');
+    store.read(*file, 4, bytes);
+    require(bytes == std::string(text).substr(4, 3), "`read` gives other bytes than were written");
+  }
+  const std::vector<StoredFile> files = store.list(folder);
+  require(files.size() == 1 && files.front().address == address,
+          "`list` must give the whole address of each file below the folder");
+  for (int times = 0; times < 2; ++times) store.remove(address);
+  require(!store.find(address), "the file is still there after `remove`");
 }
 
 }  // namespace trainyard::cli::kit

@@ -30,7 +30,8 @@ void check_by_kind(Kind kind, Trial& trial) {
       {Kind::loss, check_loss},           {Kind::metric, check_metric},
       {Kind::optimizer, check_optimizer}, {Kind::schedule, check_schedule},
       {Kind::logger, check_logger},       {Kind::checkpointer, check_checkpointer},
-      {Kind::callback, check_callback},   {Kind::communicator, check_communicator}};
+      {Kind::callback, check_callback},   {Kind::communicator, check_communicator},
+      {Kind::store, check_store}};
   checks.at(kind)(trial);
 }
 

@@ -85,5 +85,6 @@ void check_callback(Trial& trial);
 void check_logger(Trial& trial);
 void check_checkpointer(Trial& trial);
 void check_communicator(Trial& trial);
+void check_store(Trial& trial);
 
 }  // namespace trainyard::cli::kit

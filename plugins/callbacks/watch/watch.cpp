@@ -1,3 +1,5 @@
+#include <trainyard/mesh.hpp>
+
 #include "../recurring.hpp"
 
 namespace trainyard {
@@ -27,11 +29,16 @@ class Watch final : public Recurring {
 
  private:
   void act(Run& run) override {
-    for (const Trainable& parameter : run.trainable()) {
+    const auto* shared = run.as<SharedParameters>();
+    for (std::size_t number = 0; const Trainable& parameter : run.trainable()) {
+      const bool is_copy = parameter.sharded && shared != nullptr && !shared->counts_here(number);
+      ++number;
       for (const std::string& what : options_.show) {
         const at::Tensor values = what == "weights" ? parameter.value : parameter.gradient;
         if (!values.defined()) continue;
-        const Value histogram = histogram_of(values.detach().to(at::kFloat), parameter.sharded);
+        const Value histogram =
+            histogram_of(values.detach().slice(0, 0, is_copy ? 0 : values.numel()).to(at::kFloat),
+                         parameter.sharded);
         if (!histogram.is_none()) run.add_to_record(what + "/" + parameter.name, histogram);
       }
     }

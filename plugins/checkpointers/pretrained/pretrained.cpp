@@ -1,5 +1,7 @@
 // Models as they are published: a folder or a hub repository, with one file of weights or an index
 // of shards, and a config.json. Other checkpointers read the files themselves.
+#include <trainyard/store.hpp>
+
 #include "../../common/hub/hub.hpp"
 
 namespace trainyard {
@@ -39,7 +41,7 @@ class Source {
  public:
   Source(const fs::path& path, const Context& context) : folder_(path) {
     if (hub::is_address(path)) folder_ = repository_.emplace(path, context).path();
-    if (repository_ ? !has_tensor_ending(folder_) && !is_index(folder_) : is_directory(folder_))
+    if (repository_ ? !has_tensor_ending(folder_) && !is_index(folder_) : is_folder(folder_))
       return;
     file_ = folder_.filename();
     folder_ = folder_.parent_path();
@@ -51,7 +53,7 @@ class Source {
 
   std::optional<fs::path> at_hand(const std::string& name) const {
     if (repository_) return repository_->cached(folder_ / name);
-    return exists(folder_ / name) ? std::optional(folder_ / name) : std::nullopt;
+    return is_file(folder_ / name) ? std::optional(folder_ / name) : std::nullopt;
   }
 
   // It does not ask the hub.
@@ -74,10 +76,17 @@ class Source {
       throw Error("the hub has no such model, or it has no ", kWeightFiles.front(),
                   " or pytorch_model.bin; check the name, or write hf:ORG/NAME/FILE");
     std::vector<fs::path> files;
-    std::ranges::copy_if(
-        fs::directory_iterator(folder_), std::back_inserter(files), [](const fs::path& file) {
-          return has_tensor_ending(file) && !file.filename().string().starts_with('.');
-        });
+    if (is_remote(folder_)) {
+      for (const StoredFile& file : store_of(folder_).list(folder_)) {
+        if (folder_ / fs::path(file.address).filename() == file.address)
+          files.emplace_back(file.address);
+      }
+    } else {
+      files = {fs::directory_iterator(folder_), {}};
+    }
+    std::erase_if(files, [](const fs::path& file) {
+      return !has_tensor_ending(file) || file.filename().string().starts_with('.');
+    });
     if (files.empty()) throw Error("this folder is no run, and holds no file of tensors");
     std::ranges::sort(files);
     return files;
@@ -96,8 +105,7 @@ class Source {
       if (!hub::stays_inside(shard) || !has_tensor_ending(shard))
         throw Error(name, " names ", shard, ", which is no file of tensors in its folder");
       const std::optional<fs::path> found = find(shard);
-      if (!found || is_directory(*found))
-        throw Error(name, " names ", shard, ", which is missing; fetch it");
+      if (!found) throw Error(name, " names ", shard, ", which is missing; fetch it");
       shards.push_back(*found);
     }
     return shards;
@@ -152,7 +160,7 @@ class Pretrained final : public Checkpointer, public SideFiles {
   Pretrained(Options /*options*/, Context& context) : context_(context) {}
 
   bool can_open(const fs::path& path) const override {
-    return hub::is_address(path) || is_directory(path) || is_index(path);
+    return hub::is_address(path) || is_folder(path) || is_index(path);
   }
 
   std::unique_ptr<TensorReader> open(const fs::path& path) const override {

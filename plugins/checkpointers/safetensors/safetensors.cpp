@@ -1,7 +1,7 @@
 // safetensors: the length of a JSON header as a little-endian 64-bit integer, the header, and then
 // the tensors, row-major and without gaps.
 #include <cstring>
-#include <fstream>
+#include <trainyard/store.hpp>
 #include <trainyard/trainyard.hpp>
 
 namespace trainyard {
@@ -42,17 +42,15 @@ std::int64_t bytes_of(const TensorInfo& info) {
 
 class Reader final : public TensorReader, public PartReader {
  public:
-  explicit Reader(const std::filesystem::path& path) : file_(path, std::ios::binary) {
-    if (!file_) throw Error(std::strerror(errno));
-    const std::uint64_t size = std::filesystem::file_size(path);
+  explicit Reader(const std::filesystem::path& path) : file_(path) {
+    const std::uint64_t size = file_.size();
     std::uint64_t length = 0;
-    file_.read(reinterpret_cast<char*>(&length), sizeof length);
-    if (!file_ || length > kMaxHeaderBytes || length > size - sizeof length) {
+    file_.read_some(0, sizeof length).copy(reinterpret_cast<char*>(&length), sizeof length);
+    if (size < sizeof length || length > kMaxHeaderBytes || length > size - sizeof length) {
       throw Error("it is truncated or damaged: it has ", size, " bytes, and claims a header of ",
                   length);
     }
-    std::string text(length, '\0');
-    file_.read(text.data(), static_cast<std::streamsize>(length));
+    const std::string text = file_.read(sizeof length, length);
     start_ = static_cast<std::int64_t>(sizeof length + length);
     const Value header = parse_json(text);
     for (const auto& [name, entry] : header.entries()) {
@@ -90,9 +88,8 @@ class Reader final : public TensorReader, public PartReader {
       throw Error("the tensor ", name, " has the type ", type,
                   ", which is not supported; convert it, or name it in `skip`");
     at::Tensor tensor = at::empty(shape, info.dtype);
-    file_.seekg(start_ + offset + first * tensor.element_size())
-        .read(static_cast<char*>(tensor.data_ptr()), static_cast<std::streamsize>(tensor.nbytes()));
-    if (!file_) throw Error("cannot read the tensor ", name, "; was the file changed meanwhile?");
+    file_.read_into(start_ + offset + first * tensor.element_size(),
+                    {static_cast<char*>(tensor.data_ptr()), tensor.nbytes()});
     return tensor;
   }
 
@@ -137,7 +134,7 @@ class Reader final : public TensorReader, public PartReader {
                       range[1].as_integer() - range[0].as_integer()};
   }
 
-  std::ifstream file_;
+  InputFile file_;
   std::int64_t start_ = 0;
   std::map<std::string, Stored> tensors_;
 };
@@ -206,10 +203,8 @@ class Safetensors final : public Checkpointer {
   std::string suffix() const override { return ".safetensors"; }
 
   bool can_open(const std::filesystem::path& path) const override {
-    std::array<char, 10> start{};
-    std::ifstream(path, std::ios::binary).read(start.data(), start.size());
-    return (start[7] == 0 && start[8] == '{') ||
-           (path.extension() == suffix() && is_regular_file(path));
+    if (!is_file(path)) return false;
+    return path.extension() == suffix() || InputFile(path).read_some(7, 2) == std::string("\0{", 2);
   }
 
   std::unique_ptr<TensorReader> open(const std::filesystem::path& path) const override {

@@ -66,7 +66,13 @@ Decoder::Decoder(Options options, Context& context, bool is_released)
       layers::add<layers::Norm>(*this, "model.norm", o.width,
                                 layers::NormOptions{o.norm == "rms", o.norm_eps}, o.norm_offset);
   head_ = o.tied ? table_ : matrix("lm_head", o.vocab_size);
-  if (o.lora && !o.lora_tokens.empty()) {
+  const bool trains_rows = o.lora && !o.lora_tokens.empty();
+  if (axis() != nullptr && !trains_rows) {
+    split_ = {axis(), o.vocab_size};
+    table_->split_outputs(*axis());
+    if (!o.tied) head_->split_outputs(*axis());
+  }
+  if (trains_rows) {
     const at::Tensor ids = at::tensor(o.lora_tokens, at::kLong);
     adapt_rows(*table_, ids);
     if (!o.tied) adapt_rows(*head_, ids);
@@ -76,6 +82,7 @@ Decoder::Decoder(Options options, Context& context, bool is_released)
         context.device());
   }
   finish();
+  offer_footprint();
   further_formats_ = {"peft", "gguf"};
   if (o.tied) tied_["lm_head.weight"] = "model.embed_tokens.weight";
   if (!o.added_tokens.empty()) growing_ = {"model.embed_tokens.weight", "lm_head.weight"};
@@ -229,8 +236,26 @@ Decoder::Stacked Decoder::run(at::Tensor x, at::Tensor positions, const layers::
   return stacked;
 }
 
+// With that of next_token, which computes the head's gradient a chunk of logits at a time.
+Footprint::Bytes Decoder::footprint(const Pass& pass) const {
+  constexpr double kChunk = 256 << 20;
+  Bytes bytes = Network::footprint(pass);
+  const double tokens = pass.samples * pass.tokens();
+  const auto width = static_cast<double>(options_.width),
+             rows = static_cast<double>(head_->weight.size(0));
+  const double logits = rows * std::min(tokens, kChunk / static_cast<double>(options_.vocab_size));
+  const double gradient = head_->weight.requires_grad() ? 4 * rows * width : 0;
+  const double loss = (split_.axis != nullptr ? pass.bytes + 4 : pass.bytes) * logits + gradient +
+                      (8 + pass.bytes) * tokens * width;
+  bytes.kept += 4 * tokens * width +
+                (options_.logits ? 3 * 4 * tokens * static_cast<double>(options_.vocab_size) : 0);
+  bytes.passing = std::max(bytes.passing, loss);
+  if (split_.axis != nullptr) bytes.summed += 4 * tokens * width;
+  return bytes;
+}
+
 layers::Head Decoder::head() const {
-  return {head_->weight, options_.logit_cap.value_or(0), new_ids_, head_->row_changes()};
+  return {head_->weight, options_.logit_cap.value_or(0), new_ids_, head_->row_changes(), split_};
 }
 
 std::optional<std::int64_t> Decoder::long_limit() const {
@@ -242,8 +267,8 @@ at::Tensor Decoder::embeddings_in(const Fields& in) const {
   if ((in.find("ids") != nullptr) == (in.find("embeddings") != nullptr))
     throw Error("connect either `ids` or `embeddings`");
   if (in.find("ids") != nullptr) {
-    at::Tensor x =
-        layers::embed_tokens(table_->weight, in.tensor("ids"), options_.pad_id.value_or(-1));
+    at::Tensor x = layers::embed_tokens(table_->weight, in.tensor("ids"),
+                                        options_.pad_id.value_or(-1), split_);
     if (const at::Tensor changes = table_->row_changes(); changes.defined()) {
       const at::Tensor places =
           new_places_.take(upload(in.tensor("ids"), x.device()).to(at::kLong));

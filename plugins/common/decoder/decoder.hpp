@@ -22,6 +22,7 @@ class Decoder : public families::Model, public Talker {
   std::vector<Update> updates_from(const families::Names& names, const ReadBeside& read) override;
   void export_to(Folder& folder, const Request& request) override;
   void talk(const Session& session) override;
+  Bytes footprint(const Pass& pass) const override;
 
  private:
   void add_files(Folder& folder, const Request& request, const families::Family& family,
@@ -48,6 +49,7 @@ class Decoder : public families::Model, public Talker {
   at::Tensor position_table_;
   std::shared_ptr<layers::Norm> norm_;
   std::shared_ptr<layers::Linear> head_;
+  layers::SplitVocabulary split_;
   /// With lora_tokens: their ids, and for each token 1 + its place among them, or else 0.
   at::Tensor new_ids_;
   at::Tensor new_places_;

@@ -22,7 +22,9 @@ void* Decoder::query(std::string_view name) {
   return name == Talker::kInterface ? static_cast<Talker*>(this) : Model::query(name);
 }
 
-PeftModel Decoder::for_peft() { return {options_, family(), unpacked_layout(), weights()}; }
+PeftModel Decoder::for_peft() {
+  return {options_, family(), unpacked_layout(), with_whole_shapes(weights())};
+}
 
 std::vector<Importer::Update> Decoder::updates_from(const families::Names& names,
                                                     const ReadBeside& read) {

@@ -181,6 +181,15 @@ void describe_llama(Spec<Options>& spec) {
       .below(1);
   spec.option("init_std", &O::init_std, "The standard deviation of the initial weights.").above(0);
   spec.option("logits", &O::logits, "Also compute that port, which can be large.");
+  spec.splits([](const O& o, std::int64_t ranks) {
+    layers::need_divisible("heads", o.heads, ranks);
+    layers::need_divisible("kv_heads", o.kv_heads.value_or(o.heads), ranks);
+    if (o.experts == 0 || o.expert_layers) layers::need_divisible("mlp_width", o.mlp_size(), ranks);
+    if (o.experts > 0)
+      layers::need_divisible("expert_width", o.expert_width.value_or(o.mlp_size()), ranks);
+    layers::Lora::need_splittable(o.lora);
+    layers::Lora::need_splittable(o.llama_lora);
+  });
   spec.check([](const O& o) {
     if (o.vocab_size > 0 && o.pad_id >= o.vocab_size)
       throw OptionError("pad_id", "it must be below vocab_size (", o.vocab_size, ")");

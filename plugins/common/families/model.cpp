@@ -124,7 +124,7 @@ void* Model::query(std::string_view name) {
 }
 
 NamedTensors Model::unpacked_layout() {
-  NamedTensors own = weights();
+  NamedTensors own = with_whole_shapes(weights());
   for (auto& [name, tensor] : own) {
     if (const layers::Linear* layer = adapted(tensor); layer != nullptr && layer->is_quantized())
       tensor = at::empty({}).expand(layer->shape());

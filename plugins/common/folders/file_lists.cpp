@@ -2,6 +2,10 @@
 
 #include <glob.h>
 
+#include <trainyard/store.hpp>
+
+#include "stored_files.hpp"
+
 namespace trainyard {
 namespace {
 
@@ -46,7 +50,7 @@ bool has_ending(const fs::path& file, const std::vector<std::string>& endings) {
 class Walk {
  public:
   Walk(const fs::path& folder, const FileKinds& kinds) : root_(folder), kinds_(kinds) {
-    visit(folder);
+    is_remote(folder) ? visit_stored() : visit(folder);
     // A file that is reached without a link keeps that path.
     while (!linked_.empty()) visit(linked_.extract(linked_.begin()).value());
     for (auto* names : {&hidden, &others, &copies}) std::ranges::sort(*names);
@@ -57,6 +61,14 @@ class Walk {
 
  private:
   std::string shown(const fs::path& path) const { return path.lexically_relative(root_); }
+
+  void visit_stored() {
+    for (const StoredFile& file : store_of(root_).list(root_)) {
+      const fs::path name = shown(file.address);
+      const auto hides = [](const fs::path& part) { return is_hidden(part.native()); };
+      std::ranges::any_of(name, hides) ? hidden.push_back(name) : add(file.address);
+    }
+  }
 
   void visit(const fs::path& folder) {
     if (!visited_.insert(canonical(folder)).second) return copies.push_back(shown(folder));
@@ -76,7 +88,7 @@ class Walk {
     const bool is_packed = kinds_.may_be_packed && has_ending(file, {".gz", ".zst", ".zstd"});
     const fs::path plain = is_packed ? fs::path(file).replace_extension() : file;
     if (!has_ending(plain, kinds_.endings)) return others.push_back(shown(file));
-    if (is_packed && exists(plain)) return copies.push_back(shown(file));
+    if (is_packed && is_file(plain)) return copies.push_back(shown(file));
     found.insert(file);
   }
 
@@ -87,16 +99,18 @@ class Walk {
 
 std::set<fs::path> files_in(const fs::path& folder, const FileKinds& kinds,
                             const Context& context) {
-  const Walk walk(folder, kinds);
+  Walk walk(folder, kinds);
+  const bool is_on_hub = folder.native().starts_with("hf:");
   const std::string endings = c10::Join(" or ", kinds.endings);
   const std::string where = " in " + folder.string();
-  log_left_out(context, Severity::warning, walk.others,
+  log_left_out(context, is_on_hub ? Severity::info : Severity::warning, walk.others,
                "files" + where + " that do not end in " + endings);
   log_left_out(context, Severity::warning, walk.copies,
                "compressed or linked copies of what else is" + where);
   log_left_out(context, Severity::info, walk.hidden, "hidden files or folders" + where);
   if (walk.found.empty())
     throw OptionError(kinds.option, folder.string(), " holds no file that ends in ", endings);
+  if (is_on_hub) keep_own_split(walk.found, folder, kinds.option, context);
   return walk.found;
 }
 
@@ -111,8 +125,10 @@ Paths list_files(const Paths& given, const FileKinds& kinds, const Context& cont
   for (const fs::path& path : given) expand_ranges(path, kinds.option, paths);
   for (const fs::path& path : paths) {
     std::set<fs::path> found;
-    if (is_directory(path)) {
+    if (is_folder(path)) {
       found = files_in(path, kinds, context);
+    } else if (is_remote(path)) {
+      found = is_file(path) ? std::set{path} : stored_matches(path);
     } else if (exists(path)) {
       found.insert(path);
     } else {
@@ -120,10 +136,10 @@ Paths list_files(const Paths& given, const FileKinds& kinds, const Context& cont
       if (glob(path.c_str(), GLOB_NOSORT | GLOB_BRACE, nullptr, &matches) == 0)
         found.insert(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
       globfree(&matches);
-      if (found.empty())
-        throw OptionError(kinds.option, path.string(),
-                          " does not exist; name a file, a folder or a pattern");
     }
+    if (found.empty())
+      throw OptionError(kinds.option, path.string(),
+                        " does not exist; name a file, a folder or a pattern");
     files.insert(files.end(), found.begin(), found.end());
   }
   return files;

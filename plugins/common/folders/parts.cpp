@@ -2,6 +2,9 @@
 
 #include <regex>
 #include <trainyard/samples.hpp>
+#include <trainyard/store.hpp>
+
+#include "stored_files.hpp"
 
 namespace trainyard {
 
@@ -23,11 +26,25 @@ std::filesystem::path unwrapped(const std::filesystem::path& folder) {
   return wraps ? inside[0] : folder;
 }
 
+Part stored_part(const std::filesystem::path& folder, const std::string& part,
+                 const Context& context) {
+  std::map<std::string, std::set<std::filesystem::path>> splits;
+  for (const StoredFile& file : store_of(folder).list(folder)) {
+    if (!is_hidden(std::filesystem::path(file.address).filename().native()))
+      splits[split_in(file.address, folder)].emplace(file.address);
+  }
+  if (splits["train"].empty()) return {{folder}};
+  auto& chosen = splits[part == "train" || splits["val"].empty() ? "train" : "val"];
+  if (folder.native().starts_with("hf:")) keep_own_split(chosen, folder, "files", context);
+  return {{chosen.begin(), chosen.end()}, !splits["val"].empty()};
+}
+
 }  // namespace
 
 Part choose_part(const std::filesystem::path& given, const PartOptions& options, bool with_files,
                  Context& context) {
-  if (!options.part || !is_directory(given) || holds_new_data(context)) return {{given}};
+  if (!options.part || !is_folder(given) || holds_new_data(context)) return {{given}};
+  if (is_remote(given)) return stored_part(given, *options.part, context);
   const std::filesystem::path folder = unwrapped(given);
   const auto pattern = [](const std::string& names) {
     return std::regex("(.*[ _-])?(" + names + ")([ ._-].*)?", std::regex::icase);

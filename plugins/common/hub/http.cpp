@@ -63,8 +63,10 @@ Response send(const Request& request) {
   set(CURLOPT_HEADERDATA, &exchange);
   set(CURLOPT_WRITEFUNCTION, on_body);
   set(CURLOPT_WRITEDATA, &exchange);
-  if (request.first_byte > 0)
-    set(CURLOPT_RANGE, (std::to_string(request.first_byte) + "-").c_str());
+  if (request.first_byte > 0 || request.end_byte > 0) {
+    const std::string last = request.end_byte > 0 ? std::to_string(request.end_byte - 1) : "";
+    set(CURLOPT_RANGE, (std::to_string(request.first_byte) + "-" + last).c_str());
+  }
   if (!request.token.empty()) {
     set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     set(CURLOPT_XOAUTH2_BEARER, request.token.c_str());

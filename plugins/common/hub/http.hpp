@@ -15,6 +15,8 @@ struct Request {
   std::int64_t first_byte = 0;
   /// Gets the status and each piece of a successful body. Without it, only headers are asked for.
   std::function<void(long, std::string_view)> receive;
+  /// The byte after the last one, or 0 for all.
+  std::int64_t end_byte = 0;
 };
 
 struct Response {

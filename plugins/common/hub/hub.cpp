@@ -63,13 +63,6 @@ std::string home() {
       "HF_HOME", path_variable("XDG_CACHE_HOME", variable("HOME") + "/.cache") + "/huggingface");
 }
 
-std::string token() {
-  if (is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return "";
-  return variable("HF_TOKEN",
-                  variable("HUGGING_FACE_HUB_TOKEN",
-                           first_word(path_variable("HF_TOKEN_PATH", home() + "/token"))));
-}
-
 bool is_hash(const std::string& text) {
   return text.size() >= 32 && text.size() <= 64 &&
          text.find_first_not_of("0123456789abcdef") == std::string::npos;
@@ -132,6 +125,20 @@ Response describe(const Request& request, const Context& context) {
 
 }  // namespace
 
+std::string token() {
+  if (is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return "";
+  return variable("HF_TOKEN",
+                  variable("HUGGING_FACE_HUB_TOKEN",
+                           first_word(path_variable("HF_TOKEN_PATH", home() + "/token"))));
+}
+
+std::string endpoint() {
+  const std::string url = variable("HF_ENDPOINT", "https://huggingface.co");
+  return url.ends_with('/') ? url : url + '/';
+}
+
+bool is_offline() { return is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE"); }
+
 bool is_address(const std::string& text) { return text.starts_with("hf:"); }
 
 bool stays_inside(const std::string& name) {
@@ -160,9 +167,7 @@ Repository::Repository(const std::string& address, const Context& context) : con
 }
 
 std::string Repository::url(const std::string& file) const {
-  std::string endpoint = variable("HF_ENDPOINT", "https://huggingface.co");
-  if (!endpoint.ends_with('/')) endpoint += '/';
-  return endpoint + escaped(name_, true) + "/resolve/" +
+  return endpoint() + escaped(name_, true) + "/resolve/" +
          escaped(commit_.empty() ? revision_ : commit_, false) + "/" + escaped(file, true);
 }
 
@@ -174,7 +179,7 @@ std::optional<fs::path> Repository::cached(const std::string& file) const {
 std::optional<fs::path> Repository::fetch(const std::string& file) {
   if (auto path = cached(file)) return path;
   if (!commit_.empty() && exists(folder_ / ".no_exist" / commit_ / file)) return std::nullopt;
-  if (is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE"))
+  if (is_offline())
     throw Error(
         file, " is not in ", folder_.string(),
         ", and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set; fetch it where there is a network");

@@ -8,6 +8,12 @@ namespace trainyard::hub {
 /// hf:ORG/NAME, optionally with /PATH within the repository, and with @REVISION at the end.
 bool is_address(const std::string& text);
 
+// As the environment gives them to the hub's own clients.
+std::string token();
+/// It ends with a slash.
+std::string endpoint();
+bool is_offline();
+
 /// What is in the cache is used without asking the hub, so that a model never changes under a run.
 class Repository {
  public:

@@ -3,9 +3,6 @@
 #include "shards.hpp"
 
 #include <ATen/Parallel.h>
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
 #include <trainyard/activity.hpp>
 #include <trainyard/inputs.hpp>
 
@@ -49,47 +46,15 @@ std::string encode(const Samples& samples, const InputFile& file) {
 
 }  // namespace
 
-InputFile::InputFile(std::filesystem::path path)
-    : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC)) {
-  struct stat status{};
-  if (descriptor_ < 0) throw Error("cannot read ", path_.string(), ": ", std::strerror(errno));
-  fstat(descriptor_, &status);
-  size_ = status.st_size;
-}
-
-InputFile::~InputFile() { close(descriptor_); }
-
-std::string InputFile::read(std::uint64_t offset, std::uint64_t count) const {
-  if (offset > size_ || count > size_ - offset) {
-    throw Error(path_.string(), " is truncated: it has ", size_, " bytes, and ", count,
-                " are needed at offset ", offset, "; copy it again");
-  }
-  std::string bytes(count, '\0');
-  for (std::uint64_t done = 0; done < count;) {
-    const ssize_t got =
-        pread(descriptor_, &bytes[done], count - done, static_cast<off_t>(offset + done));
-    if (got < 0 && errno == EINTR) continue;
-    if (got <= 0)
-      throw Error("cannot read ", path_.string(), ": ",
-                  got == 0 ? "it has shrunk" : std::strerror(errno));
-    done += got;
-  }
-  return bytes;
-}
-
-std::string InputFile::read_some(std::uint64_t offset, std::uint64_t count) const {
-  return offset >= size_ ? std::string() : read(offset, std::min(count, size_ - offset));
-}
-
-void InputFile::refuse_compressed() const {
-  const std::string start = read_some(0, 8);
+void refuse_compressed(const InputFile& file) {
+  const std::string start = file.read_some(0, 8);
   for (const auto& [magic, kind] : {std::pair("\x1f\x8b\x08", "gzip"),
                                     {"BZh91AY", "bzip2"},
                                     {"\xfd\x37zXZ", "xz"},
                                     {"\x28\xb5\x2f\xfd", "zstd"},
                                     {"PK\x03\x04", "zip"}}) {
     if (start.starts_with(magic))
-      throw Error(path_.string(), " is compressed with ", kind,
+      throw Error(file.path().string(), " is compressed with ", kind,
                   ", so it cannot be read at random; decompress it");
   }
 }

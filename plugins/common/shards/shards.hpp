@@ -3,32 +3,13 @@
 
 #include <list>
 #include <mutex>
+#include <trainyard/store.hpp>
 #include <trainyard/trainyard.hpp>
 
 namespace trainyard::shards {
 
-/// Open for reading from any thread. Errors name the file.
-class InputFile {
- public:
-  explicit InputFile(std::filesystem::path path);
-  InputFile(const InputFile&) = delete;
-  InputFile& operator=(const InputFile&) = delete;
-  ~InputFile();
-
-  const std::filesystem::path& path() const { return path_; }
-  std::uint64_t size() const { return size_; }
-  /// Throws if the file ends before that.
-  std::string read(std::uint64_t offset, std::uint64_t count) const;
-  /// The same, but up to the file's end.
-  std::string read_some(std::uint64_t offset, std::uint64_t count) const;
-  /// Throws if it starts as gzip, bzip2, xz, zstd or zip files do.
-  void refuse_compressed() const;
-
- private:
-  std::filesystem::path path_;
-  int descriptor_;
-  std::uint64_t size_ = 0;
-};
+/// Throws if it starts as gzip, bzip2, xz, zstd or zip files do.
+void refuse_compressed(const InputFile& file);
 
 /// A stretch of a file. A sample has one or more.
 struct Part {
@@ -44,6 +25,7 @@ struct ShardOptions {
 
   template <class Options>
   static void describe(Spec<Options>& spec) {
+    spec.promise(Promise::reads_stores);
     spec.output("place", "Text: the sample's shard, and where in it.");
     spec.option("files", &Options::files,
                 "Shards, folders of them, or patterns such as {000..127}.")

@@ -47,7 +47,7 @@ const char* plural_of(Type type) {
 struct Columns::Survey {
   std::int64_t rows = 0;
   Type type = Type::number;
-  std::vector<double> numbers;  // By the first reading.
+  PagedVector<double> numbers;  // By the first reading.
   std::int64_t fitting = 0, strays = 0;
   // The first rows that are of another type, have only one reading, and have two that differ.
   std::optional<std::int64_t> stray;
@@ -63,7 +63,7 @@ struct Columns::Survey {
     } else if (own != 0 && own != currency && !other_currency) {
       other_currency = row;
     }
-    if (numbers.empty()) reserve_large(numbers, rows).assign(rows, NAN);
+    if (numbers.empty()) numbers.assign(rows, NAN);
     ++fitting;
     numbers[row] = both[0].value_or(NAN);
     std::optional<std::int64_t>& first = !both[1] ? only[0] : !both[0] ? only[1] : ambiguous;
@@ -245,13 +245,12 @@ std::string category_key(std::string_view name) {
   return std::ranges::count_if(composed, starts_letter) == 1 ? composed : map(UTF8PROC_CASEFOLD);
 }
 
-std::vector<std::uint64_t> keys_in(const std::vector<std::filesystem::path>& files,
-                                   const std::string& column, Request request,
-                                   const Dialect& dialect) {
+SampleKeys keys_in(const std::vector<std::filesystem::path>& files, const std::string& column,
+                   Request request, const Dialect& dialect) {
   request.needed.push_back(column);
   request.also = [](const std::string&) { return false; };
   const Table table = read_table(files, request, dialect);
-  std::vector<std::uint64_t> keys(table.size());
+  SampleKeys keys(table.size());
   if (const Cells* cells = table.find(column))
     cells->for_each([&](std::int64_t row, std::string_view cell) {
       keys[row] = key_of(category_key(trimmed(cell)));
@@ -267,7 +266,7 @@ const Categories& Columns::categories(const Cells& cells) {
   };
   std::vector<Spelt> spellings;
   ska::flat_hash_map<std::string_view, std::int32_t> numbered;
-  Categories all{.codes = std::vector<std::int32_t>(cells.size())};
+  Categories all{.codes = PagedVector<std::int32_t>(cells.size())};
   cells.for_each([&](std::int64_t row, std::string_view text) {
     const auto [at, is_new] = numbered.emplace(text, spellings.size());
     if (is_new) spellings.push_back({trimmed(text), row, 0});

@@ -1,6 +1,8 @@
 // Gives each column of a table one type, which is decided over all of its rows.
 #pragma once
 
+#include <trainyard/samples.hpp>
+
 #include "table.hpp"
 
 namespace trainyard::tables {
@@ -40,7 +42,7 @@ enum class Type : std::uint8_t { number, boolean, date, text };
 struct Values {
   Type type = Type::text;
   /// NaN where a value is missing, and empty for text. A date counts the days since 1970.
-  std::vector<double> numbers;
+  PagedVector<double> numbers;
   /// For a column that is text although most cells are numbers or dates: a sentence that says so.
   std::string doubt;
   /// Whether so few cells keep it from being numbers or dates that they are likely to be slips.
@@ -57,16 +59,15 @@ struct Categories {
   /// Each in its commonest spelling. Numbers ascend, and words are in alphabetical order.
   Names names;
   /// For each row a position in `names`, or -1 if its value is missing.
-  std::vector<std::int32_t> codes;
+  PagedVector<std::int32_t> codes;
 };
 
 /// What the spellings of one category share. 1.0 is 1, and letter case counts only in one letter.
 std::string category_key(std::string_view name);
 
 /// For Splittable::keys: one for each row, from a column that `request` may have left out.
-std::vector<std::uint64_t> keys_in(const std::vector<std::filesystem::path>& files,
-                                   const std::string& column, Request request,
-                                   const Dialect& dialect);
+SampleKeys keys_in(const std::vector<std::filesystem::path>& files, const std::string& column,
+                   Request request, const Dialect& dialect);
 
 class Columns {
  public:

@@ -107,7 +107,7 @@ class Body {
   }
   const Records& records() const { return records_; }
 
-  std::vector<std::int64_t> lines;
+  PagedVector<std::int64_t> lines;
   std::vector<std::int64_t> totals;  // Their lines.
   std::int64_t blank_rows = 0;
   bool spans_lines = false;
@@ -158,7 +158,7 @@ class Body {
 
   Records records_;
   std::size_t width_;
-  std::string copied_;
+  PagedString copied_;
   std::string_view run_;
   std::size_t size_ = 0;
 };
@@ -189,29 +189,41 @@ Body read_body(const Header& header, const Dialect& dialect) {
   }
 }
 
-// For each block, the chosen columns. Arrow's own reader would keep every block's parse to the end.
-std::vector<arrow::ArrayVector> parse_body(const Body& body, std::size_t width,
-                                           const std::vector<int>& chosen) {
+// Fills the chosen columns, some blocks at a time. Arrow's own reader would keep every parse to the
+// end.
+void parse_body(const Body& body, std::size_t width, const std::vector<int>& chosen,
+                std::vector<Cells>& columns, texts::Spool& spool) {
   arrow::csv::ParseOptions parse;
   parse.delimiter = body.records().delimiter();
   parse.quoting = body.records().quotes();
   const arrow::csv::ConvertOptions convert;
-  std::vector<arrow::ArrayVector> blocks(body.cuts.size() - 1);
+  const std::int64_t count = std::ssize(body.cuts) - 1, at_once = 4L * at::get_num_threads();
   std::atomic<std::int64_t> rows = 0;
-  at::parallel_for(0, std::ssize(blocks), 1, [&](std::int64_t begin, std::int64_t end) {
-    const auto converter = checked(arrow::csv::Converter::Make(arrow::binary(), convert));
-    for (std::int64_t i = begin; i < end; ++i) {
-      arrow::csv::BlockParser parser(parse, static_cast<std::int32_t>(width), -1, INT32_MAX);
-      std::uint32_t taken = 0;
-      check(parser.ParseFinal(body.text().substr(body.cuts[i], body.cuts[i + 1] - body.cuts[i]),
-                              &taken));
-      rows += parser.num_rows();
-      for (const int column : chosen)
-        blocks[i].push_back(checked(converter->Convert(parser, column)));
+  for (std::int64_t first = 0; first < count; first += at_once) {
+    std::vector<arrow::ArrayVector> blocks(std::min(at_once, count - first));
+    at::parallel_for(
+        first, first + std::ssize(blocks), 1, [&](std::int64_t begin, std::int64_t end) {
+          const auto converter = checked(arrow::csv::Converter::Make(arrow::binary(), convert));
+          for (std::int64_t i = begin; i < end; ++i) {
+            arrow::csv::BlockParser parser(parse, static_cast<std::int32_t>(width), -1, INT32_MAX);
+            std::uint32_t taken = 0;
+            check(parser.ParseFinal(
+                body.text().substr(body.cuts[i], body.cuts[i + 1] - body.cuts[i]), &taken));
+            rows += parser.num_rows();
+            for (const int column : chosen)
+              blocks[i - first].push_back(checked(converter->Convert(parser, column)));
+          }
+        });
+    for (std::size_t i = 0; i < chosen.size(); ++i) {
+      for (const arrow::ArrayVector& block : blocks) {
+        const auto& cells = static_cast<const arrow::BinaryArray&>(*block[i]);
+        columns[i].append(spool,
+                          {cells.raw_value_offsets(), static_cast<std::size_t>(cells.length() + 1)},
+                          reinterpret_cast<const char*>(cells.raw_data()));
+      }
     }
-  });
+  }
   if (rows != std::ssize(body.lines)) throw Error("its rows are irregular");
-  return blocks;
 }
 
 // The second "x" is "x.1", as pandas names it.
@@ -222,17 +234,10 @@ std::string distinct_name(const Table& table, const std::string& stem) {
   return name;
 }
 
-bool is_blank(const Cells& cells) {
-  bool blank = true;
-  cells.for_each(
-      [&](std::int64_t, std::string_view cell) { blank = blank && texts::trimmed(cell).empty(); });
-  return blank;
-}
-
 }  // namespace
 
 Table parse_csv(std::string_view text, const std::string& file, const Request& request,
-                const Dialect& dialect) {
+                const Dialect& dialect, texts::Spool& spool) {
   const Header header = find_header(text, file, request, dialect);
   Names headings = header.headings;
   for (std::size_t i = 0; i < headings.size(); ++i) {
@@ -250,17 +255,18 @@ Table parse_csv(std::string_view text, const std::string& file, const Request& r
                                       ": this row holds totals, so it is left out. If it is a "
                                       "sample, set drop_total = false"));
   }
-  std::vector<arrow::ArrayVector> blocks;
+  std::vector<Cells> columns(chosen.size(), Cells(""));
   try {
-    blocks = parse_body(body, headings.size(), chosen);
+    parse_body(body, headings.size(), chosen, columns, spool);
+  } catch (const MachineError&) {
+    throw;
   } catch (const Error& error) {
     throw Error(file, " cannot be read as CSV: ", error.what());
   }
   for (int i = 0; i < std::ssize(chosen); ++i) {
-    Cells cells(distinct_name(table, headings[chosen[i]]));
-    for (const arrow::ArrayVector& block : blocks) cells.append(block[i]);
-    if (!header.headings[chosen[i]].empty() || !is_blank(cells))
-      table.columns.push_back(std::move(cells));
+    columns[i].name = distinct_name(table, headings[chosen[i]]);
+    if (!header.headings[chosen[i]].empty() || !columns[i].is_blank)
+      table.columns.push_back(std::move(columns[i]));
   }
   table.lines = std::move(body.lines);
   table.blank_rows = body.blank_rows;

@@ -7,7 +7,7 @@ namespace {
 
 class Collector {
  public:
-  explicit Collector(const Request& request) : request_(request) {}
+  Collector(const Request& request, texts::Spool& spool) : request_(request), spool_(spool) {}
 
   void add(std::string_view key, std::string_view json) {
     auto known = writers_.find(key);
@@ -18,7 +18,7 @@ class Collector {
     while (writer.size() < table.size()) writer.add("");
     const bool is_string = json.starts_with('"');
     table.columns[known->second].is_literal &= !is_string;
-    writer.add(is_string ? texts::JsonRows::parse(key, json).get_string().value() : json);
+    writer.add(is_string ? texts::parse_member(key, json).get_string().value() : json);
   }
 
   void finish() {
@@ -39,25 +39,27 @@ class Collector {
     }
     if (same == nullptr) table.headings.push_back(key);
     if (count_named({key}, request_) == 0 && !(request_.also && request_.also(key))) return -1;
-    all_.emplace_back(table.columns.emplace_back(key));
+    all_.emplace_back(table.columns.emplace_back(key), spool_);
     table.columns.back().is_literal = true;
     return static_cast<int>(all_.size()) - 1;
   }
 
   const Request& request_;
+  texts::Spool& spool_;
   std::map<std::string, int, std::less<>> writers_;
   std::vector<CellWriter> all_;
 };
 
 }  // namespace
 
-Table parse_json_rows(std::string text, const std::string& file, const Request& request) {
-  const texts::JsonRows json(std::move(text), file);
-  Collector collector(request);
+Table parse_json_rows(std::string_view text, const std::string& file, const Request& request,
+                      texts::Spool& spool) {
+  constexpr std::size_t kPieceBytes = 1 << 20;
+  Collector collector(request, spool);
   bool has_scalar = false;
-  for (const texts::JsonRows::Row& row : json.rows()) {
+  texts::RowFinder finder(file, [&](const texts::RowFinder::Row& row) {
     try {
-      texts::JsonRows::visit_members(row, [&](std::string_view key, std::string_view value) {
+      texts::visit_members(row.json, [&](std::string_view key, std::string_view value) {
         has_scalar |= !value.starts_with('[') && !value.starts_with('{');
         collector.add(key, value);
       });
@@ -65,8 +67,13 @@ Table parse_json_rows(std::string text, const std::string& file, const Request& 
       throw Error(file, ":", row.line, ": ", error.what());
     }
     collector.table.lines.push_back(row.line);
-  }
-  if (json.rows().size() == 1 && !has_scalar && !texts::trimmed(json.text()).starts_with('[')) {
+  });
+  TextDecoder checker(file, "UTF-8", /*checks_utf8=*/true);
+  for (std::size_t at = 0; at < text.size(); at += kPieceBytes)
+    finder.add(checker.add(std::string(text.substr(at, kPieceBytes))));
+  checker.finish();
+  finder.finish();
+  if (collector.table.size() == 1 && !has_scalar && !finder.is_array()) {
     throw Error(file,
                 " holds one object of columns or of other parts, and no rows; write an object for "
                 "each row, as pandas does with orient=\"records\"");

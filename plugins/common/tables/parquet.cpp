@@ -15,7 +15,7 @@ namespace trainyard::tables {
 namespace {
 
 // Dates and times come out as ISO 8601 has them, in UTC if they have a zone.
-void add_array(Cells& cells, std::shared_ptr<arrow::Array> array) {
+void add_array(Cells& cells, std::shared_ptr<arrow::Array> array, texts::Spool& spool) {
   if (array->type_id() == arrow::Type::DICTIONARY) {
     const auto& type = static_cast<const arrow::DictionaryType&>(*array->type());
     array = checked(arrow::compute::Cast(*array, type.value_type()));
@@ -24,7 +24,7 @@ void add_array(Cells& cells, std::shared_ptr<arrow::Array> array) {
   const bool is_nested = arrow::is_nested(id) || id == arrow::Type::EXTENSION;
   cells.is_literal =
       is_nested || arrow::is_numeric(id) || arrow::is_decimal(id) || id == arrow::Type::BOOL;
-  CellWriter writer(cells);
+  CellWriter writer(cells, spool);
   if (is_nested) {
     for (std::int64_t row = 0; row < array->length(); ++row)
       writer.add(array->IsNull(row) ? "" : to_json(exact_value(*checked(array->GetScalar(row)))));
@@ -51,7 +51,9 @@ void add_array(Cells& cells, std::shared_ptr<arrow::Array> array) {
 
 }  // namespace
 
-Table parse_parquet(std::string bytes, const std::string& file, const Request& request) {
+Table parse_parquet(std::string_view bytes, const std::string& file, const Request& request,
+                    texts::Spool& spool) {
+  constexpr std::int64_t kRowsAtOnce = 8192;
   std::unique_ptr<parquet::arrow::FileReader> reader;
   std::shared_ptr<arrow::Schema> schema;
   try {
@@ -59,7 +61,7 @@ Table parse_parquet(std::string bytes, const std::string& file, const Request& r
     properties.set_page_checksum_verification(true);
     parquet::arrow::FileReaderBuilder builder;
     check(builder.Open(
-        std::make_shared<arrow::io::BufferReader>(arrow::Buffer::FromString(std::move(bytes))),
+        std::make_shared<arrow::io::BufferReader>(std::make_shared<arrow::Buffer>(bytes)),
         properties));
     reader = checked(builder.Build());
     check(reader->GetSchema(&schema));
@@ -70,9 +72,13 @@ Table parse_parquet(std::string bytes, const std::string& file, const Request& r
   for (const int column : choose_columns(table.headings, request, file)) {
     Cells& cells = table.columns.emplace_back(table.headings[column]);
     try {
-      std::shared_ptr<arrow::ChunkedArray> values;
-      check(reader->ReadColumn(column, &values));
-      for (const auto& chunk : values->chunks()) add_array(cells, chunk);
+      std::unique_ptr<parquet::arrow::ColumnReader> batches;
+      check(reader->GetColumn(column, &batches));
+      for (std::shared_ptr<arrow::ChunkedArray> values;
+           !values || values->length() == kRowsAtOnce;) {
+        check(batches->NextBatch(kRowsAtOnce, &values));
+        for (const auto& chunk : values->chunks()) add_array(cells, chunk, spool);
+      }
       if (cells.size() != reader->parquet_reader()->metadata()->num_rows())
         throw Error("it lacks rows");
     } catch (const std::exception& error) {

@@ -28,6 +28,25 @@ Field bytes_field(const arrow::Scalar& scalar, bool is_text) {
   return bytes_tensor(bytes);
 }
 
+// What list_field would make of its numbers. Undefined if it holds anything else.
+at::Tensor numbers_in(const arrow::Array& array) {
+  using Type = arrow::Type;
+  static const std::map<Type::type, at::ScalarType> dtypes{
+      {Type::INT8, at::kChar},     {Type::INT16, at::kShort},  {Type::INT32, at::kInt},
+      {Type::INT64, at::kLong},    {Type::UINT8, at::kByte},   {Type::UINT16, at::kUInt16},
+      {Type::UINT32, at::kUInt32}, {Type::UINT64, at::kLong},  {Type::HALF_FLOAT, at::kHalf},
+      {Type::FLOAT, at::kFloat},   {Type::DOUBLE, at::kDouble}};
+  const auto found = dtypes.find(array.type_id());
+  if (found == dtypes.end() || array.length() == 0 || array.null_count() > 0) return {};
+  const at::ScalarType dtype = found->second;
+  const std::uint8_t* first =
+      array.data()->buffers[1]->data() + array.offset() * at::elementSize(dtype);
+  const at::Tensor stored =
+      at::from_blob(const_cast<std::uint8_t*>(first), {array.length()}, dtype);
+  if (dtype == at::kDouble && !stored.to(at::kFloat).isfinite().all().item<bool>()) return {};
+  return stored.to(stored.is_floating_point() ? at::kFloat : at::kLong, false, /*copy=*/true);
+}
+
 }  // namespace
 
 Value exact_value(const arrow::Scalar& scalar) {
@@ -106,6 +125,7 @@ std::optional<Field> field_of(const arrow::Scalar& scalar) {
     case Type::FIXED_SIZE_LIST:
     case Type::MAP: {
       const arrow::Array& array = *scalar_of<arrow::BaseListScalar>(scalar);
+      if (const at::Tensor numbers = numbers_in(array); numbers.defined()) return Field(numbers);
       std::vector<Field> items;
       items.reserve(array.length());
       for (std::int64_t i = 0; i < array.length(); ++i)

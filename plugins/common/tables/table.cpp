@@ -1,5 +1,3 @@
-#include <arrow/array/array_binary.h>
-#include <arrow/buffer.h>
 #include <simdutf.h>
 
 #include "formats.hpp"
@@ -17,9 +15,9 @@ bool is_utf8(std::string_view text) { return simdutf::validate_utf8(text.data(),
               "\"CP1252\" for Excel's plain CSV in western Europe and America");
 }
 
-Table parse_lines(std::string_view text, const std::string& column) {
+Table parse_lines(std::string_view text, const std::string& column, texts::Spool& spool) {
   Table table{.headings = {column}};
-  CellWriter writer(table.columns.emplace_back(column));
+  CellWriter writer(table.columns.emplace_back(column), spool);
   texts::for_each_line(text, [&](std::string_view line, std::int64_t number) {
     writer.add(line);
     table.lines.push_back(number);
@@ -29,37 +27,56 @@ Table parse_lines(std::string_view text, const std::string& column) {
   return table;
 }
 
-Table parse_text(std::string text, const std::filesystem::path& path, const Request& request,
-                 const Dialect& dialect) {
+bool is_json(std::string_view text) {
   const std::string_view start = trimmed(text);
-  if (start.empty()) throw Error(path.string(), " is empty");
-  if (start.starts_with('{') ||
-      (start.starts_with('[') && trimmed(start.substr(1)).starts_with('{')))
-    return parse_json_rows(decode_text(std::move(text), path), path, request);
-  texts::unify_line_ends(text);
+  return start.starts_with('{') ||
+         (start.starts_with('[') && trimmed(start.substr(1)).starts_with('{'));
+}
+
+Table parse_text(std::string_view text, const std::filesystem::path& path, const Request& request,
+                 const Dialect& dialect, texts::Spool& spool) {
+  if (trimmed(text).empty()) throw Error(path.string(), " is empty");
+  if (is_json(text)) return parse_json_rows(text, path, request, spool);
   if (!request.lines.empty() && texts::lowered(path.filename().native()).ends_with(".txt")) {
-    std::stringstream first(text.substr(0, text.find('\n')));
+    std::stringstream first(std::string(text.substr(0, text.find('\n'))));
     bool has_header = false;
     for (std::string cell; std::getline(first, cell, '\t');)
       has_header |= count_named({cell}, request) > 0;
-    if (!has_header) return parse_lines(text, request.lines);
+    if (!has_header) return parse_lines(text, request.lines, spool);
   }
-  return parse_csv(text, path, request, dialect);
+  return parse_csv(text, path, request, dialect, spool);
 }
 
-Table read_file(const std::filesystem::path& path, const Request& request, const Dialect& dialect) {
-  std::string bytes = texts::read_unpacked(path);
-  if (bytes.starts_with("PK\x03\x04") || bytes.starts_with("\xd0\xcf\x11\xe0"))
-    throw Error(path.string(),
-                " is a workbook or a ZIP archive; save its sheet as CSV, or unzip it");
-  const bool is_parquet = bytes.starts_with("PAR1\x15");
-  Table table = is_parquet ? parse_parquet(std::move(bytes), path, request)
-                           : parse_text(decode_text(std::move(bytes), path, dialect.encoding,
-                                                    /*checks_utf8=*/false),
-                                        path, request, dialect);
+// A Parquet file's bytes, or else the text, in which only JSON keeps its line ends. The second of
+// the results says that it is Parquet.
+std::pair<texts::Spooled, bool> contents_of(const std::filesystem::path& path,
+                                            const Dialect& dialect) {
+  texts::Spool contents;
+  TextDecoder decoder(path, dialect.encoding, /*checks_utf8=*/false);
+  texts::LineEnds ends;
+  bool is_first = true, is_parquet = false, keeps_ends = false;
+  texts::for_each_unpacked(InputFile(path), [&](std::string_view bytes) {
+    if (is_first && (bytes.starts_with("PK\x03\x04") || bytes.starts_with("\xd0\xcf\x11\xe0")))
+      throw Error(path.string(),
+                  " is a workbook or a ZIP archive; save its sheet as CSV, or unzip it");
+    is_parquet |= is_first && bytes.starts_with("PAR1\x15");
+    std::string piece(bytes);
+    if (!is_parquet) piece = decoder.add(std::move(piece));
+    if (std::exchange(is_first, false)) keeps_ends = is_parquet || is_json(piece);
+    contents.add(keeps_ends ? std::move(piece) : ends.unify(std::move(piece)));
+  });
+  decoder.finish();
+  return {contents.finish(), is_parquet};
+}
+
+Table read_file(const std::filesystem::path& path, const Request& request, const Dialect& dialect,
+                texts::Spool& spool) {
+  const auto [contents, is_parquet] = contents_of(path, dialect);
+  Table table = is_parquet ? parse_parquet(contents.bytes, path, request, spool)
+                           : parse_text(contents.bytes, path, request, dialect, spool);
   table.files = {{path, table.size(), !is_parquet}};
   for (const Cells& column : table.columns) {
-    const std::optional<std::int64_t> row = column.first_invalid();
+    const std::optional<std::int64_t> row = column.first_invalid;
     if (row && is_parquet)
       throw Error(table.place(*row), ": the column '", column.name, "' holds bytes, and no text");
     if (row) refuse_bytes(table.place(*row));
@@ -68,48 +85,6 @@ Table read_file(const std::filesystem::path& path, const Request& request, const
 }
 
 }  // namespace
-
-std::string_view Cells::operator[](std::int64_t row) const {
-  const auto chunk = std::ranges::upper_bound(chunks_, row, {}, &Chunk::end);
-  return (*chunk)[row - (chunk == chunks_.begin() ? 0 : chunk[-1].end)];
-}
-
-void Cells::append(std::shared_ptr<arrow::Array> array) {
-  const auto& strings = static_cast<const arrow::BinaryArray&>(*array);
-  if (strings.length() == 0) return;
-  chunks_.push_back({std::move(array), strings.raw_value_offsets(),
-                     reinterpret_cast<const char*>(strings.raw_data()), size() + strings.length()});
-}
-
-void Cells::append(const Cells& other) {
-  for (const Chunk& chunk : other.chunks_) append(chunk.owner);
-  is_literal &= other.is_literal;
-}
-
-std::optional<std::int64_t> Cells::first_invalid() const {
-  for (const Chunk& chunk : chunks_) {
-    const std::int64_t count = chunk.owner->length();
-    if (simdutf::validate_ascii(chunk.bytes, chunk.offsets[count])) continue;
-    for (std::int64_t at = 0; at < count; ++at) {
-      if (!is_utf8(chunk[at])) return chunk.end - count + at;
-    }
-  }
-  return std::nullopt;
-}
-
-void CellWriter::add(std::string_view cell) {
-  constexpr std::size_t kChunkBytes = 64 << 20;
-  if (cell.size() > INT32_MAX - kChunkBytes) throw Error("a cell has more than 1.9 GiB");
-  offsets_.push_back(static_cast<std::int32_t>(bytes_.append(cell).size()));
-  if (bytes_.size() >= kChunkBytes) flush();
-}
-
-void CellWriter::flush() {
-  const std::int64_t count = std::ssize(offsets_) - 1;
-  cells_->append(std::make_shared<arrow::BinaryArray>(
-      count, arrow::Buffer::FromVector(std::exchange(offsets_, {0})),
-      arrow::Buffer::FromString(std::exchange(bytes_, {}))));
-}
 
 const Cells* Table::find(std::string_view name) const {
   auto found = std::ranges::find(columns, name, &Cells::name);
@@ -121,7 +96,7 @@ const Cells* Table::find(std::string_view name) const {
 
 std::string Table::place(std::int64_t row) const {
   const File& file = *std::ranges::upper_bound(files, row, {}, &File::end);
-  return file.name + (file.has_lines ? ":" : " row ") + std::to_string(lines[row]);
+  return file.name + (file.has_lines ? ":" : " row ") + std::to_string(peek(lines[row]));
 }
 
 std::vector<bool> Table::find_plain_numbers() const {
@@ -164,13 +139,13 @@ Value Table::row_at(std::int64_t row, const std::vector<bool>& are_numbers) cons
   return Value::table(std::move(cells));
 }
 
-Table read_table(const std::vector<std::filesystem::path>& files, const Request& request,
-                 const Dialect& dialect) {
-  Table all = read_file(files.front(), request, dialect);
+Table parse_files(const std::vector<std::filesystem::path>& files, const Request& request,
+                  const Dialect& dialect, texts::Spool& spool) {
+  Table all = read_file(files.front(), request, dialect, spool);
   Request same{.lines = request.lines};
   for (const Cells& column : all.columns) same.needed.push_back(column.name);
   for (const std::filesystem::path& path : std::span(files).subspan(1)) {
-    const Table next = read_file(path, same, dialect);
+    const Table next = read_file(path, same, dialect, spool);
     for (Cells& column : all.columns) {
       const Cells* more = next.find(column.name);
       if (more == nullptr)

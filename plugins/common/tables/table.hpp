@@ -3,13 +3,10 @@
 #pragma once
 
 #include <deque>
+#include <trainyard/paged.hpp>
 #include <trainyard/trainyard.hpp>
 
 #include "../texts/files.hpp"
-
-namespace arrow {
-class Array;
-}
 
 namespace trainyard::tables {
 
@@ -52,41 +49,54 @@ struct Request {
   std::string lines;
 };
 
-/// One column. A cell without a value is empty.
+/// One column. A cell without a value is empty. Its bytes lie in the table's spool.
 class Cells {
  public:
   explicit Cells(std::string heading) : name(std::move(heading)) {}
 
+  /// For rows that are read in order, or seldom.
   std::string_view operator[](std::int64_t row) const;
+  /// The same for rows that are read at random.
+  std::string at(std::int64_t row) const;
   std::int64_t size() const { return chunks_.empty() ? 0 : chunks_.back().end; }
   /// Calls `visit(row, cell)` for each, in order.
   template <class Visit>
   void for_each(const Visit& visit) const {
     for (std::int64_t row = 0; const Chunk& chunk : chunks_) {
-      for (std::int64_t at = 0; row < chunk.end; ++row, ++at) visit(row, chunk[at]);
+      const std::int32_t* offsets = offsets_of(chunk);
+      for (; row < chunk.end; ++row, ++offsets)
+        visit(row, std::string_view(base_ + chunk.bytes + offsets[0], offsets[1] - offsets[0]));
     }
   }
 
-  /// An array of strings or bytes.
-  void append(std::shared_ptr<arrow::Array> array);
+  // A column is written with these, and can be read once it has been loaded.
+
+  /// Cells that lie end to end. There is one more offset than cells, and the first is 0.
+  void append(texts::Spool& spool, std::span<const std::int32_t> offsets, const char* bytes);
   void append(const Cells& other);
-  /// The first row that is not valid UTF-8, if any.
-  std::optional<std::int64_t> first_invalid() const;
+  Value save(texts::Spool& spool) const;
+  static Cells load(std::string name, const Value& saved, const texts::Spooled& spooled);
 
   std::string name;
   /// Whether each cell is a JSON value, such as a number or a list, and not a string.
   bool is_literal = false;
+  /// These two are known only while it is being written.
+  bool is_blank = true;
+  std::optional<std::int64_t> first_invalid;  // The first row that is not UTF-8.
 
  private:
   struct Chunk {
-    std::shared_ptr<arrow::Array> owner;
-    const std::int32_t* offsets;
-    const char* bytes;
+    std::uint64_t offsets;  // These two say where in the spool.
+    std::uint64_t bytes;
     std::int64_t end;
-    std::string_view operator[](std::int64_t at) const {
-      return {bytes + offsets[at], static_cast<std::size_t>(offsets[at + 1] - offsets[at])};
-    }
   };
+  const std::int32_t* offsets_of(const Chunk& chunk) const {
+    return reinterpret_cast<const std::int32_t*>(base_ + chunk.offsets);
+  }
+  /// The start of the bytes of a row's chunk, and the row's two offsets.
+  std::pair<const char*, const std::int32_t*> locate(std::int64_t row) const;
+
+  const char* base_ = nullptr;
   std::vector<Chunk> chunks_;
 };
 
@@ -109,7 +119,8 @@ struct Table {
   };
   std::vector<File> files;
   /// For each row its line, or else its number within its file.
-  std::vector<std::int64_t> lines;
+  PagedVector<std::int64_t> lines;
+  texts::Spooled spooled;
 
   std::int64_t size() const { return std::ssize(lines); }
   /// Null if it was not read. An exact heading wins over one in another letter case.

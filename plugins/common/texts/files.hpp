@@ -1,21 +1,33 @@
 // Files of text that may be compressed, and their lines.
 #pragma once
 
-#include <filesystem>
-#include <functional>
-#include <string>
+#include <trainyard/store.hpp>
+
+#include "spool.hpp"
 
 namespace trainyard::texts {
 
-constexpr std::size_t kMaxBytes = 0xffffffff;  // simdjson's own limit.
+using Pieces = std::function<void(std::string_view)>;
 
-/// A file's bytes, or what they unpack to if they are gzip or zstd.
+/// Whether it begins as gzip or zstd does.
+bool is_packed(const InputFile& file);
+/// Shows `visit` a file's bytes, or what they unpack to, a megabyte or more at a time.
+void for_each_unpacked(const InputFile& file, const Pieces& visit);
+/// All of them, for a reader that needs them in memory. There may be 4 GiB.
 std::string read_unpacked(const std::filesystem::path& path);
-/// The same as UTF-8, as `read_text` gives it.
-std::string read_unpacked_text(const std::filesystem::path& path);
 
-/// Turns every line end into \n.
-void unify_line_ends(std::string& text);
+/// Turns every line end of a text into \n, a piece at a time.
+class LineEnds {
+ public:
+  std::string unify(std::string piece);
+
+ private:
+  bool follows_return_ = false;
+};
+
+/// A file's text as `read_text` gives it, unpacked, and with its line ends unified.
+Spooled spool_text(const std::filesystem::path& path);
+
 /// Calls `visit(line, its number)` for each line that is not blank, trimmed.
 void for_each_line(std::string_view text,
                    const std::function<void(std::string_view, std::int64_t)>& visit);

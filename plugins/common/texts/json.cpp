@@ -1,9 +1,10 @@
 #include "json.hpp"
+#include <trainyard/files.hpp>
 
 namespace trainyard::texts {
 
 JsonFile::JsonFile(const std::filesystem::path& path) {
-  if (const auto error = parser_.parse(read_unpacked_text(path)).get(root_)) {
+  if (const auto error = parser_.parse(decode_text(read_unpacked(path), path)).get(root_)) {
     throw Error(path.string(), " is truncated or not JSON: ", simdjson::error_message(error));
   }
 }
@@ -12,40 +13,104 @@ std::string text_of(simdjson::dom::element value) {
   return value.is_string() ? std::string(value.get_string().value()) : simdjson::minify(value);
 }
 
-JsonRows::JsonRows(std::string text, const std::string& file) : text_(std::move(text)) {
-  text_.reserve(text_.size() + simdjson::SIMDJSON_PADDING);
-  if (trimmed(text_).starts_with('[')) {
-    index_array(file);
-    return;
-  }
-  for_each_line(text_,
-                [&](std::string_view json, std::int64_t line) { rows_.push_back({json, line}); });
+void RowFinder::add(std::string_view piece) {
+  text_.erase(0, start_);
+  dropped_ += start_;
+  seen_ -= std::exchange(start_, 0);
+  text_.reserve(text_.size() + piece.size() + simdjson::SIMDJSON_PADDING);
+  text_ += piece;
+  find(false);
 }
 
-void JsonRows::index_array(const std::string& file) {
-  const char* counted = std::string_view(text_).begin();
-  std::int64_t line = 1;
-  try {
-    simdjson::ondemand::parser parser;
-    simdjson::ondemand::document document =
-        parser.iterate(text_.data(), text_.size(), text_.capacity());
-    for (auto item : document.get_array()) {
-      const std::string_view json = trimmed(item.raw_json().value());
-      line += std::count(counted, json.begin(), '\n');
-      counted = json.begin();
-      rows_.push_back({json, line});
+void RowFinder::finish() {
+  find(true);
+  if (is_array() && at_ != At::end) refuse("the file ends before it does");
+}
+
+void RowFinder::find(bool is_last) {
+  if (const std::string_view start = trimmed(text_); form_ == Form::unknown && !start.empty()) {
+    form_ = start.starts_with('[') ? Form::array : Form::lines;
+    if (is_array()) {
+      start_ = seen_ = start.data() - text_.data();
+      line_ += std::ranges::count(std::string_view(text_).substr(0, seen_), '\n');
     }
-    if (!document.at_end()) throw simdjson::simdjson_error(simdjson::TRAILING_CONTENT);
-  } catch (const simdjson::simdjson_error& error) {
-    throw Error(file, ": the array is broken after line ", line, ": ", error.what());
+  }
+  if (form_ != Form::unknown) is_array() ? find_items() : find_lines(is_last);
+}
+
+void RowFinder::give(std::size_t end, std::int64_t line) {
+  const std::string_view json = trimmed(std::string_view(text_).substr(start_, end - start_));
+  if (!json.empty()) visit_({json, dropped_ + (json.data() - text_.data()), line});
+  start_ = end;
+}
+
+void RowFinder::find_lines(bool is_last) {
+  if (line_end_ == 0) {
+    const bool has_newline = text_.find('\n') != std::string::npos;
+    if (!has_newline && !is_last && text_.find('\r') >= text_.size() - 1) return;
+    line_end_ = has_newline ? '\n' : '\r';
+  }
+  while ((seen_ = text_.find(line_end_, seen_)) != std::string::npos) give(++seen_, line_++);
+  seen_ = text_.size();
+  if (is_last) give(seen_, line_);
+}
+
+void RowFinder::refuse(const char* cause) const {
+  throw Error(file_, ": the array is broken after line ", item_line_, ": ", cause);
+}
+
+void RowFinder::step_in_item(char c) {
+  if (c == '"') {
+    at_ = At::string;
+  } else if (c == '{' || c == '[') {
+    ++depth_;
+  } else if (depth_ > 0 && (c == '}' || c == ']') && --depth_ == 0) {
+    give(seen_ + 1, item_line_);
+    at_ = At::separator;
+    return;
+  } else if (depth_ == 0 && (c == ',' || c == ']')) {
+    give(seen_, item_line_);
+    at_ = c == ',' ? At::next_item : At::end;
   }
 }
 
-void JsonRows::visit_members(
-    const Row& row, const std::function<void(std::string_view, std::string_view)>& visit) try {
+void RowFinder::find_items() {
+  for (; seen_ < text_.size(); ++seen_) {
+    const char c = text_[seen_];
+    line_ += c == '\n' ? 1 : 0;
+    if (at_ == At::string) {
+      if (c == '\n') refuse("a string is not closed on its line");
+      at_ = c == '"' ? At::item : c == '\\' ? At::escape : At::string;
+    } else if (at_ == At::escape) {
+      at_ = At::string;
+    } else if (at_ == At::item) {
+      step_in_item(c);
+    } else if (c == ' ' || c == '\n' || c == '\r' || c == '\t') {
+      start_ = seen_;
+    } else if (at_ == At::start) {
+      at_ = At::first_item;
+    } else if (at_ == At::end) {
+      refuse("more text follows its end");
+    } else if (c == ']' && at_ != At::next_item) {
+      at_ = At::end;
+    } else if (at_ == At::separator) {
+      if (c != ',') refuse("a comma is missing");
+      at_ = At::next_item;
+    } else {
+      if (c == ',' || c == ']') refuse("it has a comma too many");
+      start_ = seen_;
+      item_line_ = line_;
+      at_ = At::item;
+      step_in_item(c);
+    }
+  }
+}
+
+void visit_members(std::string_view row,
+                   const std::function<void(std::string_view, std::string_view)>& visit) try {
   thread_local simdjson::ondemand::parser parser;
-  simdjson::ondemand::document document = parser.iterate(
-      row.json.data(), row.json.size(), row.json.size() + simdjson::SIMDJSON_PADDING);
+  simdjson::ondemand::document document =
+      parser.iterate(row.data(), row.size(), row.size() + simdjson::SIMDJSON_PADDING);
   for (simdjson::ondemand::field member : document.get_object()) {
     const std::string_view key = member.unescaped_key();
     std::string_view json = trimmed(member.value().raw_json_token());
@@ -58,7 +123,7 @@ void JsonRows::visit_members(
               "); write one object on each line, or an array of them");
 }
 
-simdjson::dom::element JsonRows::parse(std::string_view key, std::string_view json) {
+simdjson::dom::element parse_member(std::string_view key, std::string_view json) {
   thread_local simdjson::dom::parser parser;
   simdjson::dom::element value;
   if (const auto error = parser.parse(json.data(), json.size(), false).get(value)) {

@@ -1,6 +1,7 @@
 #include "files.hpp"
 
 #include <trainyard/inputs.hpp>
+#include <trainyard/store.hpp>
 
 #include "../hub/hub.hpp"
 #include "steps.hpp"
@@ -82,13 +83,15 @@ class Folder {
  public:
   Folder(const fs::path& source, const Context& context) : file(source) {
     if (hub::is_address(source)) file = repository_.emplace(source, context).path();
-    if (repository_ ? file.extension() != ".json" : is_directory(file)) file /= "tokenizer.json";
+    if (repository_ ? file.extension() != ".json" : is_folder(file)) file /= "tokenizer.json";
   }
 
   std::optional<std::string> read(const fs::path& name, bool may_download = true) {
     std::optional<fs::path> path = file.parent_path() / name;
     if (repository_) path = may_download ? repository_->fetch(*path) : repository_->cached(*path);
-    return path && exists(*path) ? std::optional(read_text(*path, kMaxBytes)) : std::nullopt;
+    return path && (is_remote(*path) ? is_file(*path) : exists(*path))
+               ? std::optional(read_text(*path, kMaxBytes))
+               : std::nullopt;
   }
 
   fs::path file;

@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <future>
 #include <thread>
+#include <trainyard/mesh.hpp>
 #include <trainyard/trainyard.hpp>
 
 namespace trainyard {
@@ -45,16 +46,15 @@ void in_pieces(void* data, std::int64_t count, std::int64_t width, const Call& c
   }
 }
 
-void sum_everywhere(const at::Tensor& tensor) {
+void sum_everywhere(const at::Tensor& tensor, MPI_Comm ranks) {
   in_pieces(tensor.data_ptr(), tensor.numel(), tensor.element_size(), [&](void* data, int count) {
-    return MPI_Allreduce(MPI_IN_PLACE, data, count, type_of(tensor), MPI_SUM, MPI_COMM_WORLD);
+    return MPI_Allreduce(MPI_IN_PLACE, data, count, type_of(tensor), MPI_SUM, ranks);
   });
 }
 
-void send_from(int root, void* data, std::int64_t bytes) {
-  in_pieces(data, bytes, 1, [&](void* piece, int count) {
-    return MPI_Bcast(piece, count, MPI_BYTE, root, MPI_COMM_WORLD);
-  });
+void send_from(int root, void* data, std::int64_t bytes, MPI_Comm ranks) {
+  in_pieces(data, bytes, 1,
+            [&](void* piece, int count) { return MPI_Bcast(piece, count, MPI_BYTE, root, ranks); });
 }
 
 class Request final : public Work {
@@ -71,95 +71,17 @@ class Request final : public Work {
   std::shared_future<void> done_;
 };
 
-class Mpi final : public Communicator {
+// Outlives the communicators, as its thread does: that may be stuck in a call for good.
+class Queue {
  public:
-  struct Options {};
+  explicit Queue(std::chrono::milliseconds timeout) : timeout_(timeout) {}
 
-  static void describe(Spec<Options>& spec) {
-    spec.doc("Collectives on CPU tensors, through Open MPI.");
-  }
-
-  Mpi(Options /*options*/, Context& context) : placement_(*context.as<Placement>()) {
-    if (placement_.launcher == "torchrun" && placement_.size > 1) {
-      throw OptionError(
-          "use", "torchrun cannot connect ranks on CPUs; start them with `trainyard run --ranks ",
-          placement_.size, "`, mpirun or srun");
-    }
-    // This thread shares its cores with the ones that compute.
-    setenv("OMPI_MCA_mpi_yield_when_idle", "1", 0);
-    if (placement_.size == 1) {
-      setenv("OMPI_MCA_pml", "ob1", 0);
-      setenv("OMPI_MCA_btl", "self", 0);
-    }
-    std::thread([queue = queue_] { serve(*queue); }).detach();
-    const auto size = std::make_shared<int>();
-    finish("start", [size] {
-      int level = 0;
-      check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &level));
-      check(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN));
-      check(MPI_Comm_size(MPI_COMM_WORLD, size.get()));
-    });
-    if (*size != placement_.size) {
-      throw Error(placement_.launcher, " started ", placement_.size, " ranks, but MPI connects ",
-                  *size, "; use this Open MPI's mpirun, or srun --mpi=pmix");
-    }
-  }
-
-  int rank() const override { return placement_.rank; }
-  int size() const override { return placement_.size; }
-
-  std::unique_ptr<Work> all_reduce(const at::Tensor& tensor) override {
-    return submit(tensor, [tensor] { sum_everywhere(tensor); });
-  }
-
-  std::unique_ptr<Work> reduce_scatter(const at::Tensor& rows) override {
-    return submit(rows, [rows, rank = rank()] {
-      if (rows.size(1) > kMostPerCall) return sum_everywhere(rows);
-      // One reduction per row needs no buffer of all rows, as MPI_Reduce_scatter_block does.
-      for (int root = 0; root < rows.size(0); ++root) {
-        void* row = rows[root].data_ptr();
-        check(MPI_Reduce(root == rank ? MPI_IN_PLACE : row, root == rank ? row : nullptr,
-                         static_cast<int>(rows.size(1)), type_of(rows), MPI_SUM, root,
-                         MPI_COMM_WORLD));
-      }
-    });
-  }
-
-  std::unique_ptr<Work> all_gather(const at::Tensor& rows) override {
-    return submit(rows, [rows] {
-      const std::int64_t bytes = rows.size(1) * rows.element_size();
-      if (bytes <= kMostPerCall) {
-        return check(MPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, rows.data_ptr(),
-                                   static_cast<int>(bytes), MPI_BYTE, MPI_COMM_WORLD));
-      }
-      for (int root = 0; root < rows.size(0); ++root) send_from(root, rows[root].data_ptr(), bytes);
-    });
-  }
-
-  std::unique_ptr<Work> broadcast(const at::Tensor& tensor) override {
-    return submit(tensor, [tensor] {
-      send_from(0, tensor.data_ptr(), tensor.numel() * tensor.element_size());
-    });
-  }
-
-  void close() override {
-    finish("end", [] { check(MPI_Finalize()); });
-  }
-
- private:
-  // Outlives the communicator, as its thread does: that may be stuck in a call for good.
-  struct Queue {
-    std::mutex mutex;
-    std::condition_variable filled;
-    std::deque<std::pair<std::function<void()>, std::promise<void>>> tasks;
-  };
-
-  [[noreturn]] static void serve(Queue& queue) {
+  [[noreturn]] void serve() {
     while (true) {
-      std::unique_lock lock(queue.mutex);
-      queue.filled.wait(lock, [&] { return !queue.tasks.empty(); });
-      auto [task, done] = std::move(queue.tasks.front());
-      queue.tasks.pop_front();
+      std::unique_lock lock(mutex_);
+      filled_.wait(lock, [&] { return !tasks_.empty(); });
+      auto [task, done] = std::move(tasks_.front());
+      tasks_.pop_front();
       lock.unlock();
       try {
         std::exchange(task, nullptr)();  // Lets go of its tensor before anyone hears of it.
@@ -177,23 +99,145 @@ class Mpi final : public Communicator {
     std::promise<void> done;
     auto request = std::make_unique<Request>(done.get_future());
     {
-      const std::scoped_lock lock(queue_->mutex);
-      queue_->tasks.emplace_back(std::move(task), std::move(done));
+      const std::scoped_lock lock(mutex_);
+      tasks_.emplace_back(std::move(task), std::move(done));
     }
-    queue_->filled.notify_one();
+    filled_.notify_one();
     return request;
   }
 
   // Ranks start at different speeds, so even a short run.timeout allows them a minute.
   void finish(const char* what, std::function<void()> task) {
-    const auto patience =
-        std::max<std::chrono::milliseconds>(placement_.timeout, std::chrono::minutes(1));
+    const auto patience = std::max<std::chrono::milliseconds>(timeout_, std::chrono::minutes(1));
     if (!submit({}, std::move(task))->wait(patience))
       throw Error("MPI did not ", what, " within run.timeout; is every rank up?");
   }
 
-  Placement placement_;
-  std::shared_ptr<Queue> queue_ = std::make_shared<Queue>();
+ private:
+  std::chrono::milliseconds timeout_;
+  std::mutex mutex_;
+  std::condition_variable filled_;
+  std::deque<std::pair<std::function<void()>, std::promise<void>>> tasks_;
+};
+
+// All ranks, or a subgroup.
+class Ranks : public Communicator, public Subgroups {
+ public:
+  explicit Ranks(std::shared_ptr<Queue> queue) : queue_(std::move(queue)) {}
+
+  int rank() const override { return own_.rank; }
+  int size() const override { return own_.size; }
+
+  void* query(std::string_view name) override {
+    return name == Subgroups::kInterface ? static_cast<Subgroups*>(this) : nullptr;
+  }
+
+  std::unique_ptr<Communicator> subgroup(int number) override {
+    auto group = std::make_unique<Ranks>(queue_);
+    group->join("form a subgroup", [all = own_.ranks, number] {
+      MPI_Comm some = MPI_COMM_NULL;
+      check(MPI_Comm_split(all, number, 0, &some));
+      return some;
+    });
+    return group;
+  }
+
+  std::unique_ptr<Work> all_reduce(const at::Tensor& tensor) override {
+    return queue_->submit(tensor, [tensor, own = own_] { sum_everywhere(tensor, own.ranks); });
+  }
+
+  std::unique_ptr<Work> reduce_scatter(const at::Tensor& rows) override {
+    return queue_->submit(rows, [rows, own = own_] {
+      if (rows.size(1) > kMostPerCall) return sum_everywhere(rows, own.ranks);
+      // One reduction per row needs no buffer of all rows, as MPI_Reduce_scatter_block does.
+      for (int root = 0; root < rows.size(0); ++root) {
+        void* row = rows[root].data_ptr();
+        check(MPI_Reduce(root == own.rank ? MPI_IN_PLACE : row, root == own.rank ? row : nullptr,
+                         static_cast<int>(rows.size(1)), type_of(rows), MPI_SUM, root, own.ranks));
+      }
+    });
+  }
+
+  std::unique_ptr<Work> all_gather(const at::Tensor& rows) override {
+    return queue_->submit(rows, [rows, own = own_] {
+      const std::int64_t bytes = rows.size(1) * rows.element_size();
+      if (bytes <= kMostPerCall) {
+        return check(MPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, rows.data_ptr(),
+                                   static_cast<int>(bytes), MPI_BYTE, own.ranks));
+      }
+      for (int root = 0; root < rows.size(0); ++root)
+        send_from(root, rows[root].data_ptr(), bytes, own.ranks);
+    });
+  }
+
+  std::unique_ptr<Work> broadcast(const at::Tensor& tensor) override {
+    return queue_->submit(tensor, [tensor, own = own_] {
+      send_from(0, tensor.data_ptr(), tensor.numel() * tensor.element_size(), own.ranks);
+    });
+  }
+
+  void close() override {
+    queue_->finish("end", [ranks = own_.ranks]() mutable {
+      check(ranks == MPI_COMM_WORLD ? MPI_Finalize() : MPI_Comm_free(&ranks));
+    });
+  }
+
+ protected:
+  void join(const char* what, const std::function<MPI_Comm()>& connect) {
+    const auto found = std::make_shared<Membership>();
+    queue_->finish(what, [found, connect] {
+      found->ranks = connect();
+      check(MPI_Comm_set_errhandler(found->ranks, MPI_ERRORS_RETURN));
+      check(MPI_Comm_rank(found->ranks, &found->rank));
+      check(MPI_Comm_size(found->ranks, &found->size));
+    });
+    own_ = *found;
+  }
+
+  std::shared_ptr<Queue> queue_;
+
+ private:
+  struct Membership {
+    MPI_Comm ranks = MPI_COMM_NULL;
+    int rank = 0;
+    int size = 1;
+  };
+  Membership own_;
+};
+
+class Mpi final : public Ranks {
+ public:
+  struct Options {};
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Collectives on CPU tensors, through Open MPI.");
+  }
+
+  Mpi(Options /*options*/, Context& context)
+      : Ranks(std::make_shared<Queue>(context.as<Placement>()->timeout)) {
+    const Placement& placement = *context.as<Placement>();
+    if (placement.launcher == "torchrun" && placement.size > 1) {
+      throw OptionError(
+          "use", "torchrun cannot connect ranks on CPUs; start them with `trainyard run --ranks ",
+          placement.size, "`, mpirun or srun");
+    }
+    // This thread shares its cores with the ones that compute.
+    setenv("OMPI_MCA_mpi_yield_when_idle", "1", 0);
+    if (placement.size == 1) {
+      setenv("OMPI_MCA_pml", "ob1", 0);
+      setenv("OMPI_MCA_btl", "self", 0);
+    }
+    std::thread([queue = queue_] { queue->serve(); }).detach();
+    join("start", [] {
+      int level = 0;
+      check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &level));
+      return MPI_COMM_WORLD;
+    });
+    if (size() != placement.size) {
+      throw Error(placement.launcher, " started ", placement.size, " ranks, but MPI connects ",
+                  size(), "; use this Open MPI's mpirun, or srun --mpi=pmix");
+    }
+  }
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <nccl.h>
 
 #include <cstring>
+#include <trainyard/mesh.hpp>
 
 #include "rendezvous.hpp"
 
@@ -70,30 +71,29 @@ class Launched final : public Work {
   c10::Event done_{at::kCUDA};
 };
 
-class Nccl final : public Communicator {
+// All ranks, or a subgroup.
+class Ranks : public Communicator, public Subgroups {
  public:
-  struct Options {};
-
-  static void describe(Spec<Options>& spec) {
-    spec.doc("Collectives on GPU tensors, through NCCL, on a stream of its own.");
-  }
-
-  Nccl(Options /*options*/, Context& context)
-      : placement_(*context.as<Placement>()),
-        device_(gpu_of(context)),
+  explicit Ranks(at::Device device)
+      : device_(device),
         backend_(at::kCUDA),
-        stream_(backend_.getStreamFromGlobalPool(device_, /*isHighPriority=*/true)),
-        rendezvous_(context, placement_) {
-    // The first allocation makes this thread's CUDA context, which NCCL takes for its device.
-    at::empty({1}, device_);
-    ncclUniqueId id{};
-    if (placement_.rank == 0) check(ncclGetUniqueId(&id));
-    std::memcpy(&id, rendezvous_.share({id.internal, sizeof id}).data(), sizeof id);
-    check(ncclCommInitRank(&communicator_, placement_.size, id, placement_.rank));
+        stream_(backend_.getStreamFromGlobalPool(device_, /*isHighPriority=*/true)) {}
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+
+  void* query(std::string_view name) override {
+    return name == Subgroups::kInterface ? static_cast<Subgroups*>(this) : nullptr;
   }
 
-  int rank() const override { return placement_.rank; }
-  int size() const override { return placement_.size; }
+  std::unique_ptr<Communicator> subgroup(int number) override {
+    stream_.synchronize();  // NCCL splits only a communicator that has nothing under way.
+    ncclComm_t some = nullptr;
+    check(ncclCommSplit(communicator_, number, rank_, &some, nullptr), communicator_);
+    auto group = std::make_unique<Ranks>(device_);
+    group->adopt(some);
+    return group;
+  }
 
   std::unique_ptr<Work> all_reduce(const at::Tensor& tensor) override {
     return launch(tensor, [&](cudaStream_t stream) {
@@ -123,18 +123,16 @@ class Nccl final : public Communicator {
     });
   }
 
-  void close() override {
-    check(ncclCommDestroy(communicator_));
-    rendezvous_.close();
+  void close() override { check(ncclCommDestroy(communicator_)); }
+
+ protected:
+  void adopt(ncclComm_t communicator) {
+    communicator_ = communicator;
+    check(ncclCommUserRank(communicator, &rank_), communicator);
+    check(ncclCommCount(communicator, &size_), communicator);
   }
 
  private:
-  static at::Device gpu_of(const Context& context) {
-    if (!context.device().is_cuda())
-      throw OptionError("use", "nccl needs a GPU, but the run is on the CPU; use mpi");
-    return context.device();
-  }
-
   // Runs `call` on this communicator's stream, after all that the current stream holds so far.
   template <class Call>
   std::unique_ptr<Work> launch(const at::Tensor& tensor, const Call& call) {
@@ -147,12 +145,48 @@ class Nccl final : public Communicator {
     return std::make_unique<Launched>(communicator_, tensor, stream_);
   }
 
-  Placement placement_;
   at::Device device_;
   c10::impl::VirtualGuardImpl backend_;
   c10::Stream stream_;
-  nccl::Rendezvous rendezvous_;
   ncclComm_t communicator_ = nullptr;
+  int rank_ = 0;
+  int size_ = 1;
+};
+
+class Nccl final : public Ranks {
+ public:
+  struct Options {};
+
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Collectives on GPU tensors, through NCCL, on a stream of its own.");
+  }
+
+  Nccl(Options /*options*/, Context& context)
+      : Ranks(gpu_of(context)), rendezvous_(context, *context.as<Placement>()) {
+    const Placement& placement = *context.as<Placement>();
+    // The first allocation makes this thread's CUDA context, which NCCL takes for its device.
+    at::empty({1}, context.device());
+    ncclUniqueId id{};
+    if (placement.rank == 0) check(ncclGetUniqueId(&id));
+    std::memcpy(&id, rendezvous_.share({id.internal, sizeof id}).data(), sizeof id);
+    ncclComm_t all = nullptr;
+    check(ncclCommInitRank(&all, placement.size, id, placement.rank));
+    adopt(all);
+  }
+
+  void close() override {
+    Ranks::close();
+    rendezvous_.close();
+  }
+
+ private:
+  static at::Device gpu_of(const Context& context) {
+    if (!context.device().is_cuda())
+      throw OptionError("use", "nccl needs a GPU, but the run is on the CPU; use mpi");
+    return context.device();
+  }
+
+  nccl::Rendezvous rendezvous_;
 };
 
 }  // namespace

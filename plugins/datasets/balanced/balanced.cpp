@@ -85,7 +85,7 @@ class Balanced final : public Dataset, public Places {
         facts["is_multilabel"] == true)
       return {};
     Members members;
-    const std::vector<std::uint64_t> numbers = source->keys(field_);
+    const SampleKeys numbers = source->keys(field_);
     for (std::int64_t index = 0; index < std::ssize(numbers); ++index)
       members[std::to_string(numbers[index])].push_back(index);
     return members;

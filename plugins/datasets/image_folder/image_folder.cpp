@@ -75,9 +75,9 @@ class ImageFolder final : public Dataset, public Places, public Splittable {
   }
   bool is_part() const override { return is_part_; }
   // `folder` groups the images that share one, such as those of a patient.
-  std::vector<std::uint64_t> keys(const std::string& field) const override {
+  SampleKeys keys(const std::string& field) const override {
     if (field == "label") return {labels_.begin(), labels_.end()};
-    std::vector<std::uint64_t> keys;
+    SampleKeys keys;
     for (const std::string_view file : files_) {
       const std::string_view below = file.substr(options_.labels ? class_of(file).size() : 0);
       if (field.empty()) keys.push_back(key_of(file));

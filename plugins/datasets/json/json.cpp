@@ -1,12 +1,10 @@
-#include "../../common/texts/json.hpp"
-
 #include "../row_options.hpp"
+#include "row_index.hpp"
 
 namespace trainyard {
 namespace {
 
 using simdjson::dom::element;
-using texts::JsonRows;
 
 // Null gives nothing. The outermost objects keep their JSON.
 std::optional<Field> field_of(element value, bool has_fractions, bool is_outermost = true) {
@@ -32,143 +30,106 @@ std::optional<Field> field_of(element value, bool has_fractions, bool is_outermo
                       [json = simdjson::minify(value)] { return parse_json(json); });
 }
 
-bool holds_fraction(element value) {
-  if (!value.is_array()) return value.is_number() && !value.is_int64();
-  for (const element item : value.get_array()) {  // NOLINT(readability-use-anyofallof): no range.
-    if (holds_fraction(item)) return true;
-  }
-  return false;
-}
-
 class Json final : public Dataset, public OwnColumns {
  public:
   struct Options : RowOptions {};
 
   static void describe(Spec<Options>& spec) {
     spec.doc(
-        "JSON Lines, or a JSON array of objects, held in memory. Each key becomes a field. Numbers "
+        "JSON Lines, or a JSON array of objects. Each key becomes a field. Numbers "
         "are int64, or float32 if any in their column has a fraction.");
     RowOptions::describe(spec);
   }
 
-  Json(Options options, Context& context) : options_(std::move(options)) {
-    options_.attach(context);
-    const Paths listed =
-        list_files(options_.files, {{".jsonl", ".json", ".ndjson"}, true}, context);
-    options_.track(context, listed, [this] { return image_files(); });
-    for (const std::filesystem::path& path : listed) {
-      const File& file = files_.emplace_back(path);
-      for (const JsonRows::Row& row : file.json.rows()) rows_.push_back({row, &file});
-    }
-    survey(context);
+  Json(Options options, Context& context)
+      : options_((options.attach(context), std::move(options))),
+        files_(list_files(options_.files, {{".jsonl", ".json", ".ndjson"}, true}, context)),
+        rows_(files_) {
+    options_.track(context, files_, [this] { return image_files(); });
+    take_survey(context);
   }
 
-  std::int64_t size() const override { return std::ssize(rows_); }
+  std::int64_t size() const override { return rows_.size(); }
 
   Fields get(std::int64_t index, Random& /*random*/) const override {
-    const Row& row = rows_[index];
+    const RowIndex::Row row = rows_.read(index);
     Fields fields;
     try {
-      JsonRows::visit_members(row, [&](std::string_view key, std::string_view json) {
+      texts::visit_members(row.json, [&](std::string_view key, std::string_view json) {
         if (fields.find(key) != nullptr) throw Error("it has '", key, "' twice");
         if (json.empty() || !options_.wants(key)) return;
-        if (const auto field = field_of(JsonRows::parse(key, json), fractional_.contains(key)))
+        if (const auto field = field_of(texts::parse_member(key, json), fractional_.contains(key)))
           fields.set(key, *field);
       });
     } catch (const Error& error) {
-      throw Error(place(row), ": ", error.what());
+      throw Error(row.place(), ": ", error.what());
     }
-    return options_.sample_of(std::move(fields), row.file->path, place(row));
+    return options_.sample_of(std::move(fields), *row.file, row.place());
   }
 
   // An export leaves a model's chat template as it is, if no row can have needed more of it.
   Value info() const override {
-    const auto mentions_tools = [](const File& file) {
-      return std::ranges::any_of(
-          std::array{"\"tool", "\"function", "\"observation", "\"ipython"},
-          [&](const char* word) { return strcasestr(file.json.text().c_str(), word) != nullptr; });
-    };
-    return Value::table({{"mentions_tools", std::ranges::any_of(files_, mentions_tools)}});
+    return Value::table({{"mentions_tools", rows_.survey()["mentions_tools"]}});
   }
-
-  std::string fingerprint() const override {
-    Digest digest;
-    for (const Row& row : rows_) digest.add(row.json);
-    return digest.hex();
-  }
+  std::string fingerprint() const override { return rows_.survey()["digest"].as_text(); }
 
   void* query(std::string_view name) override {
     return name == OwnColumns::kInterface ? static_cast<OwnColumns*>(this) : nullptr;
   }
   Value own_columns(std::int64_t index) const override {
     Value cells = Value::table();
-    JsonRows::visit_members(rows_[index], [&](std::string_view key, std::string_view json) {
+    texts::visit_members(rows_.read(index).json, [&](std::string_view key, std::string_view json) {
       cells.set(key, json.empty() ? Value() : parse_json(json));
     });
     return cells;
   }
 
  private:
-  struct File {
-    explicit File(const std::filesystem::path& file)
-        : path(file), json(texts::read_unpacked_text(file), file) {}
-    std::filesystem::path path;
-    JsonRows json;
-  };
-  struct Row : JsonRows::Row {
-    const File* file;
-  };
-
-  static std::string place(const Row& row) {
-    return c10::str(row.file->path.string(), ":", row.line);
-  }
-
   // Malformed rows are bad samples when their turn comes, which may be hours away.
-  void survey(const Context& context) {
+  void take_survey(const Context& context) {
     std::set<std::string, std::less<>> keys;
-    std::vector<const Row*> malformed;
-    for (const Row& row : rows_) {
-      try {
-        JsonRows::visit_members(row, [&](std::string_view key, std::string_view json) {
-          if (!keys.contains(key)) keys.emplace(key);
-          if (!json.empty() && options_.wants(key) && holds_fraction(JsonRows::parse(key, json)))
-            fractional_.emplace(key);
-        });
-      } catch (const Error&) {
-        malformed.push_back(&row);
-      }
+    std::int64_t malformed = 0, first = size();
+    const auto count = [&](const Value& tally) {
+      malformed += tally["count"].as_integer();
+      if (tally["count"] != 0) first = std::min(first, tally["first"].as_integer());
+    };
+    count(rows_.survey()["malformed"]);
+    for (const auto& [key, tally] : rows_.survey()["keys"].entries()) {
+      keys.insert(key);
+      if (tally["fraction"] == true) fractional_.insert(key);
+      if (options_.wants(key)) count(tally);
     }
     options_.log_unused(context, keys);
-    if (malformed.empty()) return;
+    if (malformed == 0) return;
     context.log(Severity::warning,
-                c10::str(malformed.size(), " of ", rows_.size(),
-                         " rows are no JSON objects; the first is ", place(*malformed.front())));
+                c10::str(std::min(malformed, size()), " of ", size(),
+                         " rows are no JSON objects; the first is ", rows_.read(first).place()));
   }
 
   std::vector<std::string> image_files() const {
     std::vector<std::string> paths;
-    for (const Row& row : rows_) {
+    for (std::int64_t index = 0; index < size(); ++index) {
+      const RowIndex::Row row = rows_.read(index);
       std::map<std::string, Field, std::less<>> found;
       try {
-        JsonRows::visit_members(row, [&](std::string_view key, std::string_view json) {
+        texts::visit_members(row.json, [&](std::string_view key, std::string_view json) {
           if (json.empty() || std::ranges::count(options_.images, key) == 0) return;
-          if (const auto field = field_of(JsonRows::parse(key, json), false))
+          if (const auto field = field_of(texts::parse_member(key, json), false))
             found.emplace(key, *field);
         });
       } catch (const Error&) {
         continue;
       }
       for (const std::string& column : options_.images) {
-        if (found.contains(column))
-          options_.add_image_files(found.at(column), row.file->path, paths);
+        if (found.contains(column)) options_.add_image_files(found.at(column), *row.file, paths);
       }
     }
     return paths;
   }
 
   Options options_;
-  std::deque<File> files_;
-  std::vector<Row> rows_;
+  Paths files_;
+  RowIndex rows_;
   std::set<std::string, std::less<>> fractional_;
 };
 

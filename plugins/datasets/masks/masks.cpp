@@ -84,8 +84,8 @@ class Masks final : public Dataset, public Places, public Splittable {
     return pairs_.images[index];
   }
   bool is_part() const override { return pairs_.is_part; }
-  std::vector<std::uint64_t> keys(const std::string& field) const override {
-    std::vector<std::uint64_t> keys;
+  SampleKeys keys(const std::string& field) const override {
+    SampleKeys keys;
     for (const std::string& name : pairs_.names) {
       if (field.empty() || field == "folder")
         keys.push_back(key_of(field.empty() ? name : name.substr(0, name.rfind('/') + 1)));

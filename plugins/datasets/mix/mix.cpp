@@ -1,14 +1,39 @@
 #include <trainyard/inputs.hpp>
+#include <trainyard/samples.hpp>
 #include <trainyard/trainyard.hpp>
+
+#include "turns.hpp"
 
 namespace trainyard {
 namespace {
 
-class Mix final : public Dataset, public Places {
+struct Change {
+  std::int64_t step = 0;
+  std::vector<double> weights;
+
+  static void describe(Spec<Change>& spec) {
+    spec.option("step", &Change::step, "After so many steps.").required().at_least(1);
+    spec.option("weights", &Change::weights, "The weights from then on.")
+        .required()
+        .min_length(1)
+        .at_least(0);
+  }
+};
+
+void check_weights(const char* option, const std::vector<double>& weights, std::size_t sources) {
+  if (weights.size() != sources)
+    throw OptionError(option, "there are ", weights.size(), " weights for ", sources,
+                      " sources; give one each");
+  if (std::ranges::max(weights) == 0) throw OptionError(option, "all are 0; raise one");
+}
+
+class Mix final : public Dataset, public Places, public OwnOrder {
  public:
   struct Options {
     std::vector<std::string> sources;
     std::vector<double> weights;
+    bool replacement = true;
+    std::vector<Change> changes;
   };
 
   static void describe(Spec<Options>& spec) {
@@ -20,22 +45,30 @@ class Mix final : public Dataset, public Places {
         .required()
         .min_length(1)
         .names(Kind::dataset);
-    spec.option(
-            "weights", &Options::weights,
-            "If given, each sample comes from a source picked with these odds, with replacement.")
+    spec.option("weights", &Options::weights,
+                "If given, each sample comes from a source picked with these odds.")
         .at_least(0);
+    spec.option("replacement", &Options::replacement,
+                "With false, a weighted source gives all of its samples before it repeats one.")
+        .since("0.2");
+    spec.option("changes", &Options::changes,
+                "Other weights for later in the run, as in [{ step = 1000, weights = [1, 3] }].")
+        .since("0.2");
     spec.check([](const Options& options) {
-      if (options.weights.empty()) return;
-      if (options.weights.size() != options.sources.size()) {
-        throw OptionError("weights", "there are ", options.weights.size(), " weights for ",
-                          options.sources.size(), " sources; give one each");
+      if (!options.weights.empty())
+        check_weights("weights", options.weights, options.sources.size());
+      if (options.weights.empty() && !options.changes.empty())
+        throw OptionError("changes", "there are no `weights` to begin with; add them");
+      for (std::int64_t before = 0; const Change& change : options.changes) {
+        check_weights("changes", change.weights, options.sources.size());
+        if (change.step <= std::exchange(before, change.step))
+          throw OptionError("changes", "step ", change.step,
+                            " follows one that is no earlier; put them in order");
       }
-      if (std::ranges::max(options.weights) == 0)
-        throw OptionError("weights", "all are 0; raise one");
     });
   }
 
-  Mix(const Options& options, Context& context) {
+  Mix(const Options& options, Context& context) : options_(options) {
     for (const std::string& name : options.sources) {
       sources_.push_back(&context.dataset(name));
       ends_.push_back((ends_.empty() ? 0 : ends_.back()) + sources_.back()->size());
@@ -56,6 +89,7 @@ class Mix final : public Dataset, public Places {
                         options.sources[i],
                         " number their classes differently; give both the same `class_names`");
     }
+    if (has_own_order()) return;
     std::partial_sum(options.weights.begin(), options.weights.end(), std::back_inserter(odds_));
   }
 
@@ -69,11 +103,28 @@ class Mix final : public Dataset, public Places {
   }
 
   void* query(std::string_view name) override {
+    if (name == OwnOrder::kInterface && has_own_order()) return static_cast<OwnOrder*>(this);
     return name == Places::kInterface ? static_cast<Places*>(this) : nullptr;
   }
   std::string place(std::int64_t index, Random& random) const override {
     const std::ptrdiff_t source = pick(index, random);
     return place_of(*sources_[source], index, random);
+  }
+
+  Order order(const Means& means) const override {
+    Turns turns;
+    turns.add(0, options_.weights);
+    for (const Change& change : options_.changes)
+      turns.add(means.position_after(change.step), change.weights);
+    std::vector<Order> passes;
+    for (const Dataset* source : sources_)
+      passes.push_back(means.passes_over(*source, passes.size()));
+    return [this, turns, passes, key = means.key](std::int64_t position) {
+      const auto [source, earlier] = turns.at(position);
+      const std::int64_t size = sources_[source]->size();
+      return ends_[source] - size +
+             (options_.replacement ? key.fork(position).below(size) : passes[source](earlier));
+    };
   }
 
   // What all sources agree on, and enough classes for each.
@@ -106,6 +157,10 @@ class Mix final : public Dataset, public Places {
   }
 
  private:
+  bool has_own_order() const {
+    return !options_.weights.empty() && (!options_.replacement || !options_.changes.empty());
+  }
+
   // Returns the sample's source, and turns `index` into its index there.
   std::ptrdiff_t pick(std::int64_t& index, Random& random) const {
     if (odds_.empty()) {
@@ -120,6 +175,7 @@ class Mix final : public Dataset, public Places {
     return source;
   }
 
+  Options options_;
   std::vector<const Dataset*> sources_;
   std::vector<std::int64_t> ends_;
   std::vector<double> odds_;  // Cumulative.

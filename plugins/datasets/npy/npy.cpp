@@ -1,9 +1,9 @@
 #include "../../common/arrays/npy.hpp"
 
 #include <trainyard/inputs.hpp>
+#include <trainyard/store.hpp>
 
 #include "../../common/folders/file_lists.hpp"
-#include "../../common/shards/shards.hpp"
 #include "../latents.hpp"
 
 namespace trainyard {
@@ -19,7 +19,7 @@ class Rows {
       : files_(list_files(given, {.endings = {".npy"}, .option = option}, context)),
         per_file_(per_file) {
     for (const fs::path& file : files_) {
-      if (!per_file) headers_.push_back(header_of(shards::InputFile(file)));
+      if (!per_file) headers_.push_back(header_of(InputFile(file)));
       if (!per_file && headers_.back().shape.empty())
         throw OptionError(option, file.string(),
                           " holds one number, and no rows; set per_file = true");
@@ -34,7 +34,7 @@ class Rows {
 
   std::pair<at::Tensor, std::string> read(std::int64_t index) const {
     const std::size_t number = std::ranges::upper_bound(starts_, index) - starts_.begin() - 1;
-    const shards::InputFile file(files_[number]);
+    const InputFile file(files_[number]);
     if (per_file_) {
       const npy::Header header = header_of(file);
       const at::Tensor whole = header.whole(file.read(header.size, header.bytes));
@@ -60,6 +60,8 @@ class Rows {
       try {
         const at::Tensor row = read(i).first;
         digest.add(row.const_data_ptr(), row.nbytes());
+      } catch (const MachineError&) {
+        throw;
       } catch (const Error&) {
         digest.add("bad");
       }
@@ -69,16 +71,22 @@ class Rows {
  private:
   // In Fortran's order a row is scattered over the whole file.
   static at::Tensor map(const fs::path& file, const npy::Header& header) {
+    if (is_remote(file))
+      throw Error(file.string(),
+                  " is in Fortran's order, which cannot be read from a store; save "
+                  "numpy.ascontiguousarray of it");
     const auto size = static_cast<std::int64_t>(header.size + header.bytes);
     return header.arranged(at::from_file(file.native(), false, size, at::kByte)
                                .slice(0, static_cast<std::int64_t>(header.size)));
   }
 
-  static npy::Header header_of(const shards::InputFile& file) {
+  static npy::Header header_of(const InputFile& file) {
     try {
       npy::Header header = npy::parse_header(file.read_some(0, npy::kMaxHeader));
       if (file.size() - header.size < header.bytes) throw Error("it is truncated; copy it again");
       return header;
+    } catch (const MachineError&) {
+      throw;
     } catch (const Error& error) {
       throw Error(file.path().string(), ": ", error.what());
     }
@@ -101,6 +109,7 @@ class Npy final : public Dataset {
 
   static void describe(Spec<Options>& spec) {
     spec.doc("NumPy arrays, such as a VAE's latents, read a row at a time.");
+    spec.promise(Promise::reads_stores);
     spec.output("image", "uint8 if the file has it, else float32.");
     spec.output("label", "int64 from integers, else float32.")
         .output("place", "Text: the file and row.");

@@ -23,7 +23,8 @@ class Parquet final : public Dataset, public OwnColumns {
     spec.doc("Parquet files. Each column becomes a field, nested ones included.");
     RowOptions::describe(spec);
     spec.option("memory_mb", &Options::memory_mb,
-                "How much of the decoded row groups each rank keeps in memory.")
+                "The most of the decoded row groups that each rank keeps in memory. While it can "
+                "spill, it keeps no more than 16.")
         .at_least(0)
         .at_most(1e9);
     spec.option("spill", &Options::spill,

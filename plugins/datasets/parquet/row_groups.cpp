@@ -1,6 +1,7 @@
 #include "row_groups.hpp"
 
 #include <arrow/io/file.h>
+#include <arrow/io/memory.h>
 #include <arrow/ipc/reader.h>
 #include <arrow/ipc/writer.h>
 #include <arrow/table.h>
@@ -12,12 +13,17 @@
 #include <trainyard/inputs.hpp>
 
 #include "../../common/tables/status.hpp"
+#include "arrow_files.hpp"
 
 namespace trainyard {
 namespace {
 
 // Below Linux's default limit on a process's mappings.
 constexpr std::size_t kMostHeld = 30'000;
+
+// With the cache to spill to, no more than this is held decoded, and a larger group never is.
+constexpr std::int64_t kMostDecodedBytes = 16 << 20;
+constexpr std::int64_t kBatchBytes = 2 << 20;
 
 using tables::check;
 using tables::checked;
@@ -27,27 +33,58 @@ std::string top_name(const parquet::SchemaDescriptor& schema, int column) {
 }
 
 std::shared_ptr<arrow::Table> map_table(const std::filesystem::path& path) try {
-  const auto file = checked(arrow::io::MemoryMappedFile::Open(path, arrow::io::FileMode::READ));
-  auto table = checked(checked(arrow::ipc::RecordBatchStreamReader::Open(file))->ToTable());
-  check(file->Close());  // The table keeps the mapping, without a descriptor.
-  return table;
+  const auto file = std::make_shared<arrow::io::BufferReader>(
+      std::make_shared<PagedBuffer>(std::make_unique<PagedFile>(path)));
+  return checked(checked(arrow::ipc::RecordBatchStreamReader::Open(file))->ToTable());
 } catch (const Error& error) {
   throw MachineError("cannot read ", path.string(), " in the cache: ", error.what());
 }
 
-std::shared_ptr<arrow::Table> decode(const RowGroups::Group& group,
-                                     const std::vector<int>& columns) {
+// An estimate. A dictionary may make the pages much smaller than their values.
+std::int64_t decoded_bytes(const RowGroups::Group& group, const std::vector<int>& columns) {
+  const auto metadata = group.metadata->RowGroup(group.number);
+  std::int64_t bytes = 1;
+  for (const int column : columns) {
+    const auto chunk = metadata->ColumnChunk(column);
+    bytes += std::max(chunk->total_uncompressed_size(), 4 * chunk->num_values());
+  }
+  return bytes;
+}
+
+// Shows `visit` the group's rows, about `bytes` at a time, and at least once.
+void decode(const RowGroups::Group& group, const std::vector<int>& columns, std::int64_t bytes,
+            const std::function<void(const std::shared_ptr<arrow::Table>&)>& visit) {
+  const std::int64_t batches = 1 + decoded_bytes(group, columns) / bytes;
   parquet::ReaderProperties properties;
   properties.set_page_checksum_verification(true);
+  properties.set_buffer_size(1 << 20);
+  if (batches > 1) properties.enable_buffered_stream();
   parquet::ArrowReaderProperties arrow_properties(/*use_threads=*/false);
   arrow_properties.set_pre_buffer(false);
+  arrow_properties.set_batch_size(1 + group.rows / batches);
   parquet::arrow::FileReaderBuilder builder;
-  check(builder.OpenFile(group.file, false, properties, group.metadata));
-  auto table = checked(
-      checked(builder.properties(arrow_properties)->Build())->ReadRowGroup(group.number, columns));
-  if (table->num_rows() != group.rows)
-    throw Error("it has ", table->num_rows(), " rows instead of ", group.rows);
-  return table;
+  check(builder.Open(std::make_shared<ArrowFile>(group.file), properties, group.metadata));
+  const auto reader = checked(builder.properties(arrow_properties)->Build());
+  std::int64_t rows = 0;
+  const auto give = [&](const std::shared_ptr<arrow::Table>& table) {
+    rows += table->num_rows();
+    visit(table);
+  };
+  if (batches == 1) {
+    give(checked(reader->ReadRowGroup(group.number, columns)));
+  } else {
+    const auto stream = checked(reader->GetRecordBatchReader({group.number}, columns));
+    while (const auto batch = checked(stream->Next()))
+      give(checked(arrow::Table::FromRecordBatches({batch})));
+  }
+  if (rows != group.rows) throw Error("it has ", rows, " rows instead of ", group.rows);
+}
+
+std::shared_ptr<arrow::Table> decode(const RowGroups::Group& group,
+                                     const std::vector<int>& columns) {
+  std::shared_ptr<arrow::Table> whole;
+  decode(group, columns, INT64_MAX, [&](const auto& table) { whole = table; });
+  return whole;
 }
 
 // A file is hashed only when that is needed, and by then it may no longer be the one that was
@@ -64,12 +101,14 @@ std::string contents_as_of(const std::filesystem::path& file, const std::string&
 }  // namespace
 
 RowGroups::RowGroups(const std::vector<std::filesystem::path>& files, Policy policy)
-    : policy_(std::move(policy)) {
+    : policy_(std::move(policy)), spills_(policy_.spills) {
   Digest digest;
   for (const std::filesystem::path& file : files) {
     std::shared_ptr<parquet::FileMetaData> metadata;
     try {
-      metadata = parquet::ParquetFileReader::OpenFile(file)->metadata();
+      metadata = parquet::ParquetFileReader::Open(std::make_shared<ArrowFile>(file))->metadata();
+    } catch (const MachineError&) {
+      throw;
     } catch (const std::exception& error) {
       throw OptionError("files", file.string(),
                         " is truncated, or no Parquet file: ", error.what());
@@ -118,6 +157,8 @@ std::shared_ptr<arrow::Table> RowGroups::paths_in(const Group& group, const std:
   }
   try {
     return decode(group, leaves);
+  } catch (const MachineError&) {
+    throw;
   } catch (const std::exception&) {
     return nullptr;  // Its rows are reported as bad samples when their turn comes.
   }
@@ -128,38 +169,60 @@ std::string RowGroups::spill_key(const Group& group) const {
                   c10::Join(",", columns_of(group)));
 }
 
-std::filesystem::path RowGroups::spill_file(const Group& group,
-                                            const std::shared_ptr<arrow::Table>& table) const {
-  return make_cached(spill_key(group), [&](const std::filesystem::path& draft) {
-    const auto rows = table ? table : decode(group, columns_of(group));
-    try {
-      const auto file = checked(arrow::io::FileOutputStream::Open(draft));
-      const auto writer = checked(arrow::ipc::MakeStreamWriter(file, rows->schema()));
-      check(writer->WriteTable(*rows));
-      check(writer->Close());
-      check(file->Close());
-    } catch (const Error&) {
+std::shared_ptr<arrow::Table> RowGroups::spilled(const Group& group) const {
+  return map_table(make_cached(spill_key(group), [&](const std::filesystem::path& draft) {
+    const auto need = [&](const arrow::Status& status) {
+      if (status.ok()) return;
       throw MachineError("cannot write to the cache in ", draft.parent_path().string(), ": ",
                          std::strerror(errno),
                          "; make room there, set TRAINYARD_CACHE to another folder, or raise "
                          "`memory_mb`");
-    }
-  });
+    };
+    const auto file = arrow::io::FileOutputStream::Open(draft);
+    need(file.status());
+    std::shared_ptr<arrow::ipc::RecordBatchWriter> writer;
+    decode(group, columns_of(group), kBatchBytes, [&](const auto& rows) {
+      if (!writer) writer = checked(arrow::ipc::MakeStreamWriter(*file, rows->schema()));
+      need(writer->WriteTable(*rows));
+    });
+    need(writer->Close());
+    need((*file)->Close());
+  }));
 }
 
+// A small group is spilled only when it is needed again, which a single pass in order never does.
 std::shared_ptr<arrow::Table> RowGroups::load(std::size_t number) {
   const Group& group = groups_[number];
-  if (policy_.spills && exists(cache_path(spill_key(group))))
-    return map_table(spill_file(group, nullptr));
+  if (spills_ && exists(cache_path(spill_key(group)))) return spilled(group);
   if (file_stamp(group.file) != group.stamp && file_fingerprint(group.file) != group.contents.get())
     throw MachineError(group.file.string(), " has changed since the run began; restore it");
-  std::shared_ptr<arrow::Table> table = decode(group, columns_of(group));
-  const std::int64_t bytes = arrow::util::TotalBufferSize(*table);
-  if (const std::scoped_lock lock(mutex_); !policy_.spills || bytes_ + bytes <= policy_.memory) {
-    if (held_.contains(number)) bytes_ += bytes - std::exchange(held_[number].bytes, bytes);
-    return table;
+  const std::vector<int> columns = columns_of(group);
+  std::unique_lock lock(mutex_);
+  const bool is_again = !decoded_.insert(number).second;
+  lock.unlock();
+  if (spills_ && (is_again || decoded_bytes(group, columns) > budget())) {
+    try {
+      return spilled(group);
+    } catch (const MachineError&) {
+      if (!fits_in_memory()) throw;
+      spills_ = false;
+    }
   }
-  return map_table(spill_file(group, table));
+  std::shared_ptr<arrow::Table> table = decode(group, columns);
+  const std::int64_t bytes = arrow::util::TotalBufferSize(*table);
+  lock.lock();
+  if (held_.contains(number)) bytes_ += bytes - std::exchange(held_[number].bytes, bytes);
+  return table;
+}
+
+std::int64_t RowGroups::budget() const {
+  return spills_ ? std::min(policy_.memory, kMostDecodedBytes) : policy_.memory;
+}
+
+bool RowGroups::fits_in_memory() const {
+  std::int64_t bytes = 0;
+  for (const Group& group : groups_) bytes += decoded_bytes(group, columns_of(group));
+  return bytes <= policy_.memory;
 }
 
 std::shared_ptr<arrow::Table> RowGroups::read(std::size_t group) {
@@ -173,9 +236,12 @@ std::shared_ptr<arrow::Table> RowGroups::read(std::size_t group) {
   recent_.splice(recent_.begin(), recent_, entry->second.turn);
   const auto table = entry->second.table;
   // Workers that pass from one group to the next need both.
-  while (held_.size() > kMostHeld || (bytes_ > policy_.memory && held_.size() > 2)) {
-    bytes_ -= held_.extract(recent_.back()).mapped().bytes;
-    recent_.pop_back();
+  for (auto at = recent_.end(); (held_.size() > kMostHeld || bytes_ > budget()) &&
+                                at != recent_.begin() && --at != recent_.begin() &&
+                                std::prev(at) != recent_.begin();) {
+    if (held_.size() <= kMostHeld && held_[*at].bytes == 0) continue;  // It is mapped.
+    bytes_ -= held_.extract(*at).mapped().bytes;
+    at = recent_.erase(at);
   }
   lock.unlock();
   return table.get();

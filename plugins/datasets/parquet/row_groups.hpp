@@ -32,8 +32,7 @@ class RowGroups {
     std::function<bool(std::string_view)> wants;
     std::vector<std::string> required;
     std::int64_t memory = 0;
-    /// Whether groups that do not fit in `memory` go to the cache on disk, and are mapped from
-    /// there.
+    /// Whether groups go to the cache on disk, and are mapped from there.
     bool spills = true;
   };
 
@@ -56,18 +55,21 @@ class RowGroups {
   };
 
   std::vector<int> columns_of(const Group& group) const;
-  std::filesystem::path spill_file(const Group& group,
-                                   const std::shared_ptr<arrow::Table>& table) const;
+  std::shared_ptr<arrow::Table> spilled(const Group& group) const;
+  std::int64_t budget() const;
+  bool fits_in_memory() const;
   std::string spill_key(const Group& group) const;
   std::shared_ptr<arrow::Table> load(std::size_t group);
 
   Policy policy_;
+  std::atomic<bool> spills_;  // False once the cache has turned out to be full.
   std::vector<Group> groups_;
   std::string fingerprint_;
   std::set<std::string, std::less<>> column_names_;
   std::mutex mutex_;
   std::map<std::size_t, Held> held_;
   std::list<std::size_t> recent_;  // The latest first.
+  std::set<std::size_t> decoded_;
   std::int64_t bytes_ = 0;
 };
 

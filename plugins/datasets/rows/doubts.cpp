@@ -9,7 +9,7 @@ namespace trainyard::rows {
 
 void warn_of_outliers(const tables::Cells& cells, tables::Columns& columns, const Moments& moments,
                       const Context& context) {
-  const std::vector<double>& numbers = columns.guess(cells).numbers;
+  const PagedVector<double>& numbers = columns.guess(cells).numbers;
   const std::vector<double> some = sorted_sample(numbers);
   if (some.size() < 20) return;
   const double median = some[some.size() / 2],

@@ -1,7 +1,6 @@
 #include "features.hpp"
 
 #include <regex>
-#include <unordered_set>
 
 #include "../../common/tables/spellings.hpp"
 #include "doubts.hpp"
@@ -21,14 +20,17 @@ const char* reading_key(Type type) { return type == Type::date ? "day_first" : "
 bool numbers_the_rows(const Cells& cells, const tables::Values& values) {
   static const std::regex identifier(
       "(.*[ _.-]|[A-Za-z]*[a-z](?=I))?(id|Id|ID)|[Ii]ndex|Unnamed: 0|#");
-  const std::vector<double>& numbers = values.numbers;
+  const PagedVector<double>& numbers = values.numbers;
   if (values.type != Type::number || numbers.size() < 2) return false;
   const auto breaks_count = [](double before, double number) { return number != before + 1; };
   if (std::ssize(numbers) > kFew && numbers.front() <= 1 && numbers.front() >= 0 &&
       std::ranges::adjacent_find(numbers, breaks_count) == numbers.end())
     return true;
   if (!std::regex_match(cells.name.substr(0, 100), identifier) || !values.is_whole()) return false;
-  return std::unordered_set(numbers.begin(), numbers.end()).size() == numbers.size();
+  PagedVector<double> sorted = numbers;
+  std::erase_if(sorted, [](double number) { return std::isnan(number); });
+  std::ranges::sort(sorted);
+  return std::ranges::adjacent_find(sorted) == sorted.end();
 }
 
 }  // namespace
@@ -184,7 +186,7 @@ Features::Part Features::number_part(const Cells& cells, const Value& column, bo
   names_.push_back(column["name"]);
   if (part.marks_missing) names_.emplace_back(column["name"].as_text() + " is missing");
   if (is_own) return part;
-  const std::vector<double>& numbers = *part.numbers;
+  const PagedVector<double>& numbers = *part.numbers;
   const auto note = [&](const auto& picks, const char* what) {
     const auto first = std::ranges::find_if(numbers, picks);
     if (first == numbers.end()) return;
@@ -239,26 +241,36 @@ void Features::follow_description(bool is_own) {
                                                   : number_part(*cells, column, is_own));
     parts_.back().first = first;
   }
+  packed_.reserve(columns_.table.size() * parts_.size());
+  for (std::int64_t row = 0; row < columns_.table.size(); ++row) {
+    for (const Part& part : parts_) {
+      packed_.push_back(part.categories != nullptr
+                            ? static_cast<float>(part.slots[part.categories->codes[row] + 1])
+                            : static_cast<float>(((*part.numbers)[row] - part.mean) / part.scale));
+    }
+  }
 }
 
 at::Tensor Features::at(std::int64_t row) const {
+  std::vector<float> values(parts_.size());
+  peek_bytes(values.data(), packed_.data() + row * parts_.size(), values.size() * sizeof(float));
   at::Tensor features = at::empty({std::ssize(names_)}, at::kFloat);
   auto* out = features.data_ptr<float>();
   std::fill_n(out, names_.size(), 0);
-  for (const Part& part : parts_) {
+  for (const float* value = values.data(); const Part& part : parts_) {
     if (part.categories != nullptr) {
-      if (const std::int64_t slot = part.slots[part.categories->codes[row] + 1]; slot >= 0)
-        out[part.first + slot] = 1;
-    } else if (const double number = (*part.numbers)[row]; !std::isnan(number)) {
-      out[part.first] = static_cast<float>((number - part.mean) / part.scale);
+      if (*value >= 0) out[part.first + static_cast<std::int64_t>(*value)] = 1;
+    } else if (!std::isnan(*value)) {
+      out[part.first] = *value;
     } else if (part.marks_missing) {
       out[part.first + 1] = 1;
     }
+    ++value;
   }
   return features;
 }
 
-void Features::add_to(std::vector<std::uint64_t>& keys) const {
+void Features::add_to(SampleKeys& keys) const {
   for (const Cells* cells : cells_) {
     cells->for_each([&](std::int64_t row, std::string_view cell) {
       keys[row] = Random(keys[row]).fork(tables::category_key(texts::trimmed(cell))).bits();

@@ -21,12 +21,12 @@ class Features {
   void fit(std::span<const std::int64_t> rows);
   at::Tensor at(std::int64_t row) const;
   /// Mixes each row's values into its key.
-  void add_to(std::vector<std::uint64_t>& keys) const;
+  void add_to(SampleKeys& keys) const;
   void add_facts(Value& facts) const;
 
  private:
   struct Part {
-    const std::vector<double>* numbers = nullptr;
+    const PagedVector<double>* numbers = nullptr;
     double mean = 0, scale = 1;
     bool marks_missing = false;
     const tables::Categories* categories = nullptr;
@@ -48,6 +48,8 @@ class Features {
   std::vector<const tables::Cells*> cells_;
   Value description_;
   std::vector<Part> parts_;
+  /// Row by row, so that a sample takes one read: each part's scaled number, or its slot.
+  PagedVector<float> packed_;
   Value::List names_;
 };
 

@@ -4,13 +4,13 @@
 #include <cmath>
 #include <cstdint>
 #include <span>
-#include <vector>
+#include <trainyard/paged.hpp>
 
 namespace trainyard::rows {
 
 /// Of a column's values in some rows, without those that are missing.
 struct Moments {
-  Moments(const std::vector<double>& numbers, std::span<const std::int64_t> rows) {
+  Moments(const PagedVector<double>& numbers, std::span<const std::int64_t> rows) {
     double origin = 0, sum = 0, squares = 0;  // Counting from one of them keeps the digits.
     for (const std::int64_t row : rows) {
       if (std::isnan(numbers[row])) continue;
@@ -33,10 +33,10 @@ struct Moments {
 };
 
 /// Up to 10,000 of the values that are not missing, for finding quantiles.
-inline std::vector<double> sorted_sample(const std::vector<double>& numbers) {
+inline std::vector<double> sorted_sample(const PagedVector<double>& numbers) {
   std::vector<double> some;
   for (std::size_t row = 0; row < numbers.size(); row += 1 + numbers.size() / 10'000) {
-    if (!std::isnan(numbers[row])) some.push_back(numbers[row]);
+    if (const double number = peek(numbers[row]); !std::isnan(number)) some.push_back(number);
   }
   std::ranges::sort(some);
   return some;

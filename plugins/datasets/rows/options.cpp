@@ -52,6 +52,7 @@ void describe(Spec<Options>& spec) {
   spec.doc(
       "The rows of CSV, TSV, JSON, JSON Lines or Parquet files, with one type for each column. It "
       "prepares texts, features and a target for a model.");
+  spec.promise(Promise::reads_stores);
   spec.any_output();
   spec.output("features",
               "float32 [features]: numbers with a mean of 0 and a deviation of 1 over the training "

@@ -84,14 +84,14 @@ class Rows final : public Dataset, public Splittable, public OwnColumns {
 
   Fields get(std::int64_t index, Random& /*random*/) const override {
     need_fit();
-    const std::int64_t row = kept_[index];
+    const std::int64_t row = peek(kept_[index]);
     Fields sample;
     for (const auto& [cells, plain] : plain_) {
       if (const std::optional<Field> field = plain_field(*cells, plain, row))
         sample.set(plain.field, *field);
     }
     for (const auto& [field, cells] : texts_)
-      sample.set(field, std::string(texts::trimmed((*cells)[row])));
+      sample.set(field, std::string(texts::trimmed(cells->at(row))));
     if (options_.pair && !is_new_) {
       const auto key = [&](const char* field) {
         return static_cast<std::int64_t>(key_of(sample.at(field).text()) >> 12);
@@ -123,21 +123,21 @@ class Rows final : public Dataset, public Splittable, public OwnColumns {
   }
   bool is_part() const override { return is_part_; }
 
-  std::vector<std::uint64_t> keys(const std::string& field) const override {
+  SampleKeys keys(const std::string& field) const override {
     const auto text = texts_.find(field);
-    const std::vector<std::uint64_t> by_row =
+    const SampleKeys by_row =
         field.empty() ? identities()
         : field == "label" && target_
             ? target_->strata()
             : tables::keys_in(files_, text != texts_.end() ? text->second->name : field, request_,
                               options_);
-    std::vector<std::uint64_t> keys(kept_.size());
+    SampleKeys keys(kept_.size());
     std::ranges::transform(kept_, keys.begin(), [&](std::int64_t row) { return by_row.at(row); });
     return keys;
   }
 
   void fit(std::span<const std::int64_t> samples) override {
-    std::vector<std::int64_t> rows(samples.size());
+    PagedVector<std::int64_t> rows(samples.size());
     std::ranges::transform(samples, rows.begin(), [&](std::int64_t index) { return kept_[index]; });
     fit_once(rows);
   }
@@ -256,11 +256,11 @@ class Rows final : public Dataset, public Splittable, public OwnColumns {
   // A missing value gives nothing, as a null of JSON does.
   static std::optional<Field> plain_field(const Cells& cells, const Plain& plain,
                                           std::int64_t row) {
-    const std::string_view cell = texts::trimmed(cells[row]);
-    if (plain.values->type == Type::text)
-      return cells.is_literal && !cell.empty() ? field_of(parse_json(cell))
-                                               : Field(std::string(cell));
-    const double number = plain.values->numbers[row];
+    if (plain.values->type == Type::text) {
+      const std::string cell(texts::trimmed(cells.at(row)));
+      return cells.is_literal && !cell.empty() ? field_of(parse_json(cell)) : Field(cell);
+    }
+    const double number = peek(plain.values->numbers[row]);
     if (std::isnan(number)) return std::nullopt;
     if (plain.values->type == Type::boolean) return at::scalar_tensor(number != 0, at::kBool);
     return plain.is_whole ? at::scalar_tensor(number, at::kLong) : float_field(number);
@@ -328,8 +328,8 @@ class Rows final : public Dataset, public Splittable, public OwnColumns {
   }
 
   // From the inputs alone, so that a corrected label moves no row, and copies stay together.
-  std::vector<std::uint64_t> identities() const {
-    std::vector<std::uint64_t> keys(table().size());
+  SampleKeys identities() const {
+    SampleKeys keys(table().size());
     const auto add = [&](const Cells& cells) {
       cells.for_each([&](std::int64_t row, std::string_view cell) {
         keys[row] = Random(keys[row]).fork(texts::trimmed(cell)).bits();
@@ -357,7 +357,7 @@ class Rows final : public Dataset, public Splittable, public OwnColumns {
   mutable std::optional<Target> target_;
   mutable std::optional<Features> features_;
   mutable std::once_flag fitted_;
-  std::vector<std::int64_t> kept_;
+  PagedVector<std::int64_t> kept_;
   std::vector<bool> are_numbers_;
 };
 

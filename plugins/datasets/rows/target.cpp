@@ -66,7 +66,7 @@ std::string find_separator(const Names& cells) {
 }
 
 // It stops counting soon above the limit.
-std::int64_t count_distinct(const std::vector<double>& numbers) {
+std::int64_t count_distinct(const PagedVector<double>& numbers) {
   std::set<double> seen;
   for (auto at = numbers.begin(); at != numbers.end() && std::ssize(seen) <= kMostWholeClasses;
        ++at) {
@@ -221,11 +221,11 @@ void Target::read_label_columns() {
   if (options_.task == "regression")
     throw OptionError("target", "a regression predicts one column; name only one");
   offer(options_.target);
-  std::vector<std::pair<std::int64_t, const std::vector<double>*>> labels;
+  std::vector<std::pair<std::int64_t, const PagedVector<double>*>> labels;
   for (const std::string& name : options_.target) {
     const Cells& cells = *columns_.table.find(name);
     const bool is_number = columns_.guess(cells).type == Type::number;
-    const std::vector<double>& truths =
+    const PagedVector<double>& truths =
         columns_.read_as(cells, is_number ? Type::number : Type::boolean).numbers;
     const auto other =
         std::ranges::find_if(truths, [](double x) { return x != 0 && x != 1 && !std::isnan(x); });
@@ -283,20 +283,21 @@ void Target::fit(std::span<const std::int64_t> rows) {
 
 void Target::add_fields(std::int64_t row, Fields& sample) const {
   if (values_ != nullptr) {
-    sample.set("label", float_field((*values_)[row]));
-    sample.set("exact_label", at::scalar_tensor((*values_)[row], at::kDouble));
-    sample.set("scaled_label", float_field(((*values_)[row] - mean_) / scale_));
+    const double value = peek((*values_)[row]);
+    sample.set("label", float_field(value));
+    sample.set("exact_label", at::scalar_tensor(value, at::kDouble));
+    sample.set("scaled_label", float_field((value - mean_) / scale_));
   } else if (task_ == Task::one_class) {
-    sample.set("label", at::scalar_tensor(sets_[codes_[row]].front(), at::kLong));
+    sample.set("label", at::scalar_tensor(sets_[peek(codes_[row])].front(), at::kLong));
   } else {
     const at::Tensor labels = at::zeros({count_}, at::kFloat);
-    for (const std::int64_t label : sets_[codes_[row]]) labels.data_ptr<float>()[label] = 1;
+    for (const std::int64_t label : sets_[peek(codes_[row])]) labels.data_ptr<float>()[label] = 1;
     sample.set("label", labels);
   }
 }
 
-std::vector<std::uint64_t> Target::strata() const {
-  std::vector<std::uint64_t> keys(columns_.table.size());
+SampleKeys Target::strata() const {
+  SampleKeys keys(columns_.table.size());
   if (values_ != nullptr) {
     const std::vector<double> some = sorted_sample(*values_);
     std::vector<double> edges;

@@ -15,7 +15,7 @@ class Target {
   void fit(std::span<const std::int64_t> rows);
   void add_fields(std::int64_t row, Fields& sample) const;
   /// For stratifying: the class, the rarest label, or the tenth of the values that a row is in.
-  std::vector<std::uint64_t> strata() const;
+  SampleKeys strata() const;
   void add_facts(Value& facts) const;
 
  private:
@@ -39,10 +39,10 @@ class Target {
   std::string separator_;
 
   /// For each row a position in `sets_`, or -1.
-  std::vector<std::int32_t> codes_;
+  PagedVector<std::int32_t> codes_;
   std::vector<std::vector<std::int64_t>> sets_;
   std::int64_t count_ = 1;
-  const std::vector<double>* values_ = nullptr;
+  const PagedVector<double>* values_ = nullptr;
   double mean_ = 0, scale_ = 1;
 };
 

@@ -28,6 +28,7 @@ class Table final : public Dataset, public Splittable, public OwnColumns {
 
   static void describe(Spec<Options>& spec) {
     spec.doc("A CSV, TSV, JSON, JSON Lines or Parquet file of images' paths, labels and text.");
+    spec.promise(Promise::reads_stores);
     spec.option("path", &Options::path, "The file. It may be compressed with gzip or zstd.")
         .required();
     spec.option("root", &Options::root,
@@ -74,13 +75,15 @@ class Table final : public Dataset, public Splittable, public OwnColumns {
     Fields sample;
     try {
       if (cells_[kImage] != nullptr) sample = pictures::read_sample(file_of(row), options_);
+    } catch (const MachineError&) {
+      throw;
     } catch (const Error& error) {
       throw Error(rows().place(row), ": ", error.what());
     }
     if (cells_[kLabel] != nullptr)
-      sample.set("label", at::scalar_tensor(labels_[row],
+      sample.set("label", at::scalar_tensor(peek(labels_[row]),
                                             options_.labels == "values" ? at::kFloat : at::kLong));
-    if (cells_[kText] != nullptr) sample.set("text", std::string(trimmed(cell(kText, row))));
+    if (cells_[kText] != nullptr) sample.set("text", std::string(trimmed(cells_[kText]->at(row))));
     sample.set("place", rows().place(row));
     return sample;
   }
@@ -105,8 +108,8 @@ class Table final : public Dataset, public Splittable, public OwnColumns {
   }
   Value own_columns(std::int64_t row) const override { return rows().row_at(row); }
 
-  std::vector<std::uint64_t> keys(const std::string& field) const override {
-    std::vector<std::uint64_t> keys;
+  SampleKeys keys(const std::string& field) const override {
+    SampleKeys keys;
     if (field == "label")
       std::ranges::transform(labels_, std::back_inserter(keys), [&](double label) {
         return options_.labels == "values" ? std::bit_cast<std::uint64_t>(label)
@@ -125,7 +128,8 @@ class Table final : public Dataset, public Splittable, public OwnColumns {
       kColumns{{{"image", &Options::image}, {"label", &Options::label}, {"text", &Options::text}}};
 
   tables::Table read(Context& context) {
-    if (!exists(options_.path) || is_directory(options_.path))
+    if (is_remote(options_.path) ? !is_file(options_.path)
+                                 : !exists(options_.path) || is_directory(options_.path))
       throw OptionError("path", options_.path.string(),
                         " is no file; name a CSV, TSV, JSON or Parquet file");
     if (holds_new_data(context)) {
@@ -158,7 +162,7 @@ class Table final : public Dataset, public Splittable, public OwnColumns {
   std::string label_of(std::int64_t row) const { return std::string(trimmed(cell(kLabel, row))); }
 
   fs::path file_of(std::int64_t row) const {
-    std::string path(trimmed(cell(kImage, row)));
+    std::string path(trimmed(cells_[kImage]->at(row)));
     if (path.empty()) throw Error("the path of its picture is empty");
     // As Windows writes it, unless the backslash is really part of a name.
     if (path.find('\\') != std::string::npos && !exists(*options_.root / path))
@@ -220,7 +224,7 @@ class Table final : public Dataset, public Splittable, public OwnColumns {
   tables::Request request_;
   tables::Columns columns_;
   std::array<const tables::Cells*, 3> cells_{};
-  std::vector<double> labels_;
+  PagedVector<double> labels_;
 };
 
 }  // namespace

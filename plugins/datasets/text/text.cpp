@@ -4,7 +4,7 @@
 
 #include "../../common/folders/file_lists.hpp"
 #include "../../common/texts/files.hpp"
-#include "token_file.hpp"
+#include "token_writer.hpp"
 
 namespace trainyard {
 namespace {
@@ -26,7 +26,7 @@ class Text final : public Dataset, public Places {
     spec.doc(
         "Documents, tokenised once into the cache, joined by the end-of-text token, and cut into "
         "windows.");
-    spec.promise(Promise::names_fields);
+    spec.promise(Promise::names_fields).promise(Promise::reads_stores);
     spec.output("ids", "int64 [length]. A window starts with the last token of the one before it.");
     spec.output("labels", "The same, with -100 for the first and beyond the end of the text.");
     spec.option("files", &Options::files, "Plain text: files, folders of them, or patterns.");
@@ -52,29 +52,24 @@ class Text final : public Dataset, public Places {
         files_(list_files(options.files, {{".txt", ".md"}, true}, context)),
         source_(options.source ? &context.dataset(*options.source) : nullptr),
         cached_(make_cached(cache_key(options, context),
-                            [&](const fs::path& draft) {
-                              context.log(
-                                  Severity::info,
-                                  "tokenising; the next start will find the tokens in the cache");
-                              tokenise(options, draft, context);
-                            })),
-        tokens_(cached_.tokens) {
-    if (const Mark& mark = cached_.spelt; mark.token >= 0)
+                            [&](const fs::path& draft) { tokenise(options, draft, context); })) {
+    if (const Mark& mark = cached_.ending().spelt; mark.token >= 0)
       context.log(Severity::warning,
                   place_at(mark) + " " + tokens::spelt_warning(tokenizer_, mark.token));
   }
 
   std::int64_t size() const override {
-    return (std::max<std::int64_t>(1, tokens_.numel()) + length_ - 3) / (length_ - 1);
+    return (std::max<std::int64_t>(1, cached_.ending().tokens) + length_ - 3) / (length_ - 1);
   }
   Value info() const override {
-    return Value::table({{"vocab_size", tokenizer_.size()}, {"tokens", tokens_.numel()}});
+    return Value::table({{"vocab_size", tokenizer_.size()}, {"tokens", cached_.ending().tokens}});
   }
-  std::string fingerprint() const override { return cached_.digest; }
+  std::string fingerprint() const override {
+    return {cached_.ending().digest.begin(), cached_.ending().digest.end()};
+  }
 
   Fields get(std::int64_t index, Random& /*random*/) const override {
-    const at::Tensor window =
-        tokens_.slice(0, index * (length_ - 1), index * (length_ - 1) + length_).to(at::kLong);
+    const at::Tensor window = cached_.tokens(index * (length_ - 1), length_);
     const std::int64_t missing = length_ - window.numel();
     return {{"ids", at::constant_pad_nd(window, {0, missing})},
             {"labels", at::constant_pad_nd(window.slice(0, 1), {1, missing}, -100)}};
@@ -87,10 +82,11 @@ class Text final : public Dataset, public Places {
   // Where the window begins.
   std::string place(std::int64_t index, Random& /*random*/) const override {
     const std::int64_t token = index * (length_ - 1);
-    Mark mark = *(std::ranges::upper_bound(cached_.marks, token, {}, &Mark::token) - 1);
-    const auto* ids = tokens_.const_data_ptr<std::int32_t>();
+    Mark mark = *(std::ranges::upper_bound(cached_.marks(), token, {}, &Mark::token) - 1);
+    const at::Tensor ids = cached_.tokens(mark.token, token - mark.token);
+    const auto* first = ids.const_data_ptr<std::int64_t>();
     const std::string before =
-        tokenizer_.decode(std::vector<std::int64_t>(ids + mark.token, ids + token), false);
+        tokenizer_.decode(std::vector<std::int64_t>(first, first + ids.numel()), false);
     mark.line += std::ranges::count(before, '\n');
     return place_at(mark);
   }
@@ -112,7 +108,7 @@ class Text final : public Dataset, public Places {
                       inputs != nullptr ? inputs->dataset_fingerprint(*options.source)
                                         : source_->fingerprint());
     }
-    for (const fs::path& file : files_) key += is_regular_file(file) ? "" : file_stamp(file);
+    for (const fs::path& file : files_) key += is_file(file) ? "" : file_stamp(file);
     const std::string contents =
         files_fingerprint(files_.front(), {files_.begin(), files_.end()}).contents;
     track_data(context, "files", contents);
@@ -121,17 +117,25 @@ class Text final : public Dataset, public Places {
 
   void tokenise(const Options& options, const fs::path& draft, const Context& context) {
     tokenizer_.open_to_text(options.added_tokens, options.special_tokens_in_text);
-    std::int64_t bytes = 0;
-    for (const fs::path& file : files_)
-      bytes += is_regular_file(file) ? static_cast<std::int64_t>(file_size(file)) : 0;
-    Activity activity("tokenising", source_ != nullptr ? source_->size() : bytes,
-                      source_ != nullptr ? Activity::Unit::items : Activity::Unit::bytes);
     TokenWriter writer(draft, tokenizer_);
+    context.log(Severity::info,
+                writer.start().tokens > 0
+                    ? c10::str("tokenising, from where the last start stopped, after ",
+                               writer.start().tokens, " tokens")
+                    : "tokenising; the next start will find the tokens in the cache");
+    const std::int64_t first = writer.start().source;
+    std::int64_t bytes = 0;
+    for (std::int64_t i = first; i < std::ssize(files_); ++i)
+      bytes += is_file(files_[i]) ? static_cast<std::int64_t>(InputFile(files_[i]).size()) : 0;
+    Activity activity("tokenising", source_ != nullptr ? source_->size() - first : bytes,
+                      source_ != nullptr ? Activity::Unit::items : Activity::Unit::bytes);
     writer.written = [&](std::int64_t size) { activity.advance(source_ != nullptr ? 0 : size); };
-    for (std::int64_t i = 0; i < std::ssize(files_); ++i) add_file(writer, i, options.documents);
-    for (std::int64_t i = 0, bad = 0; source_ != nullptr && i < source_->size(); ++i) {
+    for (std::int64_t i = first; i < std::ssize(files_); ++i)
+      add_file(writer, i, options.documents);
+    for (std::int64_t i = first; source_ != nullptr && i < source_->size(); ++i) {
       const auto [text, fault] = text_of(*source_, i, options.field);
-      fault.empty() ? writer.add(text, i, 0) : pass_over(fault, ++bad, options, context);
+      fault.empty() ? writer.add(text, i, 0)
+                    : pass_over(fault, writer.pass_over(), options, context);
       activity.advance();
     }
     writer.close();
@@ -171,8 +175,7 @@ class Text final : public Dataset, public Places {
   }
 
   void add_file(TokenWriter& writer, std::int64_t number, const std::string& documents) const {
-    std::string text = texts::read_unpacked_text(files_[number]);
-    texts::unify_line_ends(text);
+    const auto [text, owner] = texts::spool_text(files_[number]);
     if (documents == "files") return writer.add(text, number, 1);
     std::string_view document, rest = text;
     for (std::int64_t line = 1, first = 1; !rest.empty() || !document.empty(); ++line) {
@@ -192,7 +195,6 @@ class Text final : public Dataset, public Places {
   std::vector<fs::path> files_;
   const Dataset* source_;
   TokenFile cached_;
-  at::Tensor tokens_;
 };
 
 }  // namespace

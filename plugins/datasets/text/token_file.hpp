@@ -1,9 +1,9 @@
-// The entry of the cache that holds a dataset's tokens.
+// The entry of the cache that holds a dataset's tokens: the tokens as int32, padded to an even
+// number, then the marks, and an Ending.
 #pragma once
 
-#include <fstream>
-
-#include "../../common/tokens/tokenizer.hpp"
+#include <trainyard/paged.hpp>
+#include <trainyard/trainyard.hpp>
 
 namespace trainyard {
 
@@ -14,51 +14,33 @@ struct Mark {
   std::int64_t line = 0;
 };
 
-/// Takes documents, tokenises many at a time, and writes their tokens in order.
-class TokenWriter {
- public:
-  TokenWriter(const std::filesystem::path& path, const tokens::Tokenizer& tokenizer);
-
-  /// `written` is told the size in bytes of each piece of text that is done.
-  std::function<void(std::int64_t)> written = [](std::int64_t /*bytes*/) {};
-
-  void add(std::string_view document, std::int64_t source, std::int64_t line);
-  void close();
-
- private:
-  struct Piece {
-    std::string text;
-    Mark mark;
-    bool first;
-    bool last;
-    std::vector<std::int32_t> ids;
-    std::optional<std::int64_t> spelt;
-  };
-
-  void flush();
-  void put(const void* data, std::size_t size);
-
-  std::filesystem::path path_;
-  std::ofstream file_;
-  const tokens::Tokenizer& tokenizer_;
-  std::vector<std::int64_t> ending_;
-  std::vector<Piece> pieces_;
-  std::vector<Mark> marks_;
-  Mark spelt_{-1};
-  std::int64_t count_ = 0;
-  std::size_t waiting_ = 0;
-  Digest digest_;
-};
-
-/// Such a file, mapped into memory.
-struct TokenFile {
-  explicit TokenFile(const std::filesystem::path& path);
-
-  at::Tensor tokens;  // int32 [count]
-  std::span<const Mark> marks;
+struct Ending {
+  std::int64_t tokens = 0;
   /// Where the text spells a special token, whose id is its `token`. That is -1 if it never does.
   Mark spelt;
-  std::string digest;  // Of the tokens.
+  std::array<char, 16> digest{};  // Of the tokens.
+};
+
+class TokenFile {
+ public:
+  explicit TokenFile(const std::filesystem::path& path) : file_(path) {}
+
+  const Ending& ending() const {
+    return *(reinterpret_cast<const Ending*>(file_.bytes().end()) - 1);
+  }
+  std::span<const Mark> marks() const {
+    return {reinterpret_cast<const Mark*>(&file_.bytes()[(ending().tokens + 1) / 2 * 8]),
+            reinterpret_cast<const Mark*>(&ending())};
+  }
+  /// int64, and fewer at the end.
+  at::Tensor tokens(std::int64_t first, std::int64_t count) const {
+    const at::Tensor ids = at::empty({std::min(count, ending().tokens - first)}, at::kInt);
+    peek_bytes(ids.data_ptr(), &file_.bytes()[first * sizeof(std::int32_t)], ids.nbytes());
+    return ids.to(at::kLong);
+  }
+
+ private:
+  PagedFile file_;
 };
 
 }  // namespace trainyard

@@ -99,13 +99,13 @@ at::Tensor parse_tensor(std::string_view message) {
   return (content.empty() ? listed : bytes_tensor(content).view(type->second)).view(shape);
 }
 
-shards::Samples scan_records(const shards::InputFile& file) {
+shards::Samples scan_records(const InputFile& file) {
   shards::Samples samples;
   for (std::uint64_t at = 0; at < file.size(); at += samples.back().front().size) {
     const std::string header = file.read_some(at, records::kHeader);
     const bool is_whole = header.size() == records::kHeader;
     if (is_whole && !records::is_intact(header)) {
-      if (at == 0) file.refuse_compressed();
+      if (at == 0) shards::refuse_compressed(file);
       throw Error(file.path().string(), ": the length of the record at offset ", at, " is damaged",
                   at == 0 ? ", or this is no TFRecord file" : "; copy the shard again");
     }

@@ -16,6 +16,6 @@ std::map<std::string, Feature> parse_example(std::string_view message);
 at::Tensor parse_tensor(std::string_view message);
 
 /// One part for each record, with its header and checksums.
-shards::Samples scan_records(const shards::InputFile& file);
+shards::Samples scan_records(const InputFile& file);
 
 }  // namespace trainyard::tfrecord

@@ -53,6 +53,8 @@ class TfRecord final : public shards::ShardedDataset {
       }
       options_.check(sample);
       return sample;
+    } catch (const MachineError&) {
+      throw;
     } catch (const Error& error) {
       throw Error(place, ": ", error.what());
     }

@@ -21,9 +21,9 @@ std::size_t key_length(std::string_view member) {
   return dot == base ? std::string_view::npos : dot;  // Hidden files, such as macOS's ._NAME.
 }
 
-shards::Samples scan_tar(const shards::InputFile& file) {
+shards::Samples scan_tar(const InputFile& file) {
   const std::string name = file.path().string();
-  file.refuse_compressed();
+  shards::refuse_compressed(file);
   const std::unique_ptr<archive, int (*)(archive*)> tar(archive_read_new(), archive_read_free);
   archive_read_support_format_tar(tar.get());
   int status = archive_read_open_filename(tar.get(), name.c_str(), 4096);

@@ -8,6 +8,6 @@ namespace trainyard::webdataset {
 std::size_t key_length(std::string_view member);
 
 /// Groups neighbouring members that have one key, as the webdataset package does.
-shards::Samples scan_tar(const shards::InputFile& file);
+shards::Samples scan_tar(const InputFile& file);
 
 }  // namespace trainyard::webdataset

@@ -3,6 +3,7 @@
 #include <ATen/autocast_mode.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include <cfloat>
 #include <trainyard/device.hpp>
 #include <trainyard/kernels.hpp>
 #include <trainyard/layers/products.hpp>
@@ -28,7 +29,7 @@ struct Pass : torch::CustomClassHolder {
   Pass(const Labelled& in, const Options& options, Scorer scorer, bool sums)
       : logits(in.head),
         scorer(std::move(scorer)),
-        rows(options.rows(in.head.weight)),
+        rows(options.rows(in.head)),
         sums(sums),
         scale(logits.dtype == at::kHalf ? kFloat16Scale / this->scorer.steepest : 1) {
     const Tensors inputs{in.hidden, in.head.weight, in.head.changes};
@@ -47,12 +48,25 @@ struct Pass : torch::CustomClassHolder {
         hidden.new_zeros(sums ? at::DimVector() : at::DimVector{hidden.size(0)}, at::kFloat);
     for (std::int64_t at = 0; at < hidden.size(0); at += rows) {
       Logits::Chunk chunk = logits.of(hidden.slice(0, at, at + rows));
-      const at::Tensor own = scorer.score(chunk.logits, at, records ? scale : 0);
+      const at::Tensor own = score(chunk.logits, at, records ? scale : 0);
       sums ? losses.add_(own.sum()) : losses.slice(0, at, at + rows).copy_(own);
       if (!records) continue;
       if (chunk.slope.defined()) chunk.logits.mul_(chunk.slope);
       if (shares.defined()) chunk.x = (chunk.x * shares.slice(0, at, at + rows)).to(logits.dtype);
       add_gradients(chunk.x, chunk.logits.to(logits.dtype), at);
+    }
+    return losses;
+  }
+
+  at::Tensor score(at::Tensor& own, std::int64_t first, double factor) const {
+    TensorAxis* axis = logits.head.split.axis;
+    if (axis == nullptr || scorer.takes_parts) return scorer.score(own, first, factor);
+    at::Tensor all = logits.head.joined(own);
+    at::Tensor losses = scorer.score(all, first, factor);
+    const std::int64_t part = own.size(1);
+    if (factor != 0) {
+      const at::Tensor some = all.slice(1, part * axis->rank(), part * (axis->rank() + 1));
+      own = at::constant_pad_nd(some, {0, part - some.size(1)});
     }
     return losses;
   }
@@ -131,16 +145,36 @@ struct Chunked : torch::autograd::Function<Chunked> {
 
 at::Tensor in_chunks(const Labelled& in, const Options& options, const Scorer& scorer, bool sums) {
   const at::Tensor& changes = in.head.changes;
-  return Chunked::apply(in.hidden, in.head.weight,
+  return Chunked::apply(enter_split(in.head.split.axis, in.hidden), in.head.weight,
                         changes.defined() ? std::optional(changes) : std::nullopt,
                         c10::make_intrusive<Pass>(in, options, scorer, sums));
 }
 
+// Of each token, the ranks exchange only their part's largest logit, sum of odds and wanted logit.
+at::Tensor cross_entropy_in_parts(at::Tensor& logits, const at::Tensor& labels, double scale,
+                                  const layers::SplitVocabulary& split) {
+  const std::int64_t part = logits.size(1), first = part * split.axis->rank();
+  const at::Tensor own = labels.unsqueeze(1) - first, places = own.clamp(0, part - 1);
+  const at::Tensor is_here = own == places;
+  logits = logits.to(at::kFloat);
+  logits.slice(1, std::max<std::int64_t>(0, split.size - first)).fill_(-FLT_MAX);
+  const at::Tensor largest = logits.amax(1, true), wanted = logits.gather(1, places) * is_here;
+  logits.sub_(largest).exp_();
+  const Tensors all =
+      gather_split(split.axis, at::stack({largest, logits.sum(1, true), wanted})).unbind();
+  const at::Tensor total = (all[0] + all[1].log()).logsumexp(1, true);
+  if (scale != 0)
+    logits.mul_((largest - total).exp() * scale)
+        .scatter_add_(1, places, is_here.to(at::kFloat) * -scale);
+  return total.squeeze(1) - all[2].sum(1);
+}
+
 }  // namespace
 
-std::int64_t Options::rows(const at::Tensor& head) const {
+std::int64_t Options::rows(const layers::Head& head) const {
   return std::max<std::int64_t>(
-      1, (head.is_cuda() && chunk == kDefault ? kDefaultGpuChunk : chunk) / head.size(0));
+      1,
+      (head.weight.is_cuda() && chunk == kDefault ? kDefaultGpuChunk : chunk) / head.vocabulary());
 }
 
 Labelled::Labelled(const Fields& in) : head(layers::Head::of(in.at("head"))) {
@@ -149,18 +183,16 @@ Labelled::Labelled(const Fields& in) : head(layers::Head::of(in.at("head"))) {
       labels.sizes() != all.sizes().slice(0, 2) || labels.is_floating_point()) {
     throw Error("expected hidden [N, T, width], head [vocabulary, width] and whole labels [N, T]");
   }
-  const Tensors known =
-      from_host(all.device(), [labels, tokens = head.weight.size(0)]() -> Tensors {
-        const at::Tensor next = at::constant_pad_nd(on_host(labels).slice(1, 1), {0, 1}, kIgnored)
-                                    .flatten()
-                                    .to(at::kLong);
-        if (const auto stray = stray_index(next, tokens, kIgnored)) {
-          throw Error("the label ", *stray, " is not among the model's ", tokens,
-                      " tokens; raise its vocab_size, or use its own tokenizer");
-        }
-        const at::Tensor found = (next != kIgnored).nonzero().squeeze(1);
-        return {found, next.index_select(0, found)};
-      });
+  const Tensors known = from_host(all.device(), [labels, tokens = head.vocabulary()]() -> Tensors {
+    const at::Tensor next =
+        at::constant_pad_nd(on_host(labels).slice(1, 1), {0, 1}, kIgnored).flatten().to(at::kLong);
+    if (const auto stray = stray_index(next, tokens, kIgnored)) {
+      throw Error("the label ", *stray, " is not among the model's ", tokens,
+                  " tokens; raise its vocab_size, or use its own tokenizer");
+    }
+    const at::Tensor found = (next != kIgnored).nonzero().squeeze(1);
+    return {found, next.index_select(0, found)};
+  });
   places = known[0];
   wanted = known[1];
   hidden = rows_of(all);
@@ -193,18 +225,21 @@ Logits::Chunk Logits::of(const at::Tensor& hidden) const {
   return chunk;
 }
 
-Scorer cross_entropy(const at::Tensor& wanted) {
-  return {[wanted](at::Tensor& logits, std::int64_t first, double scale) {
-    const at::Tensor labels = wanted.narrow(0, first, logits.size(0));
-    if (gpu::takes(logits)) return gpu::cross_entropy(logits, labels, scale);
-    const at::Tensor places = labels.unsqueeze(1);
-    logits = logits.log_softmax(1, at::kFloat);
-    at::Tensor losses = -logits.gather(1, places).squeeze(1);
-    if (scale == 0) return losses;
-    logits.exp_().scatter_add_(1, places, at::full_like(places, -1, at::kFloat));
-    if (scale != 1) logits.mul_(scale);
-    return losses;
-  }};
+Scorer cross_entropy(const Labelled& in) {
+  return {[wanted = in.wanted, split = in.head.split](at::Tensor& logits, std::int64_t first,
+                                                      double scale) {
+            const at::Tensor labels = wanted.narrow(0, first, logits.size(0));
+            if (split.axis != nullptr) return cross_entropy_in_parts(logits, labels, scale, split);
+            if (gpu::takes(logits)) return gpu::cross_entropy(logits, labels, scale);
+            const at::Tensor places = labels.unsqueeze(1);
+            logits = logits.log_softmax(1, at::kFloat);
+            at::Tensor losses = -logits.gather(1, places).squeeze(1);
+            if (scale == 0) return losses;
+            logits.exp_().scatter_add_(1, places, at::full_like(places, -1, at::kFloat));
+            if (scale != 1) logits.mul_(scale);
+            return losses;
+          },
+          /*steepest=*/1, /*takes_parts=*/true};
 }
 
 at::Tensor summed(const Labelled& in, const Options& options, const Scorer& scorer) {

@@ -11,7 +11,7 @@ struct Options {
   std::int64_t chunk = kDefault;
 
   /// The tokens in a chunk.
-  std::int64_t rows(const at::Tensor& head) const;
+  std::int64_t rows(const layers::Head& head) const;
 
   /// The option, and the ports `hidden`, `head` and `labels`.
   template <class Own>
@@ -53,7 +53,7 @@ class Logits {
     at::Tensor logits;
     at::Tensor slope;  // Of the cap, if there is one.
   };
-  /// Call it without autocast.
+  /// Those of this rank's part of the vocabulary. Call it without autocast.
   Chunk of(const at::Tensor& hidden) const;
 
   layers::Head head;
@@ -67,8 +67,10 @@ struct Scorer {
   std::function<at::Tensor(at::Tensor& logits, std::int64_t first, double scale)> score;
   /// No gradient is expected to be larger.
   double steepest = 1;
+  /// Whether it takes this rank's part of a split vocabulary. Otherwise it is given the whole.
+  bool takes_parts = false;
 };
-Scorer cross_entropy(const at::Tensor& wanted);
+Scorer cross_entropy(const Labelled& in);
 
 /// The sum of all losses. Its gradient is worked out at once, and the backward pass only scales it.
 at::Tensor summed(const Labelled& in, const Options& options, const Scorer& scorer);

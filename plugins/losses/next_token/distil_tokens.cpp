@@ -51,11 +51,12 @@ class DistilTokens final : public Loss {
     if (all.dim() != 3 || all.sizes().slice(0, 2) != in.tensor("labels").sizes() ||
         all.size(2) != teacher.weight.size(-1))
       throw Error("expected teacher_hidden [N, T, width] and teacher_head [vocabulary, width]");
-    const auto [fewest, most] = std::minmax({student.head.weight.size(0), teacher.weight.size(0)});
+    const auto [fewest, most] = std::minmax({student.head.vocabulary(), teacher.head.vocabulary()});
     const std::int64_t size = options_.vocab_size.value_or(most);
     if (size > fewest) {
-      throw Error("the student has ", student.head.weight.size(0), " tokens and the teacher ",
-                  teacher.weight.size(0), "; if they share a tokenizer, set vocab_size = ", fewest);
+      throw Error("the student has ", student.head.vocabulary(), " tokens and the teacher ",
+                  teacher.head.vocabulary(),
+                  "; if they share a tokenizer, set vocab_size = ", fewest);
     }
     const at::Tensor hidden = student.rows_of(all);
     const double t = options_.temperature;
@@ -64,7 +65,7 @@ class DistilTokens final : public Loss {
         return (own.narrow(1, 0, size).to(at::kFloat) / t).log_softmax(1);
       };
       const at::Tensor theirs =
-          log_odds(teacher.of(hidden.narrow(0, first, logits.size(0))).logits);
+          log_odds(teacher.head.joined(teacher.of(hidden.narrow(0, first, logits.size(0))).logits));
       const at::Tensor ours = log_odds(logits);
       const at::Tensor gaps = ours - theirs;
       ours.exp_();

@@ -41,7 +41,7 @@ class LogLikelihood final : public Model {
           values.new_zeros({segments.numel()}).index_copy(0, tokens.places, values);
       return (all.view_as(segments).unsqueeze(2) * owners).sum(1);
     };
-    const at::Tensor losses = chunks::each(tokens, options_, chunks::cross_entropy(tokens.wanted));
+    const at::Tensor losses = chunks::each(tokens, options_, chunks::cross_entropy(tokens));
     return {{"sums", -by_text(losses)}, {"tokens", by_text(at::ones_like(losses))}};
   }
 

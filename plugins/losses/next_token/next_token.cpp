@@ -15,8 +15,7 @@ void describe_ports(Spec<NextTokenOptions>& spec) {
 
 Terms next_token_terms(const Fields& in, const NextTokenOptions& options) {
   const chunks::Labelled tokens(in);
-  return {chunks::summed(tokens, options, chunks::cross_entropy(tokens.wanted)),
-          tokens.places.numel()};
+  return {chunks::summed(tokens, options, chunks::cross_entropy(tokens)), tokens.places.numel()};
 }
 
 struct NextToken final : Loss {
@@ -70,7 +69,7 @@ struct ExactMatch final : Metric {
     const at::Tensor& places = tokens.places;
     const at::Tensor labels = in.tensor("labels");
     Tensors guesses;
-    for (const at::Tensor& some : tokens.hidden.split(options.rows(tokens.head.weight)))
+    for (const at::Tensor& some : tokens.hidden.split(options.rows(tokens.head)))
       guesses.push_back(tokens.head.logits(some).argmax(1));
     const auto rows_with = [&](const at::Tensor& marks) {
       return labels.new_zeros({labels.numel()}, at::kBool)

@@ -74,10 +74,17 @@ DitBlock::DitBlock(const Options& o)
   if (o.mixer.starts_with("ttt")) exact_ = other->add_ttt();
 }
 
+void DitBlock::split_along(TensorAxis& axis) {
+  axis_ = &axis;
+  modulation_->split_outputs(axis);
+  layer_->split_along(axis);
+}
+
 Tensors DitBlock::forward(const at::Tensor& x, const at::Tensor& condition) const {
   Tensors result(1);
-  const at::Tensor y =
-      layer_->modulate(x, modulation_->forward(condition).chunk(6, 1), {.notes = &result});
+  const at::Tensor y = layer_->modulate(
+      x, gather_split(axis_, modulation_->forward(enter_split(axis_, condition))).chunk(6, 1),
+      {.notes = &result});
   result[0] = y;
   return result;
 }

@@ -13,6 +13,7 @@ class DitBlock : public torch::nn::Module {
 
   /// The new x; with TTT's `statistics`, also its inner losses. `condition` is already activated.
   Tensors forward(const at::Tensor& x, const at::Tensor& condition) const;
+  void split_along(TensorAxis& axis);
   /// Those of test-time training, which computes in float32.
   const Tensors& exact_parameters() const { return exact_; }
   const std::shared_ptr<layers::TransformerLayer>& layer() const { return layer_; }
@@ -24,6 +25,7 @@ class DitBlock : public torch::nn::Module {
   std::shared_ptr<layers::Linear> modulation_;
   std::shared_ptr<layers::TransformerLayer> layer_;
   Tensors exact_;
+  TensorAxis* axis_ = nullptr;
 };
 
 }  // namespace trainyard::dit

@@ -56,6 +56,7 @@ class Dit final : public layers::Network {
     for (std::int64_t i = 0; i < o.depth; ++i) {
       const auto block = add<DitBlock>(*this, c10::str("blocks.", i), o);
       adapt(c10::str("blocks.", i, ".layer"), block->layer());
+      if (axis() != nullptr) block->split_along(*axis());
       blocks_.emplace_back(
           block, declare_mixed_block(context, block->parameters(), block->exact_parameters()));
     }
@@ -64,6 +65,7 @@ class Dit final : public layers::Network {
     head_ = add<Linear>(*this, "final_layer.linear", o.width,
                         patch_values() * (o.learn_variance ? 2 : 1), true, 0);
     finish();
+    if (o.mixer == "softmax") offer_footprint(positions_.size(0));
   }
 
   Fields forward(const Fields& in) override {

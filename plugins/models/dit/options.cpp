@@ -52,6 +52,14 @@ void describe(Spec<Options>& spec) {
         "mixer = '",
         mixer, "' }\ninputs = { image.normal = [2, 2, 4, 6], time = [10, 900], label = [2, 0] }"));
   }
+  spec.splits([](const O& o, std::int64_t ranks) {
+    if (o.mixer != "softmax")
+      throw OptionError(
+          "mixer", R"(only "softmax" can be split along run.mesh.tensor; use the axis `shard`)");
+    layers::need_divisible("heads", o.heads, ranks);
+    layers::need_divisible("mlp_width", o.mlp_width.value_or(4 * o.width), ranks);
+    layers::Lora::need_splittable(o.lora);
+  });
   spec.check([](const O& o) {
     if (o.shape[1] % o.patch_size != 0 || o.shape[2] % o.patch_size != 0)
       throw OptionError("patch_size", "the sides of ", at::IntArrayRef(o.shape),

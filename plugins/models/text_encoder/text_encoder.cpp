@@ -14,7 +14,14 @@ using layers::Linear;
 class TextEncoder final : public families::Model {
  public:
   using Options = text_encoder::Options;
-  static void describe(Spec<Options>& spec) { text_encoder::describe(spec); }
+  static void describe(Spec<Options>& spec) {
+    text_encoder::describe(spec);
+    spec.splits([](const Options& o, std::int64_t ranks) {
+      layers::need_divisible("heads", o.heads, ranks);
+      layers::need_divisible("mlp_width", o.mlp_width.value_or(4 * o.width), ranks);
+      layers::Lora::need_splittable(o.lora);
+    });
+  }
 
   static Configured configure(const Value& given, ModelSource& source) {
     return read_source(given, source);
@@ -49,6 +56,7 @@ class TextEncoder final : public families::Model {
     }
     build_heads();
     finish({head_layer_, classifier_});
+    offer_footprint();
     heads_ = Value::list({"pooler.*", "head_layer.*", "*classifier.*", "logit_*"});
     if (!o.added_tokens.empty()) growing_ = {"embed_tokens.weight"};
   }

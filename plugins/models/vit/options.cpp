@@ -132,6 +132,13 @@ void describe_experts(Spec<Options>& spec) {
               "A softmax over all experts, or sigmoids that are normalised over the chosen.")
       .one_of({"softmax", "sigmoid"});
   spec.option("routed_scaling", &O::routed_scaling, "The factor of the routed experts' sum.");
+  spec.splits([](const O& o, std::int64_t ranks) {
+    layers::need_divisible("heads", o.heads, ranks);
+    const std::int64_t hidden = o.mlp_width.value_or(4 * o.width);
+    if (o.expert_layers || !o.expert_width) layers::need_divisible("mlp_width", hidden, ranks);
+    layers::need_divisible("expert_width", o.expert_width.value_or(hidden), ranks);
+    layers::Lora::need_splittable(o.lora);
+  });
   spec.check([](const O& o) {
     if (o.routed_experts + o.shared_experts == 0)
       throw OptionError("shared_experts",

@@ -94,6 +94,7 @@ class Vit final : public families::Model {
                                       o.classes, true, o.init_std);
     }
     finish({head_});
+    offer_footprint(extra() + rows() * columns());
     heads_ = Value::list({"classifier.*", "head.*"});
   }
 

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -35,6 +36,37 @@ TRAINYARD_API std::string decode_text(std::string bytes, const std::string& name
                                       const std::string& encoding = "UTF-8",
                                       bool checks_utf8 = true);
 
+/// Does what `decode_text` does, a piece at a time. The first piece must hold a byte-order mark
+/// whole.
+class TRAINYARD_API TextDecoder {
+ public:
+  TextDecoder(std::string name, std::string encoding, bool checks_utf8);
+
+  /// The text of these bytes, less a character that the next piece completes.
+  std::string add(std::string bytes);
+  /// Throws if the last piece ended within a character.
+  void finish() const;
+  /// If the text is the bytes themselves, the length of the byte-order mark before it.
+  std::optional<std::size_t> plain_from() const;
+
+ private:
+  [[noreturn]] void refuse() const;
+
+  std::string name_;
+  std::string encoding_;
+  bool checks_utf8_;
+  std::shared_ptr<void> converter_;
+  std::size_t mark_ = 0;
+  std::string rest_;
+  std::int64_t line_ = 1;
+};
+
+/// Calls `work` for each number below `count`, on all cores that the process may use, whatever
+/// `run.threads` says. It is for work that other ranks wait for, and takes at least `least`
+/// threads.
+TRAINYARD_API void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work,
+                               std::size_t least = 1);
+
 /// The folder that holds this installation's bin/, lib/ and share/.
 TRAINYARD_API std::filesystem::path installation_path();
 
@@ -46,7 +78,8 @@ TRAINYARD_API std::filesystem::path cache_path(std::string_view key);
 /// cannot be written.
 TRAINYARD_API std::filesystem::path make_cached(
     std::string_view key, const std::function<void(const std::filesystem::path&)>& write);
-/// The file's path, size, times and inode. For a key, prefer `file_fingerprint` of inputs.hpp.
+/// The file's path, size, times and inode, or its version in a store. For a key, prefer
+/// `file_fingerprint` of inputs.hpp.
 TRAINYARD_API std::string file_stamp(const std::filesystem::path& path);
 /// Returns what `work_out` gives. For a large file the result is kept, under the name `what`, until
 /// the file's stamp changes, and only one of several processes does the work.

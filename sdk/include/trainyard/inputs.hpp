@@ -13,7 +13,8 @@
 namespace trainyard {
 
 /// Sixteen hexadecimal digits that any edit of the file changes. A large file is hashed once, in
-/// parallel, and the result is remembered by its size, times and inode.
+/// parallel, and the result is remembered by its size, times and inode. A store's file is known by
+/// its size and version, so that it need not be read.
 TRAINYARD_API std::string file_fingerprint(const std::filesystem::path& file);
 
 struct Fingerprint {

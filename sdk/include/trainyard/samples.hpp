@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "trainyard/context.hpp"
+#include "trainyard/paged.hpp"
 
 namespace trainyard {
 
@@ -26,6 +27,9 @@ class TRAINYARD_API DataUse {
 /// DataUse::is_new_data, or false if there is no host to ask.
 TRAINYARD_API bool holds_new_data(Context& context);
 
+/// One for each sample.
+using SampleKeys = PagedVector<std::uint64_t>;
+
 /// A dataset may offer this through `query` to take part in its own split. Training thread.
 class TRAINYARD_API Splittable {
  public:
@@ -36,7 +40,7 @@ class TRAINYARD_API Splittable {
   /// it identifies the sample, and does not change when other samples are added. For a `label` that
   /// is a class, it is that class's number. The default is an empty list, and the samples are then
   /// read to find out.
-  virtual std::vector<std::uint64_t> keys(const std::string& field) const;
+  virtual SampleKeys keys(const std::string& field) const;
   /// Whether its files hold only the training or the validation part already, so that the host
   /// does not apply `split`.
   virtual bool is_part() const;
@@ -47,9 +51,29 @@ class TRAINYARD_API Splittable {
 
 /// Splittable::keys, or else the same from reading every sample. All samples that cannot be read
 /// share one key.
-TRAINYARD_API std::vector<std::uint64_t> keys_of(const Dataset& dataset, const std::string& field);
+TRAINYARD_API SampleKeys keys_of(const Dataset& dataset, const std::string& field);
 /// The key of a text.
 TRAINYARD_API std::uint64_t key_of(std::string_view text);
+
+/// A training set offers this through `query` to say itself which sample stands at which position
+/// of the run. It can then have no `split` and no `limit`, and no other dataset can draw on it.
+class TRAINYARD_API OwnOrder {
+ public:
+  static constexpr const char* kInterface = "own-order/1";
+  virtual ~OwnOrder();
+
+  /// From a position to an index. The result must depend on the position alone. Training thread.
+  using Order = std::function<std::int64_t(std::int64_t)>;
+  struct Means {
+    /// Endless passes over a dataset that it draws on, each shuffled as its own `shuffle` says.
+    /// Different numbers give different orders.
+    std::function<Order(const Dataset&, std::uint64_t number)> passes_over;
+    /// How many samples the first so many steps take.
+    std::function<std::int64_t(std::int64_t)> position_after;
+    Random key;
+  };
+  virtual Order order(const Means& means) const = 0;
+};
 
 /// The datasets that Context::dataset gives offer this through `query`.
 class TRAINYARD_API Tolerance {

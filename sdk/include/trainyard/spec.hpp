@@ -87,7 +87,15 @@ enum class Promise : std::uint8_t {
   /// For a collator, a callback, or a dataset that draws on another: it needs only the fields that
   /// its options name. If all such stages promise it, datasets leave unused columns unread.
   names_fields,
+  /// For a model: it can be split along a mesh's tensor axis. Spec::splits makes this promise.
+  splits,
+  /// For a dataset: its paths may be a store's addresses, since it reads through store.hpp. Any
+  /// other dataset is given copies on this machine.
+  reads_stores,
 };
+
+/// Under this key the host adds the size of the tensor axis to the options that it has checked.
+inline constexpr const char* kTensorRanks = "*tensor";
 
 /// The part of a Spec that does not depend on the options' type.
 class TRAINYARD_API Description {
@@ -150,11 +158,22 @@ class Spec : public Description {
   /// open no file.
   void check(std::function<void(const Options&)> rule) { rules_.push_back(std::move(rule)); }
 
+  /// For a model that uses the TensorAxis of mesh.hpp. The rule throws OptionError if a model with
+  /// these options cannot be split among so many ranks. It too must open no file.
+  void splits(std::function<void(const Options&, std::int64_t ranks)> rule) {
+    promise(Promise::splits);
+    split_rule_ = std::move(rule);
+  }
+
   /// From a table that the host has checked against `schema()`.
   Options read(const Value& table) const {
     Options options{};
     for (const auto& reader : readers_) reader(options, table);
-    for (const auto& rule : rules_) rule(options);
+    if (const Value* ranks = table.find(kTensorRanks); ranks != nullptr && split_rule_) {
+      split_rule_(options, ranks->as_integer());
+    } else {
+      for (const auto& rule : rules_) rule(options);
+    }
     return options;
   }
 
@@ -162,6 +181,7 @@ class Spec : public Description {
   Options defaults_{};
   std::vector<std::function<void(Options&, const Value&)>> readers_;
   std::vector<std::function<void(const Options&)>> rules_;
+  std::function<void(const Options&, std::int64_t)> split_rule_;
 };
 
 /// A struct with `static void describe(Spec<T>&)` is a table. Its members give the defaults.

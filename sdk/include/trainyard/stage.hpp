@@ -21,6 +21,7 @@ enum class Kind : std::uint8_t {
   checkpointer,
   callback,
   communicator,
+  store,
 };
 
 /// As a pipeline file spells it.

@@ -1,5 +1,5 @@
 // What most stages need. Include activity.hpp, device.hpp, inputs.hpp, kit.hpp, literals.hpp,
-// nesting.hpp, ranks.hpp, runtime.hpp and samples.hpp by name.
+// mesh.hpp, nesting.hpp, paged.hpp, ranks.hpp, runtime.hpp, samples.hpp and store.hpp by name.
 #pragma once
 
 #include <ATen/ATen.h>

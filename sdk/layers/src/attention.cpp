@@ -26,6 +26,10 @@ at::Tensor attend_within(at::Tensor queries, at::Tensor keys, at::Tensor values,
 
 }  // namespace
 
+void Mixer::split_along(TensorAxis& /*axis*/) {
+  throw Error("this kind of attention cannot be split along run.mesh.tensor");
+}
+
 Attention::Attention(const AttentionOptions& options) : options_(options) {
   if (options_.key_heads == 0) options_.key_heads = options.heads;
   if (options_.head_width == 0) options_.head_width = options.width / options.heads;
@@ -55,6 +59,31 @@ Attention::Attention(const AttentionOptions& options) : options_(options) {
   }
 }
 
+void Attention::split_along(TensorAxis& axis) {
+  axis_ = &axis;
+  const std::int64_t queries = options_.heads * options_.head_width;
+  const std::int64_t keys = options_.key_heads * options_.head_width;
+  need_divisible("heads", options_.key_heads, axis.size());
+  for (const auto& input : inputs_)
+    options_.joined ? input->split_outputs(axis, {queries, keys, keys})
+                    : input->split_outputs(axis);
+  for (const auto& norm : norms_) {
+    for (const at::Tensor& parameter : norm->parameters()) axis.sum_gradient(parameter);
+  }
+  output_->split_inputs(axis);
+  options_.heads /= axis.size();
+  options_.key_heads /= axis.size();
+}
+
+at::Tensor Attention::normalized(const Norm& norm, const at::Tensor& heads) const {
+  const bool by_head = options_.norms == AttentionOptions::Norms::each_head;
+  const at::Tensor rows =
+      by_head ? heads : enter_split(axis_, gather_split(axis_, heads.flatten(2)));
+  const at::Tensor all = norm.after({rows}, /*for_product=*/true).y.to(rows.dtype());
+  if (by_head || axis_ == nullptr) return all.view(heads.sizes());
+  return all.chunk(axis_->size(), 2)[axis_->rank()].contiguous().view(heads.sizes());
+}
+
 Tensors Attention::project(const at::Tensor& x, const Sequence& sequence) const {
   const auto by_head = [&](const at::Tensor& all) {
     return all.unflatten(2, {-1, options_.head_width});
@@ -81,17 +110,16 @@ Tensors Attention::project(const at::Tensor& x, const Sequence& sequence) const 
   } else {
     parts = by_head(joined).split_with_sizes(heads, 2);
   }
-  for (std::size_t i = 0; i < norms_.size(); ++i) {
-    const at::Tensor rows =
-        options_.norms == AttentionOptions::Norms::each_head ? parts[i] : parts[i].flatten(2);
-    parts[i] =
-        norms_[i]->after({rows}, /*for_product=*/true).y.to(rows.dtype()).view(parts[i].sizes());
-  }
+  for (std::size_t i = 0; i < norms_.size(); ++i) parts[i] = normalized(*norms_[i], parts[i]);
   for (int i = 0; i < turned; ++i) parts[i] = rotary->apply(parts[i]);
   return parts;
 }
 
 at::Tensor Attention::forward(const at::Tensor& x, const Sequence& sequence) const {
+  return leave_split(axis_, term(enter_split(axis_, x), sequence));
+}
+
+at::Tensor Attention::term(const at::Tensor& x, const Sequence& sequence) const {
   const double dropout = is_training() ? options_.dropout : 0;
   if (options_.source_width > 0) {
     if (!sequence.source.defined()) throw Error("cross-attention needs the sequence's source");
@@ -102,7 +130,8 @@ at::Tensor Attention::forward(const at::Tensor& x, const Sequence& sequence) con
         {sequence.mask, sequence.causal, dropout, sequence.window, options_.score_cap}));
   }
   // The positions, mask and cache of a sequence are those of x, and say nothing of its source.
-  const Sequence across{.source = sequence.source};
+  const Sequence across{.source = options_.source_width > 0 ? enter_split(axis_, sequence.source)
+                                                            : at::Tensor()};
   const Sequence& own = options_.source_width > 0 ? across : sequence;
   Tensors parts = project(x, own);
   if (const double gain = options_.score_scale.value_or(0) * std::sqrt(options_.head_width);
@@ -137,6 +166,16 @@ LatentAttention::LatentAttention(const AttentionOptions& options, const LatentOp
       linear("o_proj", options.heads * latent.value_width, options.width, options.output_bias);
 }
 
+// What the heads share is small, and every rank computes it.
+void LatentAttention::split_along(TensorAxis& axis) {
+  axis_ = &axis;
+  need_divisible("heads", options_.heads, axis.size());
+  query_up_->split_outputs(axis);
+  key_value_up_->split_outputs(axis);
+  output_->split_inputs(axis);
+  options_.heads /= axis.size();
+}
+
 at::Tensor LatentAttention::forward(const at::Tensor& x, const Sequence& sequence) const {
   if (!sequence.rotary) throw Error("latent attention needs rotary positions");
   const auto by_head = [&](const at::Tensor& all, std::int64_t second) {
@@ -144,18 +183,21 @@ at::Tensor LatentAttention::forward(const at::Tensor& x, const Sequence& sequenc
         .split_with_sizes({latent_.plain_width, second}, 3);
   };
   const Tensors query =
-      by_head(query_up_->forward(query_down_ ? query_norm_->forward(query_down_->forward(x)) : x),
+      by_head(query_up_->forward(enter_split(
+                  axis_, query_down_ ? query_norm_->forward(query_down_->forward(x)) : x)),
               latent_.rotary_width);
   const Tensors latent = key_value_down_->forward(x).split_with_sizes(
       {latent_.key_value_rank, latent_.rotary_width}, 2);
   const Tensors key_value =
-      by_head(key_value_up_->forward(key_value_norm_->forward(latent[0])), latent_.value_width);
+      by_head(key_value_up_->forward(enter_split(axis_, key_value_norm_->forward(latent[0]))),
+              latent_.value_width);
   // All heads share the part of the key that carries the position.
-  const at::Tensor placed =
-      sequence.rotary->apply(latent[1].unsqueeze(2)).expand({-1, -1, options_.heads, -1});
-  return output_->forward(attend_within(at::cat({query[0], sequence.rotary->apply(query[1])}, 3),
-                                        at::cat({key_value[0], placed}, 3), key_value[1], sequence,
-                                        is_training() ? options_.dropout : 0));
+  const at::Tensor placed = sequence.rotary->apply(enter_split(axis_, latent[1]).unsqueeze(2))
+                                .expand({-1, -1, options_.heads, -1});
+  return leave_split(axis_, output_->forward(attend_within(
+                                at::cat({query[0], sequence.rotary->apply(query[1])}, 3),
+                                at::cat({key_value[0], placed}, 3), key_value[1], sequence,
+                                is_training() ? options_.dropout : 0)));
 }
 
 }  // namespace trainyard::layers

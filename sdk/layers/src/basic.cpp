@@ -1,5 +1,7 @@
 #include "trainyard/layers/basic.hpp"
 
+#include <trainyard/error.hpp>
+
 #include "gpu_functions.hpp"
 
 namespace trainyard::layers {
@@ -30,12 +32,29 @@ Mlp::Mlp(const MlpOptions& options) : activation_(options.activation) {
   fc2_ = add("fc2", options.hidden, options.width);
 }
 
+void need_divisible(const char* option, std::int64_t value, std::int64_t ranks) {
+  if (value % ranks == 0) return;
+  throw OptionError(option, "it is ", value, ", which does not divide among the ", ranks,
+                    " ranks of run.mesh.tensor; make that a divisor of ", value);
+}
+
+void Mlp::split_along(TensorAxis& axis) {
+  axis_ = &axis;
+  if (gate_) gate_->split_outputs(axis);
+  fc1_->split_outputs(axis);
+  fc2_->split_inputs(axis);
+}
+
 at::Tensor Mlp::forward(const at::Tensor& x) const {
+  return leave_split(axis_, term(enter_split(axis_, x)));
+}
+
+at::Tensor Mlp::term(const at::Tensor& x) const {
   if (const at::Tensor both = gate_ ? Linear::together({gate_, fc1_}, x) : at::Tensor();
       both.defined()) {
     return !fc2_->is_plain()
                ? fc2_->forward(on_gpu::activate({activation_, both}, true, {}, {}))
-               : on_gpu::activate({activation_, both}, true, fc2_->weight, fc2_->bias);
+               : on_gpu::activate({activation_, both}, true, fc2_->weight, fc2_->added_bias());
   }
   return gate_ ? fc2_->after(activation_, *gate_, x, fc1_->forward(x))
                : fc2_->after(activation_, *fc1_, x);

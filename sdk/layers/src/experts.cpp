@@ -17,6 +17,11 @@ Experts::Experts(const MlpOptions& expert, const RoutingOptions& routing)
     experts_.push_back(list->register_module(std::to_string(i), std::make_shared<Mlp>(expert)));
 }
 
+void Experts::split_along(TensorAxis& axis) {
+  axis_ = &axis;
+  for (const auto& expert : experts_) expert->split_along(axis);
+}
+
 Experts::Output Experts::forward(const at::Tensor& x) const {
   const std::int64_t k = routing_.top_k;
   const at::Tensor scores = [&] {  // [N, T, experts]. In 16 bits, many would tie.
@@ -27,7 +32,11 @@ Experts::Output Experts::forward(const at::Tensor& x) const {
   const auto normalized = [&](const at::Tensor& some) {
     return routing_.sigmoid || routing_.renormalize ? some / (some.sum(2, true) + 1e-20) : some;
   };
-  const auto [best, chosen] = scores.topk(k, 2);
+  auto [best, chosen] = scores.topk(k, 2);
+  if (axis_ != nullptr) {  // On GPUs the ranks may round differently, so the first one chooses.
+    chosen = leave_split(axis_, axis_->rank() == 0 ? chosen : at::zeros_like(chosen));
+    best = scores.gather(2, chosen);
+  }
 
   const at::Tensor picks = chosen.flatten(1);  // [N, T * k]
   const at::Tensor counts = at::zeros({x.size(0), routing_.experts}, picks.options())
@@ -43,10 +52,11 @@ Experts::Output Experts::forward(const at::Tensor& x) const {
                           return !expert->fc1_->is_plain() || !expert->fc2_->is_plain() ||
                                  (expert->gate_ && !expert->gate_->is_plain());
                         });
-  const at::Tensor y = std::invoke(in_tiles ? &Experts::mix_in_tiles : &Experts::mix_one_by_one,
-                                   this, x.flatten(0, 1), chosen.flatten(0, 1),
-                                   (normalized(best) * routing_.scaling).flatten(0, 1), load);
-  return {y.view(x.sizes()), balance, load};
+  const at::Tensor y =
+      std::invoke(in_tiles ? &Experts::mix_in_tiles : &Experts::mix_one_by_one, this,
+                  enter_split(axis_, x).flatten(0, 1), chosen.flatten(0, 1),
+                  enter_split(axis_, normalized(best) * routing_.scaling).flatten(0, 1), load);
+  return {leave_split(axis_, y.view(x.sizes())), balance, load};
 }
 
 // Sorted by expert, each one's tokens lie together.
@@ -60,7 +70,7 @@ at::Tensor Experts::mix_one_by_one(const at::Tensor& x, const at::Tensor& picks,
       {sizes.const_data_ptr<std::int64_t>(), experts_.size()});
   Tensors outputs;
   for (std::size_t i = 0; i < experts_.size(); ++i) {
-    if (inputs[i].size(0) > 0) outputs.push_back(experts_[i]->forward(inputs[i]));
+    if (inputs[i].size(0) > 0) outputs.push_back(experts_[i]->term(inputs[i]));
   }
   if (outputs.empty()) return at::zeros_like(x);
   const at::Tensor sorted = weights.flatten().index_select(0, order);
@@ -77,7 +87,7 @@ at::Tensor Experts::mix_in_tiles(const at::Tensor& x, const at::Tensor& picks,
     for (const auto& expert : experts_) {
       const Linear& own = *((*expert).*layer);
       matrices.push_back(own.weight);
-      if (own.bias.defined()) biases.push_back(own.bias);
+      if (own.bias.defined()) biases.push_back(own.added_bias());
     }
     return tiles.linear(rows, matrices, biases);
   };

@@ -1,4 +1,5 @@
 #include <trainyard/device.hpp>
+#include <trainyard/error.hpp>
 #include <trainyard/nf4.hpp>
 
 #include "adapted.hpp"
@@ -15,22 +16,23 @@ Linear::Linear(std::int64_t inputs, std::int64_t outputs, bool has_bias, double 
 }
 
 at::Tensor Linear::forward(const at::Tensor& x) const {
-  if (is_plain()) return layers::linear(x, weight, bias);
-  if (!has_lora()) return adapted_linear(x, {weight, shape_, bias});
+  const at::Tensor offset = added_bias();
+  if (is_plain()) return layers::linear(x, weight, offset);
+  if (!has_lora()) return adapted_linear(x, {weight, shape_, offset});
   const bool drops = is_training() && lora_.dropout > 0;
   if (!drops && !lora_.dora)
-    return adapted_linear(x, {weight, shape_, bias, down_, up_, lora_.scale()});
+    return adapted_linear(x, {weight, shape_, offset, down_, up_, lora_.scale()});
 
   const at::Tensor kept = at::dropout(x, lora_.dropout, drops);
   if (!lora_.dora) {
-    return adapted_linear(x, {weight, shape_, bias}) +
+    return adapted_linear(x, {weight, shape_, offset}) +
            layers::linear(layers::linear(kept, down_) * lora_.scale(), up_);
   }
   const at::Tensor both = adapted_linear(kept, {weight, shape_, {}, down_, up_, lora_.scale()});
   at::Tensor y = (both * dora_factors()).to(both.dtype());
   if (drops)
     y = y + adapted_linear(x - kept, {weight, shape_});  // Dropout is for the change alone.
-  return bias.defined() ? y + bias.to(y.dtype()) : y;
+  return offset.defined() ? y + offset.to(y.dtype()) : y;
 }
 
 at::Tensor Linear::after(const std::string& activation, const Linear& before, const at::Tensor& x,
@@ -40,10 +42,11 @@ at::Tensor Linear::after(const std::string& activation, const Linear& before, co
       !before.is_plain() || !(x.is_cpu() || gpu::takes(x))
           ? Activated{activation, before.forward(x), {}, factor}
           : Activated{activation, layers::linear(x, before.weight), before.bias, factor};
-  if (is_plain()) return activate_linear(in, weight, bias);
-  if (!has_lora()) return adapted_linear(in, {weight, shape_, bias});
+  const at::Tensor offset = added_bias();
+  if (is_plain()) return activate_linear(in, weight, offset);
+  if (!has_lora()) return adapted_linear(in, {weight, shape_, offset});
   if (lora_.dora || (is_training() && lora_.dropout > 0)) return forward(activate(in));
-  return adapted_linear(in, {weight, shape_, bias, down_, up_, lora_.scale()});
+  return adapted_linear(in, {weight, shape_, offset, down_, up_, lora_.scale()});
 }
 
 at::Tensor Linear::together(const std::vector<std::shared_ptr<Linear>>& layers,
@@ -88,6 +91,32 @@ void Linear::quantize(bool keeps_values) {
                                : at::zeros(nf4::packed_shape(weight.numel()), at::kByte));
 }
 
+void Linear::split_outputs(TensorAxis& axis, const std::vector<std::int64_t>& sections) {
+  if (is_quantized()) throw Error("a quantised matrix cannot be split");
+  for (const at::Tensor& by_output : {weight, bias, up_, magnitude_}) {
+    if (by_output.defined()) axis.split(by_output, 0, sections);
+  }
+  if (down_.defined()) axis.sum_gradient(down_);
+  shape_[0] = weight.size(0);
+}
+
+void Linear::split_inputs(TensorAxis& axis) {
+  if (is_quantized()) throw Error("a quantised matrix cannot be split");
+  for (const at::Tensor& by_input : {weight, down_}) {
+    if (by_input.defined()) axis.split(by_input, 1, {});
+  }
+  for (const at::Tensor& whole : {bias, up_, magnitude_}) {
+    if (whole.defined()) axis.sum_gradient(whole);
+  }
+  shape_[1] = weight.size(1);
+  input_axis_ = &axis;
+}
+
+// Every rank adds a term, and not one rank all of it, so that their backward passes stay alike.
+at::Tensor Linear::added_bias() const {
+  return input_axis_ != nullptr && bias.defined() ? bias / input_axis_->size() : bias;
+}
+
 at::Tensor Linear::wide_weight() const {
   return is_quantized() ? nf4::unpack(weight, shape_, at::kFloat) : weight.to(at::kFloat);
 }
@@ -98,9 +127,10 @@ at::Tensor Linear::dora_factors() const {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const at::Tensor w = wide_weight().detach(), a = down_.detach().to(at::kFloat);
   const at::Tensor b = up_.detach().to(at::kFloat) * lora_.scale();
-  const at::Tensor lengths = w.norm(2, 1);
+  const at::Tensor lengths = leave_split(input_axis_, w.norm(2, 1).square()).sqrt();
   const at::Tensor squares =
-      lengths.square() + (b * b.mm(a.mm(a.t())).addmm_(w, a.t(), 1, 2)).sum(1);
+      lengths.square() +
+      leave_split(input_axis_, (b * b.mm(a.mm(a.t())).addmm_(w, a.t(), 1, 2)).sum(1));
   return (lengths + magnitude_) * squares.clamp_min(1e-30).rsqrt();
 }
 

@@ -36,18 +36,52 @@ at::Tensor normal_values(at::IntArrayRef shape, double spread) {
 }
 
 Network::Network(Context& context, Renaming renaming, std::optional<Lora> lora)
-    : context_(context), renaming_(std::move(renaming)), lora_(std::move(lora)) {}
+    : context_(context),
+      axis_(context.as<TensorAxis>()),
+      renaming_(std::move(renaming)),
+      lora_(std::move(lora)) {}
 
 void* Network::query(std::string_view name) {
+  if (name == Footprint::kInterface && offers_footprint_) return static_cast<Footprint*>(this);
   if (!lora_) return nullptr;
   if (name == Adapters::kInterface) return static_cast<Adapters*>(this);
   return name == Publishable::kInterface ? static_cast<Publishable*>(this) : nullptr;
+}
+
+void Network::offer_footprint(std::optional<std::int64_t> tokens) {
+  offers_footprint_ = true;
+  tokens_ = tokens;
+}
+
+Footprint::Bytes Network::footprint(const Pass& pass) const {
+  Bytes sum;
+  double stream = 0;
+  for (const auto& module : modules(/*include_self=*/false)) {
+    const auto* layer = module->as<TransformerLayer>();
+    if (layer == nullptr) continue;
+    const Bytes own = layer->footprint(pass.bytes);
+    stream = (4 + pass.bytes) * static_cast<double>(layer->width());
+    sum.kept += pass.recomputes ? stream : own.kept;
+    sum.passing = std::max(sum.passing, own.passing + (pass.recomputes ? own.kept : 0));
+    sum.summed += axis_ != nullptr ? own.summed : 0;
+  }
+  sum.kept += stream;  // For the last norm.
+  const double tokens = pass.samples * (tokens_ ? static_cast<double>(*tokens_) : pass.tokens());
+  return {sum.kept * tokens, sum.passing * tokens, sum.summed * tokens};
 }
 
 NamedTensors Network::weights() { return renamed(ModuleModel::weights(), renaming_); }
 
 void Network::use_adapters(bool use) {
   for (const auto& entry : adapted_) entry.second->use_lora(use);
+}
+
+NamedTensors Network::with_whole_shapes(NamedTensors tensors) const {
+  for (auto& [name, tensor] : tensors) {
+    if (axis_ != nullptr && tensor.sizes() != axis_->whole_shape(tensor))
+      tensor = at::empty({}).expand(axis_->whole_shape(tensor));
+  }
+  return tensors;
 }
 
 NamedTensors Network::merged_tensors() {
@@ -98,6 +132,7 @@ const Linear* Network::adapted(const at::Tensor& weight) const {
 
 void Network::add_layer(const std::string& name, std::shared_ptr<TransformerLayer> layer) {
   adapt(name, attach(*this, name, layer));
+  if (axis_ != nullptr) layer->split_along(*axis_);
   const auto named = layer->named_parameters();
   const at::Tensor* router = named.find("moe.gate.weight");
   const Block block = declare_mixed_block(context_, named.values(),

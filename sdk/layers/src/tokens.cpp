@@ -9,17 +9,38 @@
 
 namespace trainyard::layers {
 
-at::Tensor embed_tokens(const at::Tensor& table, const at::Tensor& ids, std::int64_t padding) {
+namespace {
+
+struct SplitField final : Queryable {
+  static constexpr const char* kInterface = "split-vocabulary/1";
+  explicit SplitField(SplitVocabulary split) : split(split) {}
+  void* query(std::string_view name) override { return name == kInterface ? this : nullptr; }
+
+  SplitVocabulary split;
+};
+
+}  // namespace
+
+at::Tensor embed_tokens(const at::Tensor& table, const at::Tensor& ids, std::int64_t padding,
+                        const SplitVocabulary& split) {
   if (ids.dim() != 2 || ids.is_floating_point()) throw Error("expected whole ids of [N, T]");
-  if (stray_index(ids, table.size(0))) {
+  const std::int64_t rows = table.size(0), size = split.axis != nullptr ? split.size : rows;
+  if (stray_index(ids, size)) {
     throw Error(
         "the ids reach from ", ids.min().item(), " to ", ids.max().item(), ", but vocab_size is ",
-        table.size(0),
+        size,
         "; raise it, with `grow` on its weights, or use the model's own tokenizer, and give "
         "`added_tokens` to the model");
   }
-  return layers::embedding(table, upload(ids, table.device()).to(at::kLong), padding)
-      .to(at::kFloat);
+  const at::Tensor all = upload(ids, table.device()).to(at::kLong);
+  if (split.axis == nullptr) return layers::embedding(table, all, padding).to(at::kFloat);
+
+  if (!ids.is_cpu()) at::_assert_async(((all >= 0) & (all < size)).all(), "an id is out of range");
+  const std::int64_t first = rows * split.axis->rank();
+  const at::Tensor own = all - first, nearest = own.clamp(0, rows - 1);
+  const bool has_padding = padding >= first && padding < first + rows;
+  const at::Tensor x = layers::embedding(table, nearest, has_padding ? padding - first : -1);
+  return leave_split(split.axis, x.to(at::kFloat).masked_fill((own != nearest).unsqueeze(2), 0));
 }
 
 at::Tensor mask_in(const Fields& in, const at::Tensor& x) {
@@ -56,18 +77,27 @@ Head Head::of(const Field& field) {
   Head head{parts.tensor("weight"), parts.tensor("cap").item<double>()};
   if (parts.find("rows") != nullptr)
     head.rows = parts.tensor("rows"), head.changes = parts.tensor("changes");
+  if (const Field* split = parts.find("split"))
+    head.split = split->object().as<SplitField>()->split;
   return head;
 }
 
 Field Head::field() const {
-  if (cap == 0 && !changes.defined()) return weight;
+  if (cap == 0 && !changes.defined() && split.axis == nullptr) return weight;
   Fields parts{{"weight", weight}, {"cap", at::scalar_tensor(cap, at::kDouble)}};
   if (changes.defined()) parts.set("rows", rows), parts.set("changes", changes);
+  if (split.axis != nullptr) parts.set("split", Field(std::make_shared<SplitField>(split)));
   return {std::make_shared<NestedFields>(std::move(parts))};
 }
 
+at::Tensor Head::joined(const at::Tensor& own) const {
+  return split.axis == nullptr
+             ? own
+             : gather_split(split.axis, own).narrow(-1, 0, split.size).contiguous();
+}
+
 at::Tensor Head::logits(const at::Tensor& hidden) const {
-  at::Tensor all = at::linear(hidden, low_precision(weight));
+  at::Tensor all = joined(at::linear(enter_split(split.axis, hidden), low_precision(weight)));
   if (changes.defined()) all = all.index_add(-1, rows, at::linear(hidden, changes));
   return cap > 0 ? (all / cap).tanh() * cap : all;
 }

@@ -43,6 +43,48 @@ void TransformerLayer::add_branch(const std::string& norm, const std::string& sc
   if (place == NormPlace::after_sum) branch.norm = add_norm(norm);
 }
 
+void TransformerLayer::split_along(TensorAxis& axis) {
+  for (const Branch& branch : branches_) {
+    if (branch.mixer) branch.mixer->split_along(axis);
+  }
+  if (mlp_) mlp_->split_along(axis);
+  if (experts_) experts_->split_along(axis);
+}
+
+// The backward pass needs each norm's input and output, and the inner side of each matrix.
+Footprint::Bytes TransformerLayer::footprint(double bytes) const {
+  const auto outer = static_cast<double>(width());
+  const auto inner_sides = [](const Module& part) {
+    double count = 0;
+    for (const auto& item : part.named_modules("", /*include_self=*/false)) {
+      const auto* linear = item.value()->as<Linear>();
+      if (linear == nullptr) continue;
+      const bool is_last = item.key().ends_with("fc2") || item.key().ends_with("o_proj");
+      count += static_cast<double>(
+          (linear->is_quantized() ? linear->shape() : linear->weight.sizes())[is_last ? 1 : 0]);
+    }
+    return count;
+  };
+  Footprint::Bytes sum;
+  for (const Branch& branch : branches_) {
+    double inner = branch.mixer ? inner_sides(*branch.mixer) : mlp_ ? inner_sides(*mlp_) : 0;
+    if (!branch.mixer && experts_) {
+      const auto picks = static_cast<double>(options_.routing.top_k);
+      inner += picks *
+               (inner_sides(*experts_) / static_cast<double>(options_.routing.experts) + 2 * outer);
+      sum.kept += 4 * outer;
+      sum.summed += mlp_ ? bytes * outer : 0;
+    }
+    const bool keeps_result =
+        branch.norm_out || branch.scale.defined() || options_.norms == NormPlace::modulated;
+    sum.kept += (4 + (keeps_result ? 2 : 1) * bytes + (options_.dropout > 0 ? 1 : 0)) * outer +
+                bytes * inner;
+    sum.passing = std::max(sum.passing, (4 + bytes) * outer + bytes * inner / 2);
+    sum.summed += bytes * outer;
+  }
+  return sum;
+}
+
 // Another library's mixer may need its input in float32, and so does the experts' router.
 bool TransformerLayer::only_multiplies(const Branch& branch) const {
   if (!branch.mixer) return !experts_;

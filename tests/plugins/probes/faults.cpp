@@ -67,6 +67,38 @@ class Saboteur final : public Callback {
   Context& context_;
 };
 
+// Writes safetensors, and strikes after it has begun the file whose number PROBE_SAVE_FAULT names.
+class Brittle final : public Checkpointer {
+ public:
+  struct Options {
+    Value through = Value::table({{"use", "safetensors"}});
+  };
+  static void describe(Spec<Options>& spec) {
+    spec.doc("Strikes inside a save.");
+    spec.option("through", &Options::through, "The real one.").stage(Kind::checkpointer);
+  }
+  Brittle(const Options& options, Context& context)
+      : inner_(context.create<Checkpointer>(options.through)),
+        rank_(context.as<Placement>() != nullptr ? context.as<Placement>()->rank : 0) {}
+
+  std::string suffix() const override { return inner_->suffix(); }
+  bool can_open(const std::filesystem::path& /*path*/) const override { return false; }
+  std::unique_ptr<TensorReader> open(const std::filesystem::path& path) const override {
+    return inner_->open(path);
+  }
+  std::unique_ptr<TensorWriter> create(const std::filesystem::path& path,
+                                       const std::vector<TensorInfo>& tensors) const override {
+    std::unique_ptr<TensorWriter> writer = inner_->create(path, tensors);
+    strike("PROBE_SAVE_FAULT", ++files_, rank_, nullptr);
+    return writer;
+  }
+
+ private:
+  std::unique_ptr<Checkpointer> inner_;
+  int rank_;
+  mutable std::int64_t files_ = 0;
+};
+
 // Gives the GPU a long task after each update, and notes whether it is still at it after the next.
 class Pace final : public Callback {
  public:
@@ -257,6 +289,7 @@ class Queued final : public Communicator {
 }  // namespace trainyard
 
 TRAINYARD_EXPORT(callback, saboteur, trainyard::Saboteur)
+TRAINYARD_EXPORT(checkpointer, brittle, trainyard::Brittle)
 TRAINYARD_EXPORT(callback, pace, trainyard::Pace)
 TRAINYARD_EXPORT(metric, tripwire, trainyard::Tripwire)
 TRAINYARD_EXPORT(logger, failing, trainyard::FailingLogger)

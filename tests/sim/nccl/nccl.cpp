@@ -108,8 +108,10 @@ struct ncclComm {
       };
       const at::Tensor result = combine(gather(use(from, sent, sim::Access::read)));
       use(to, received, sim::Access::write).copy_(result);
-      sim::note_kernel(name + " bytes",
-                       static_cast<std::int64_t>(std::max(sent, received) * result.itemsize()));
+      const auto bytes = static_cast<std::int64_t>(std::max(sent, received) * result.itemsize());
+      sim::note_kernel(name + " bytes", bytes);
+      // As in a ring, where a sum goes round twice.
+      sim::note_kernel("bytes sent", bytes * (name == "all_reduce" ? 2 : 1) * (size - 1) / size);
     });
   }
 };
@@ -143,6 +145,35 @@ ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int r
     if (std::set(devices.begin(), devices.end()).size() < devices.size())
       throw std::runtime_error("Duplicate GPU detected: two ranks are on the same device");
   });
+}
+
+ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int /*key*/, ncclComm_t* some,
+                           ncclConfig_t* /*config*/) {
+  ncclUniqueId id{};
+  ncclGetUniqueId(&id);
+  std::vector<std::string> colors;
+  const ncclResult_t met = reported([&] {
+    comm->agree_on("ncclCommSplit");
+    colors = comm->exchange(std::to_string(color));
+    const auto first = std::ranges::find(colors, colors[comm->rank]) - colors.begin();
+    std::snprintf(id.internal, sizeof id.internal, "%s",
+                  comm->exchange(id.internal)[first].c_str());
+  });
+  if (met != ncclSuccess) return met;
+  const auto alike = [&](int end) {
+    return static_cast<int>(std::count(colors.begin(), colors.begin() + end, colors[comm->rank]));
+  };
+  return ncclCommInitRank(some, alike(comm->size), id, alike(comm->rank));
+}
+
+ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank) {
+  *rank = comm->rank;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommCount(ncclComm_t comm, int* count) {
+  *count = comm->size;
+  return ncclSuccess;
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {

@@ -77,6 +77,8 @@ struct Sequence {
 class Mixer : public torch::nn::Module {
  public:
   virtual at::Tensor forward(const at::Tensor& x, const Sequence& sequence) const = 0;
+  /// Leaves this rank a part of the heads. By default it throws.
+  virtual void split_along(TensorAxis& axis);
 };
 
 struct AttentionOptions {
@@ -114,8 +116,12 @@ class Attention final : public Mixer {
   explicit Attention(const AttentionOptions& options);
 
   at::Tensor forward(const at::Tensor& x, const Sequence& sequence) const override;
+  void split_along(TensorAxis& axis) override;
 
  private:
+  /// This rank's term of the result.
+  at::Tensor term(const at::Tensor& x, const Sequence& sequence) const;
+  at::Tensor normalized(const Norm& norm, const at::Tensor& heads) const;
   /// The queries, keys and values, with their positions.
   Tensors project(const at::Tensor& x, const Sequence& sequence) const;
 
@@ -123,6 +129,7 @@ class Attention final : public Mixer {
   std::vector<std::shared_ptr<Linear>> inputs_;
   std::vector<std::shared_ptr<Norm>> norms_;
   std::shared_ptr<Linear> output_;
+  TensorAxis* axis_ = nullptr;
 };
 
 struct LatentOptions {
@@ -142,6 +149,7 @@ class LatentAttention final : public Mixer {
   LatentAttention(const AttentionOptions& options, const LatentOptions& latent);
 
   at::Tensor forward(const at::Tensor& x, const Sequence& sequence) const override;
+  void split_along(TensorAxis& axis) override;
 
  private:
   AttentionOptions options_;
@@ -153,6 +161,7 @@ class LatentAttention final : public Mixer {
   std::shared_ptr<Norm> key_value_norm_;
   std::shared_ptr<Linear> key_value_up_;
   std::shared_ptr<Linear> output_;
+  TensorAxis* axis_ = nullptr;
 };
 
 }  // namespace trainyard::layers

@@ -4,6 +4,7 @@
 #include <torch/nn/module.h>
 
 #include <trainyard/fields.hpp>
+#include <trainyard/mesh.hpp>
 
 #include "trainyard/layers/fused.hpp"
 
@@ -63,6 +64,14 @@ class Linear : public torch::nn::Module {
   /// The matrix that it computes with, adapters included.
   at::Tensor merged_weight() const;
 
+  /// Leaves this rank a part of the outputs, or of each of their `sections`. Call it after
+  /// `add_lora`.
+  void split_outputs(TensorAxis& axis, const std::vector<std::int64_t>& sections = {});
+  /// Leaves it a part of the inputs. The ranks' outputs then add up to the whole layer's.
+  void split_inputs(TensorAxis& axis);
+  /// `bias`, or after `split_inputs` this rank's term of it.
+  at::Tensor added_bias() const;
+
   at::Tensor weight;
   at::Tensor bias;
 
@@ -78,6 +87,7 @@ class Linear : public torch::nn::Module {
   at::Tensor magnitude_;
   at::Tensor rows_;
   at::Tensor row_changes_;
+  TensorAxis* input_axis_ = nullptr;
 };
 
 /// Over the last dimension.
@@ -116,15 +126,24 @@ class Mlp : public torch::nn::Module {
   explicit Mlp(const MlpOptions& options);
 
   at::Tensor forward(const at::Tensor& x) const;
+  /// Leaves this rank a part of the hidden units.
+  void split_along(TensorAxis& axis);
 
  private:
   friend class Experts;
+
+  /// This rank's term of the result.
+  at::Tensor term(const at::Tensor& x) const;
 
   std::string activation_;
   std::shared_ptr<Linear> gate_;
   std::shared_ptr<Linear> fc1_;
   std::shared_ptr<Linear> fc2_;
+  TensorAxis* axis_ = nullptr;
 };
+
+/// For Spec::splits: throws OptionError unless the option's value divides among the ranks.
+void need_divisible(const char* option, std::int64_t value, std::int64_t ranks);
 
 /// Registers `part` under a dotted name, such as "encoder.layers.0", and returns it.
 template <class Part>

@@ -33,6 +33,8 @@ class Experts : public torch::nn::Module {
 
   /// x: [N, T, width].
   Output forward(const at::Tensor& x) const;
+  /// Leaves this rank a part of each expert's hidden units.
+  void split_along(TensorAxis& axis);
 
  private:
   /// x: [tokens, width]; picks and weights: [tokens, k].
@@ -44,6 +46,7 @@ class Experts : public torch::nn::Module {
   RoutingOptions routing_;
   std::shared_ptr<Linear> gate_;
   std::vector<std::shared_ptr<Mlp>> experts_;
+  TensorAxis* axis_ = nullptr;
 };
 
 }  // namespace trainyard::layers

@@ -14,6 +14,14 @@ struct Lora : LoraOptions {
   std::string quantize = "none";
 
   static void describe(Spec<Lora>& spec);
+  /// For Spec::splits, with a model's option `lora`.
+  template <class Options>
+  static void need_splittable(const std::optional<Options>& lora) {
+    if (!lora || lora->quantize == "none") return;
+    throw OptionError("lora.quantize",
+                      "quantised matrices cannot be split along run.mesh.tensor; use the axis "
+                      "`shard` with run.shard = \"parameters\"");
+  }
   /// The options but `targets`.
   template <class Options>
   static void describe_sizes(Spec<Options>& spec) {
@@ -52,7 +60,7 @@ class LateValues {
   ~LateValues();
 };
 
-class Network : public ModuleModel, public Publishable, public Adapters {
+class Network : public ModuleModel, public Publishable, public Adapters, public Footprint {
  public:
   void* query(std::string_view name) override;
   NamedTensors weights() override;
@@ -60,12 +68,15 @@ class Network : public ModuleModel, public Publishable, public Adapters {
   /// Its weights and statistics, with the adapters merged.
   NamedTensors published_tensors() override;
   std::vector<std::pair<std::string, std::string>> published_files() override { return {}; }
+  /// That of its transformer layers.
+  Bytes footprint(const Pass& pass) const override;
 
  protected:
   /// `renaming` leads from the modules' names to those that users see.
   Network(Context& context, Renaming renaming, std::optional<Lora> lora = {});
 
-  /// Registers a layer, gives it adapters, and declares it as a block.
+  /// Registers a layer, gives it adapters, splits it if the model has declared Spec::splits, and
+  /// declares it as a block.
   void add_layer(const std::string& name, std::shared_ptr<TransformerLayer> layer);
   /// Only the second of these, for a part that is or will be registered under `name`.
   void adapt(const std::string& name, const std::shared_ptr<Module>& part);
@@ -74,6 +85,10 @@ class Network : public ModuleModel, public Publishable, public Adapters {
   /// Ends the constructor. With LoRA it freezes all but the adapters and these parts, some of which
   /// may be null.
   void finish(const std::vector<std::shared_ptr<Module>>& heads = {});
+
+  /// Says that every sample passes through each layer once, with this many tokens or else with as
+  /// many as its text has.
+  void offer_footprint(std::optional<std::int64_t> tokens = {});
 
   struct Stacked {
     PendingSum x;
@@ -90,9 +105,16 @@ class Network : public ModuleModel, public Publishable, public Adapters {
   /// The layer whose `weight` this is, if it has an adapter or is quantised. Otherwise null.
   const Linear* adapted(const at::Tensor& weight) const;
   Context& context() const { return context_; }
+  /// Null unless the model is split.
+  TensorAxis* axis() const { return axis_; }
+  /// In place of each tensor that is split, one without values that has its whole shape.
+  NamedTensors with_whole_shapes(NamedTensors tensors) const;
 
  private:
   Context& context_;
+  TensorAxis* axis_;
+  bool offers_footprint_ = false;
+  std::optional<std::int64_t> tokens_;
   Renaming renaming_;
   std::optional<Lora> lora_;
   std::vector<std::pair<std::shared_ptr<TransformerLayer>, Block>> layers_;

@@ -2,12 +2,21 @@
 #pragma once
 
 #include <trainyard/fields.hpp>
+#include <trainyard/mesh.hpp>
 
 namespace trainyard::layers {
 
+/// A vocabulary whose rows are split along a tensor axis.
+struct SplitVocabulary {
+  TensorAxis* axis = nullptr;
+  /// Of the whole, which the parts together may exceed.
+  std::int64_t size = 0;
+};
+
 /// float32 [N, T, width]: the rows of `table` for whole `ids` of [N, T], which may be on the CPU.
 /// Looking `padding` up gives its row no gradient.
-at::Tensor embed_tokens(const at::Tensor& table, const at::Tensor& ids, std::int64_t padding = -1);
+at::Tensor embed_tokens(const at::Tensor& table, const at::Tensor& ids, std::int64_t padding = -1,
+                        const SplitVocabulary& split = {});
 
 /// The field `mask` as bools on the device of x, which is [N, T, ...]. It is [N, T] or [N, T, T],
 /// or undefined if there is no such field.
@@ -34,7 +43,12 @@ struct Head {
   /// Optional: int64 [K] and [K, width]. These rows of the matrix differ from `weight` by so much.
   at::Tensor rows;
   at::Tensor changes;
+  /// With an axis, `weight` has only this rank's rows.
+  SplitVocabulary split;
 
+  std::int64_t vocabulary() const { return split.axis != nullptr ? split.size : weight.size(0); }
+  /// The whole vocabulary's logits from this rank's.
+  at::Tensor joined(const at::Tensor& own) const;
   static Head of(const Field& field);
   Field field() const;
   /// All of them at once, from [..., width].

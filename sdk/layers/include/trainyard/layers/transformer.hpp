@@ -47,6 +47,12 @@ class TransformerLayer : public torch::nn::Module {
   Tensors advance(const Tensors& stream, const Sequence& sequence) const;
   /// For the norm after the last layer.
   static PendingSum residual_of(const Tensors& stream);
+  /// Leaves this rank a part of the heads and of the hidden units. Each branch then ends with a sum
+  /// over the ranks.
+  void split_along(TensorAxis& axis);
+  /// For one token on a GPU, where a number in matrix products has so many `bytes`.
+  Footprint::Bytes footprint(double bytes) const;
+  std::int64_t width() const { return options_.mlp.width; }
   bool has_experts() const { return experts_ != nullptr; }
 
   /// The new x under NormPlace::modulated. `by` has a shift, a scale and a gate for each branch,

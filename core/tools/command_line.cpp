@@ -1,0 +1,375 @@
+#include "tools/command_line.hpp"
+
+#include <CLI/CLI.hpp>
+
+#include "cli/help.hpp"
+#include "tools/commands.hpp"
+
+namespace trainyard::cli {
+namespace {
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.formatter(std::make_shared<Help>());
+    app_.set_version_flag("--version", "trainyard " TRAINYARD_VERSION ", LibTorch " TORCH_VERSION);
+    app_.require_subcommand(0, 1);
+
+    add_training();
+    add_ranks(
+        add("eval", "Validate a run or a pipeline, and print one JSON object.", eval, "RUN|FILE"));
+
+    add_predict();
+
+    CLI::App* command = add(
+        "export", "Write a run's weights to a file, or a model to a folder for other libraries.",
+        export_weights, nullptr);
+    command->add_option("RUN", run_, "A run folder.")->required();
+    command->add_option("OUT", arguments_.out, "The file or folder to write.")->required();
+    command
+        ->add_option("--weights", arguments_.weights,
+                     "A weight set such as ema, or live. By default run.eval_weights, or live.")
+        ->type_name("NAME");
+    command
+        ->add_option("--format", arguments_.format,
+                     "hf, timm, peft or gguf. By default the format of the model's source.")
+        ->type_name("NAME");
+    command
+        ->add_option("--dtype", arguments_.dtype,
+                     "float32, bfloat16 or float16; for GGUF also q8_0. By default each tensor "
+                     "keeps its type, and GGUF has float16.")
+        ->type_name("TYPE");
+    add_list(command, "--only", arguments_.only, "NODE",
+             "Only this model; if just one, without its name in front.");
+
+    add_talking();
+
+    add_check();
+    add("show", "Print the resolved pipeline.", show, kFiles);
+    add("graph", "Print the graph.", graph, kFiles)
+        ->add_flag("--mermaid", arguments_.mermaid, "As a Mermaid flowchart.");
+
+    command = add_plain("plugins", "List the components, or describe one.", plugins);
+    command->add_option("NAME", arguments_.name,
+                        "A component, a kind, or `run` for the keys of [run].");
+    add_steering();
+    add_sweep();
+    add_tools();
+  }
+
+  /// The exit status, if it has only shown help or a fault.
+  std::optional<int> parse(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      if (app_.get_subcommands().empty() && argc > 1 && argv[1][0] != '-') {
+        throw UsageError(
+            fmt::format("unknown command '{}'; {}", argv[1], suggest(argv[1], names_)));
+      }
+      return app_.exit(error) == 0 ? 0 : 2;
+    }
+    if (!shell_.empty()) return print(completion_for(app_, shell_)), 0;
+    if (chosen_ == nullptr) throw UsageError(app_.help());
+    if (!run_.empty()) arguments_.inputs = {run_};
+
+    return std::nullopt;
+  }
+  Call call() const { return {chosen_, arguments_}; }
+
+ private:
+  static constexpr const char* kFiles = "FILE";
+  static constexpr const char* kRun = "RUN";
+
+  static CLI::Option* add_list(CLI::App* command, const char* flag, Names& into, const char* type,
+                               const char* help) {
+    return command
+        ->add_option_function<std::string>(
+            flag, [&into](const std::string& text) { into.push_back(text); }, help)
+        ->trigger_on_parse()
+        ->type_name(type);
+  }
+
+  void add_training() {
+    CLI::App* first = add("run", "Train, or go on where the same command stopped.", run, kFiles);
+    CLI::App* again =
+        add("resume", "Go on with a run; from an older checkpoint, in a new folder.", resume, kRun);
+    CLI::App* fork =
+        add("fork", "Go on with a run in a new folder, with any stage changed.", fork_run, kRun);
+    add_list(fork, "--without", arguments_.without, "SAMPLE",
+             "Leave out a training sample, named by the index or the place that `replay` shows.");
+    for (CLI::App* command : {first, again, fork}) {
+      add_ranks(command);
+      add_changes(command, command != again);
+      add_json(command, "Print the result as JSON on a terminal too.");
+    }
+  }
+
+  void add_check() {
+    CLI::App* command =
+        add("check", "Report every fault of a pipeline, opening no data.", check, kFiles);
+    command->add_flag("--step", arguments_.step,
+                      "Also run one micro-batch, and print shapes and memory.");
+    command
+        ->add_flag("--parameters", arguments_.parameters,
+                   "Also count each model's parameters, at the sizes that the pipeline gives.")
+        ->excludes("--step");
+    CLI::Option* data = command
+                            ->add_flag("--data", arguments_.data,
+                                       "Also read every training sample, list the bad ones, and "
+                                       "show what a language model learns of some.")
+                            ->excludes("--parameters");
+    command->add_option("--dataset", arguments_.dataset, "Read this dataset instead.")
+        ->needs(data)
+        ->type_name("NAME");
+    command->add_option("--sheet", arguments_.sheet, "Write some augmented pictures to a PNG file.")
+        ->needs(data)
+        ->type_name("FILE");
+    command->add_flag("--missing", arguments_.missing,
+                      "Only list the components that no plugin offers, as KIND NAME.");
+    CLI::Option* plan = command
+                            ->add_flag("--plan", arguments_.plan,
+                                       "Work out each GPU's memory, and what it sends in a step.")
+                            ->excludes("--step", "--data", "--parameters");
+    command->add_option("--ranks", arguments_.ranks, "For so many ranks. By default 1.")
+        ->check(CLI::Range(1, 1 << 20))
+        ->excludes("--step", "--data")
+        ->type_name("N");
+    command
+        ->add_option("--tokens", arguments_.tokens,
+                     "The length of a sample. By default the longest of some that it reads.")
+        ->check(CLI::PositiveNumber)
+        ->needs(plan)
+        ->type_name("N");
+    command->add_flag("--json", arguments_.json, "Print the plan as JSON.")->needs(plan);
+  }
+
+  void add_predict() {
+    CLI::App* command =
+        add("predict", "Write a run's predictions for new files, or for one of its datasets.",
+            predict, nullptr);
+    command
+        ->add_option("RUN_AND_DATA", arguments_.inputs,
+                     "A run folder, any .toml overlays, and the new data.")
+        ->required()
+        ->type_name("");
+    command
+        ->add_option("--out", arguments_.out,
+                     "A .csv, .tsv, .jsonl or .parquet file. By default it prints CSV.")
+        ->type_name("FILE");
+    command
+        ->add_option("--format", arguments_.format,
+                     "The format, if the file's name does not say it.")
+        ->check(CLI::IsMember({"csv", "tsv", "jsonl", "parquet"}));
+    command
+        ->add_option("--dataset", arguments_.dataset,
+                     "In place of new data, print a JSON line for each sample of this dataset.")
+        ->type_name("NAME");
+    add_list(command, "--output", arguments_.outputs, "NODE.PORT",
+             "What to predict. By default run.outputs, or what the first metric reads.");
+  }
+
+  template <class T>
+  CLI::Option* add_setting(CLI::App* command, std::string name, const char* type,
+                           const char* help) {
+    const std::string flag = "--" + name;
+    std::ranges::replace(name, '-', '_');
+    return command
+        ->add_option_function<T>(
+            flag, [this, name](const T& value) { arguments_.settings.set(name, value); }, help)
+        ->type_name(type);
+  }
+
+  void add_talking() {
+    constexpr const char* kModel = "RUN|FILE|MODEL";
+    CLI::App* once =
+        add("generate", "Print a language model's answer to a prompt.", generate, kModel);
+    add_list(once, "--prompt", arguments_.prompts, "TEXT",
+             "A user's message, or a text to continue; may be repeated.")
+        ->required();
+    for (CLI::App* command :
+         {once, add("chat", "Talk with a language model, a line at a time.", chat, kModel)}) {
+      add_setting<std::string>(command, "system", "TEXT", "The system message.");
+      add_setting<std::string>(command, "tools", "FILE",
+                               "A JSON list of the functions that the model may call.");
+      add_setting<std::string>(
+          command, "variables", "JSON",
+          R"(The chat template's variables, such as {"enable_thinking": false}.)");
+      add_setting<std::int64_t>(command, "max-tokens", "N", "The longest answer. By default 1024.")
+          ->check(CLI::PositiveNumber);
+      add_setting<double>(
+          command, "temperature", "T",
+          "0 takes the likeliest token. This and the next three are by default the model's own.")
+          ->check(CLI::NonNegativeNumber);
+      add_setting<std::int64_t>(command, "top-k", "N", "Draw from only so many tokens; 0 for all.")
+          ->check(CLI::NonNegativeNumber);
+      add_setting<double>(command, "top-p", "P",
+                          "Draw from only the likeliest tokens that make up this share.")
+          ->check(CLI::Range(1e-9, 1.0));
+      add_setting<double>(command, "repetition-penalty", "R",
+                          "Above 1, tokens that have appeared become less likely.")
+          ->check(CLI::PositiveNumber);
+      add_setting<std::int64_t>(command, "seed", "N",
+                                "The seed of the draws. By default run.seed.");
+      command
+          ->add_option("--model", arguments_.name,
+                       "Which model answers, if the pipeline has several.")
+          ->type_name("NODE");
+    }
+    once->add_flag_callback(
+            "--raw", [this] { arguments_.settings.set("raw", true); },
+            "Continue the prompt as it is, without a chat template.")
+        ->excludes("--system", "--tools", "--variables");
+  }
+
+  void add_steering() {
+    CLI::App* command =
+        add_plain("runs", "List runs, and the settings in which they differ.", runs);
+    command->add_option("DIR", arguments_.out, "The folder that holds them. By default runs.");
+    add_json(command, "Print a JSON list.");
+
+    command = add("diff", "Show how two runs or pipelines differ; --set changes the second.", diff,
+                  nullptr);
+    command->add_option("RUN|FILE", arguments_.inputs, "Two run folders or pipeline files.")
+        ->required()
+        ->expected(2)
+        ->type_name("");
+
+    command = add("replay", "Compute one update again, and rank its samples by their loss.", replay,
+                  "RUN@STEP");
+    add_ranks(command);
+    add_changes(command, false);
+    add_json(command, "Print one JSON object, with every sample.");
+    command->add_option("--top", arguments_.top, "How many samples to show. By default 10.")
+        ->check(CLI::PositiveNumber)
+        ->type_name("N");
+  }
+
+  void add_changes(CLI::App* command, bool may_restart) {
+    command->add_flag("--allow-changed-data", arguments_.allow_changed_data,
+                      "Go on although the data or another input has changed.");
+    if (!may_restart) return;
+    command->add_flag("--restart", arguments_.restart,
+                      "Rename an existing run's folder to FOLDER-old-N, and train afresh.");
+  }
+
+  void add_json(CLI::App* command, const char* help) {
+    command->add_flag("--json", arguments_.json, help);
+  }
+
+  void add_sweep() {
+    CLI::App* command = add(
+        "sweep", "Run a grid of settings, or random draws, and rank the results.", sweep, kFiles);
+    add_list(command, "--over", arguments_.over, "KEY=A,B,C",
+             "A key's values; with --draws, also uniform(LOW,HIGH) or log(LOW,HIGH).")
+        ->required();
+    command
+        ->add_option("--draws", arguments_.draws,
+                     "So many random settings, and not the whole grid.")
+        ->check(CLI::Range(1, 10'000))
+        ->type_name("N");
+    command->add_option("--seed", arguments_.seed, "Of those draws.")
+        ->needs("--draws")
+        ->type_name("N");
+    command
+        ->add_option("--minimize", arguments_.minimize,
+                     "The figure to rank by. By default the checkpointer's `best`, or the loss.")
+        ->type_name("KEY");
+    command->add_option("--maximize", arguments_.maximize, "The same, where more is better.")
+        ->excludes("--minimize")
+        ->type_name("KEY");
+    command->add_option("--out", arguments_.out, "The folder for the runs.")->type_name("FOLDER");
+    add_ranks(command);
+    add_changes(command, true);
+  }
+
+  void add_init() {
+    CLI::App* command = add_plain(
+        "init", "Write a task's pipeline for your data, or copy a starter pipeline into a folder.",
+        init);
+    command
+        ->add_option("TASK|FOLDER", arguments_.name,
+                     "table, text, images, segments or embeddings; or a folder for the starter.")
+        ->type_name("");
+    CLI::Option* data =
+        command->add_option("DATA", arguments_.dataset, "Your file or folder.")->type_name("");
+    add_setting<std::string>(command, "target", "COLUMN", "The column to predict.")->needs(data);
+    add_setting<std::string>(command, "text", "COLUMN", "The column that holds the texts.")
+        ->needs(data);
+    add_setting<std::string>(command, "model", "MODEL",
+                             "The model to start from: a folder, or hf:ORG/NAME.")
+        ->needs(data);
+    add_list(command, "--set", arguments_.set, "vars.NAME=VALUE",
+             "Another of the task's variables.")
+        ->needs(data);
+    command->add_option("--out", arguments_.out, "The file to write. By default TASK.toml.")
+        ->type_name("FILE")
+        ->needs(data);
+  }
+
+  void add_tools() {
+    CLI::App* command = add_plain("report", "Write one HTML file that compares runs.", report);
+    command->add_option("RUN", arguments_.inputs, "Run folders, or a sweep's.")
+        ->required()
+        ->type_name("");
+    command->add_option("--out", arguments_.out, "By default report.html.")->type_name("FILE");
+    add_plain("schema", "Print the JSON Schema of pipelines, for an editor.", schema);
+    add_plain("completion", "Print a script that completes commands in a shell.", nullptr)
+        ->add_option("SHELL", shell_, "Load it with: source <(trainyard completion bash)")
+        ->required()
+        ->check(CLI::IsMember({"bash", "zsh"}));
+    add_init();
+
+    command =
+        add_plain("new-plugin", "Write a plugin's project that builds, passes the kit and trains.",
+                  new_plugin);
+    command->add_option("KIND", arguments_.kind, "dataset, model, loss, ...")->required();
+    command->add_option("NAME", arguments_.name, "Of the component and its folder.")->required();
+    command = add_plain("test-plugin",
+                        "Check that a plugin's components keep the promises of their kinds.",
+                        test_plugin);
+    command->add_option("FILE.so", arguments_.inputs, "Built plugins.")->required()->type_name("");
+    command
+        ->add_option("--examples", arguments_.examples,
+                     "A TOML file with further examples, as [[KIND.NAME]].")
+        ->type_name("FILE");
+  }
+
+  CLI::App* add_plain(const char* name, const char* help, Command function) {
+    names_.emplace_back(name);
+    return app_.add_subcommand(name, help)->callback([this, function] { chosen_ = function; });
+  }
+
+  CLI::App* add(const char* name, const char* help, Command function, const char* inputs) {
+    CLI::App* command = add_plain(name, help, function);
+    if (inputs != nullptr)
+      command->add_option(inputs, arguments_.inputs, "Files after the first overlay it.")
+          ->required()
+          ->type_name("");
+    add_list(command, "--set", arguments_.set, "KEY=VALUE", "Set a dotted key; may be repeated.");
+    add_list(command, "--unset", arguments_.unset, "KEY", "Delete a dotted key, before any --set.");
+    return command;
+  }
+
+  void add_ranks(CLI::App* command) {
+    command->add_option("--ranks", arguments_.ranks, "Start so many processes on this host.")
+        ->check(CLI::Range(1, 1024))
+        ->type_name("N");
+  }
+
+  CLI::App app_{"Trains neural networks from a TOML graph of plugins.", "trainyard"};
+  Arguments arguments_;
+  Names names_;
+  std::string run_;
+  std::string shell_;
+  Command chosen_ = nullptr;
+};
+
+}  // namespace
+
+std::variant<Call, int> parse_command_line(int argc, char** argv) {
+  CommandLine line;
+  if (const std::optional<int> status = line.parse(argc, argv)) return *status;
+  return line.call();
+}
+
+}  // namespace trainyard::cli

@@ -1,0 +1,33 @@
+// Whose turn it is at each position of a run, when sources are drawn on by weights that change.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace trainyard {
+
+/// The turns are spread evenly, so that every stretch of the run has nearly the exact shares.
+class Turns {
+ public:
+  /// These weights hold from this position on. The first is 0, and none is below the one before.
+  void add(std::int64_t position, std::vector<double> weights);
+
+  struct Turn {
+    std::size_t source;
+    std::int64_t earlier;  // How many turns it has had.
+  };
+  Turn at(std::int64_t position) const;
+
+ private:
+  struct Stretch {
+    std::int64_t start;
+    std::vector<double> weights;
+    std::vector<std::int64_t> earlier;
+
+    /// Each source's turns before this position.
+    std::vector<std::int64_t> turns_before(std::int64_t position) const;
+  };
+  std::vector<Stretch> stretches_;
+};
+
+}  // namespace trainyard
