@@ -22,6 +22,10 @@ BRIEF = ["run.steps=4", "run.batch_size=16", "dataset.train.limit=64", "dataset.
 # In a network namespace of its own, since mpirun and torchrun listen on every interface.
 OFFLINE = ["unshare", "--map-root-user", "--net", "sh", "-ec"]
 OFFLINE += [f'{shutil.which("ip")} link set lo up; exec "$@"', "sh"]
+MPIRUN = [*OFFLINE, shutil.which("mpirun"), "--allow-run-as-root", "--oversubscribe"]
+MPIRUN += ["--mca", "pml", "ob1", "--mca", "btl", "self,sm", "--prtemca", "plm_ssh_agent", ""]
+TWO_HOSTS = ["unshare", "--map-root-user", "--net", "--mount", "--uts"]
+TWO_HOSTS += [ROOT / "tests/dist/two_hosts.sh"]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--no-python", "--master-addr=127.0.0.1"]
 # The variables that put a process on simulated GPUs, as `./x sim` sets them.
 SIMULATED = {"LD_LIBRARY_PATH": str(BUILD / "tests/sim"), "LD_PRELOAD": "libcuda.so.1 libnccl.so.2"}

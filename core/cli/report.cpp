@@ -219,7 +219,7 @@ int report(const Arguments& arguments) {
 
 void leave_report(const fs::path& run) {
   try {
-    write_report({fs::canonical(run)}, fs::absolute(run / "report.html"));
+    write_report({fs::canonical(run)}, fs::absolute(run / kReportFile));
   } catch (const std::exception& error) {
     warn("the run has no report.html: " + message_of(error));
   }

@@ -3,6 +3,7 @@
 
 #include "cli/commands.hpp"
 #include "dist/launch.hpp"
+#include "store/run_folder.hpp"
 #include "train/session.hpp"
 #include "trainyard/error.hpp"
 
@@ -24,8 +25,8 @@ void print_summary(const Ending& ending) {
                                : fmt::format("{:.4g}", value.as_number())});
     }
   }
-  if (fs::exists(ending.folder / "report.html"))
-    rows.push_back({"report", shown(ending.folder / "report.html")});
+  if (fs::exists(ending.folder / kReportFile))
+    rows.push_back({"report", shown(ending.folder / kReportFile)});
   print("\n");
   print_table(rows);
 }

@@ -113,7 +113,7 @@ void Mirror::pull() {
     const std::string name = file.address.substr(address_.size() + 1);
     const bool stays = is_in_checkpoint(name) ? !is_manifest(name)
                                               : name.starts_with(kMediaFolder + std::string("/"));
-    if (!stays && name != kManifest && name != kLockFile) bring(name);
+    if (!stays && name != kManifest && name != kLockFile && name != kReportFile) bring(name);
   }
 }
 

@@ -1,6 +1,6 @@
 // A run whose run.dir is in a store works in a folder on this machine, which mirrors it. Only this
-// process uses that folder. Media and the tensors of checkpoints stay in the store, where they are
-// read under their `true_name`.
+// process uses that folder. Media, the report and the tensors of checkpoints stay in the store,
+// where they are read under their `true_name`.
 #pragma once
 
 #include <map>

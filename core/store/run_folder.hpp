@@ -10,6 +10,7 @@ namespace trainyard::host {
 /// Where the files lie that records name.
 constexpr const char* kMediaFolder = "media";
 constexpr const char* kLockFile = "lock";
+constexpr const char* kReportFile = "report.html";
 constexpr const char* kMetricsFile = "metrics.jsonl";
 constexpr const char* kPipelineFile = "pipeline.toml";
 

@@ -94,22 +94,20 @@ RankNeeds::RankNeeds(const Plan& plan, Graph& graph, const Optimizers& optimizer
     summed += bytes.summed * (!records ? 1 : pass.recomputes ? 3 : 2);
   }
 
-  // The backward pass begins with all activations, and ends with the embeddings' gradient.
+  // The peak is at the loss, in the first block of the backward pass, or in its last embedding.
   const auto bucket = static_cast<double>(
       4 * collective_size(static_cast<std::int64_t>(sizes.whole_gradients / 4), 32));
-  const double in_blocks = mode == Shard::none        ? 0
-                           : mode == Shard::optimizer ? sizes.largest
-                           : mode == Shard::gradients ? 3 * sizes.largest + bucket
-                                                      : 2 * sizes.block + 2 * sizes.block_gradients;
-  const double outside = sizes.largest_outside * (mode >= Shard::gradients ? 2 : 1);
-  const double at_start =
-      passing + std::max(in_blocks, mode == Shard::parameters ? outside / 2 + in_blocks : 0);
-  if (kept + at_start >= outside) {
-    activations = kept + passing;
-    buffers = at_start - passing;
-  } else {
-    buffers = outside;
+  double early = mode == Shard::none ? 0 : sizes.largest, late = sizes.largest_outside;
+  if (mode == Shard::gradients) {
+    early = 3 * sizes.largest + bucket;
+    late *= 2;
+  } else if (mode == Shard::parameters) {
+    early = 2 * sizes.block + sizes.block_gradients + sizes.largest_outside;
+    late += early + sizes.block_gradients;
   }
+  std::tie(activations, buffers) = std::ranges::max(
+      {std::pair(kept + passing, 0.0), std::pair(kept, early), std::pair(0.0, late)}, {},
+      [](const auto& both) { return both.first + both.second; });
 
   const double reductions = mode >= Shard::gradients ? step.micro_batches : 1;
   sent["tensor"] = 2 * ring_share(mesh.tensor()) * (summed * step.micro_batches + sizes.unsplit);

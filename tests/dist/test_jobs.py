@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import time
@@ -14,9 +13,11 @@ import pytest
 
 from tests.harness import (
     BINARY,
+    MPIRUN,
     OFFLINE,
     SYNTHETIC,
     TORCHRUN,
+    TWO_HOSTS,
     Run,
     arguments,
     assert_same_weights,
@@ -24,8 +25,6 @@ from tests.harness import (
 )
 
 ENDLESS = [SYNTHETIC, "run={steps=1000000,dir='r',log_every=10}"]
-MPIRUN = [*OFFLINE, shutil.which("mpirun"), "--allow-run-as-root", "--oversubscribe"]
-MPIRUN += ["--mca", "pml", "ob1", "--mca", "btl", "self,sm", "--prtemca", "plm_ssh_agent", ""]
 LOOPBACK = {"0100007F", "00000000000000000000000001000000"}  # As /proc/net spells them.
 
 
@@ -185,16 +184,6 @@ def test_the_nccl_rendezvous_works_over_mpi(yard):
 def test_cpu_ranks_under_torchrun_are_told_what_to_use(yard):
     result = torchrun(yard, "run", SYNTHETIC, "run.device=cpu")
     assert result.returncode != 0 and "trainyard run --ranks 3" in result.stderr
-
-
-TWO_HOSTS = [
-    "unshare",
-    "--map-root-user",
-    "--net",
-    "--mount",
-    "--uts",
-    Path(__file__).with_name("two_hosts.sh"),
-]
 
 
 def test_two_hosts_give_one_hosts_result(yard):

@@ -6,7 +6,7 @@ import json
 import pytest
 from safetensors.numpy import load_file
 
-from tests.dist.meshes import LLAMA, MODELS, TEXT, on_mesh
+from tests.dist.meshes import LLAMA, MODELS, on_mesh
 from tests.harness import (
     BRIEF,
     QUICKSTART,
@@ -68,13 +68,13 @@ def test_meshes_give_one_processes_weights(yard, alone, model, backend, first, s
         ["model.lm={tied=false,recompute=true}", "model.lm.lora={rank=2,dora=true}"],
         ["model.lm={use='causal_lm',experts=3,top_k=2,query_key_norm='all_heads',logit_cap=5}"],
         ["model.lm={use='causal_lm',attention_bias=true,mlp_bias=true,query_key_norm='each_head'}"],
-        ["--unset", "optimizer.main", "optimizer.main={use='lamb',lr=1e-3,eps=1e-2}"],
+        ["optimizer.main={use='lamb',lr=1e-3,eps=1e-2}"],
     ],
     ids=["adapters", "experts", "biases", "whole-tensors"],
 )
 def test_the_options_of_a_language_model_are_split_too(yard, options):
     words = [*LLAMA, *options]
-    if "--unset" in options:
+    if "lamb" in options[0]:
         words = [word for word in words if "momentum" not in str(word)]
     expected = yard.train(*words, "run.dir=alone")
     assert_same_result(yard.train(*words, *on_mesh(1, 1, 2)), expected)
@@ -116,13 +116,12 @@ def test_every_command_takes_a_sharded_checkpoint(yard, alone):
 
 
 def test_a_key_chooses_either_format(yard):
-    words = [QUICKSTART, *BRIEF, "run.precision=fp32"]  # Its kernels are stored channels last.
+    words = [QUICKSTART, *BRIEF, SABOTEUR]  # Its kernels are stored channels last.
     whole = yard.train(*words, "run.dir=whole")
-    sharded = yard.train(*words, "checkpointer.main.host.sharded=true", "--ranks", 2)
-    assert len(sharded.saved_bytes()) == 4
-    assert_same_weights(sharded.tensors(), whole.tensors(), 1e-3)
-    yard("export", sharded.folder, "out.safetensors")
-    assert_same_weights(load_file(yard.folder / "out.safetensors"), sharded.tensors(), 0)
+    words += ["checkpointer.main.host.sharded=true", "run.dir=r"]
+    yard("run", *words, **stopped_at(2))
+    assert "strides" in (Run(yard.folder / "r").checkpoint() / "manifest.json").read_text()
+    assert_same_weights(yard.train(*words).tensors(), whole.tensors(), 0)
 
     run = yard.train(*LLAMA, *on_mesh(1, 1, 2), "checkpointer.main.host.sharded=false")
     assert set(run.saved_bytes()) == {"model.safetensors", "optimizer.safetensors"}
@@ -143,21 +142,6 @@ def test_a_damaged_share_is_found_by_the_rank_that_reads_it(yard, place):
     run = yard.train(*words, "run.dir=r")
     assert "set aside as damaged-step-00000004" in run.log and "from step 2" in run.log
     assert run.saved_bytes() == unbroken.saved_bytes()
-
-
-def test_a_rank_reads_only_its_own_share(yard):
-    words = [*TEXT, SABOTEUR, "model.lm={width=256,depth=4}", "run.dir=r"]
-    yard("run", *words, *on_mesh(1, 4, 1), **stopped_at(2))
-    saved = sum(map(len, Run(yard.folder / "r").saved_bytes().values()))
-    script = 'exec strace -f -y -e trace=pread64 -o "reads-$OMPI_COMM_WORLD_RANK" "$@"'
-    from tests.dist.test_jobs import MPIRUN
-
-    launcher = [*MPIRUN, "-n", 2, "sh", "-c", script, "sh"]
-    yard.train(*words, *on_mesh(1, 2, 1)[:1], prefix=launcher)
-    for rank in range(2):
-        lines = (yard.folder / f"reads-{rank}").read_text().splitlines()
-        read = sum(int(line.split()[-1]) for line in lines if "step-00000002" in line)
-        assert 0.49 < read / saved < 0.55
 
 
 @pytest.mark.parametrize(

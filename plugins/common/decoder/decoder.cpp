@@ -246,9 +246,8 @@ Footprint::Bytes Decoder::footprint(const Pass& pass) const {
   const double logits = rows * std::min(tokens, kChunk / static_cast<double>(options_.vocab_size));
   const double gradient = head_->weight.requires_grad() ? 4 * rows * width : 0;
   const double loss = (split_.axis != nullptr ? pass.bytes + 4 : pass.bytes) * logits + gradient +
-                      (8 + pass.bytes) * tokens * width;
-  bytes.kept += 4 * tokens * width +
-                (options_.logits ? 3 * 4 * tokens * static_cast<double>(options_.vocab_size) : 0);
+                      4 * tokens * width;
+  if (options_.logits) bytes.kept += 3 * 4 * tokens * static_cast<double>(options_.vocab_size);
   bytes.passing = std::max(bytes.passing, loss);
   if (split_.axis != nullptr) bytes.summed += 4 * tokens * width;
   return bytes;

@@ -13,6 +13,34 @@ bool is_metadata(std::string_view member) {
   return (top.starts_with("__") && top.ends_with("__")) || top == "__MACOSX";
 }
 
+// What libarchive reads through. It skips the members' contents.
+struct Source {
+  const InputFile& file;
+  std::uint64_t position = 0;
+  std::string piece;
+  std::exception_ptr fault;
+
+  static la_ssize_t read(archive* /*tar*/, void* own, const void** bytes) {
+    auto& source = *static_cast<Source*>(own);
+    try {
+      source.piece = source.file.read_some(source.position, 4096);
+    } catch (...) {
+      source.fault = std::current_exception();
+      return ARCHIVE_FATAL;
+    }
+    source.position += source.piece.size();
+    *bytes = source.piece.data();
+    return std::ssize(source.piece);
+  }
+
+  static la_int64_t skip(archive* /*tar*/, void* own, la_int64_t count) {
+    auto& source = *static_cast<Source*>(own);
+    count = std::min(count, static_cast<la_int64_t>(source.file.size() - source.position));
+    source.position += count;
+    return count;
+  }
+};
+
 }  // namespace
 
 std::size_t key_length(std::string_view member) {
@@ -26,7 +54,8 @@ shards::Samples scan_tar(const InputFile& file) {
   shards::refuse_compressed(file);
   const std::unique_ptr<archive, int (*)(archive*)> tar(archive_read_new(), archive_read_free);
   archive_read_support_format_tar(tar.get());
-  int status = archive_read_open_filename(tar.get(), name.c_str(), 4096);
+  Source source{file};
+  int status = archive_read_open2(tar.get(), &source, nullptr, Source::read, Source::skip, nullptr);
   shards::Samples samples;
   std::uint64_t end = 0;
   std::string last;
@@ -57,6 +86,7 @@ shards::Samples scan_tar(const InputFile& file) {
       throw Error(name, " has the member ", last, " twice; give each sample a key of its own");
     samples.back().push_back(part);
   }
+  if (source.fault) std::rethrow_exception(source.fault);
   // A file that was cut between two members lacks the zeros that end an archive.
   if (status == ARCHIVE_EOF && file.read_some(end, kBlock) == std::string(kBlock, '\0'))
     return samples;

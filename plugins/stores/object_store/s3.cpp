@@ -50,9 +50,14 @@ class S3 final : public ArrowStore {
     static const arrow::Status started = [] {
       arrow::fs::S3GlobalOptions quiet{arrow::fs::S3LogLevel::Off};
       quiet.install_sigpipe_handler = true;
-      const arrow::Status status = arrow::fs::InitializeS3(quiet);
+      arrow::Status status = arrow::fs::InitializeS3(quiet);
+      if (!arrow::fs::IsS3Initialized()) return status;
+      // What the first client sets up must outlast the handler, and so come before it.
+      auto unused = arrow::fs::S3Options::Anonymous();
+      unused.region = "us-east-1";
+      ARROW_RETURN_NOT_OK(arrow::fs::S3FileSystem::Make(unused));
       std::atexit([] { arrow::fs::EnsureS3Finalized().ok(); });
-      return arrow::fs::IsS3Initialized() ? arrow::Status::OK() : status;
+      return arrow::Status();
     }();
     ARROW_RETURN_NOT_OK(started);
     auto settings =

@@ -4,6 +4,29 @@
 #include <trainyard/kernels.hpp>
 
 namespace trainyard::layers {
+namespace {
+
+// The widths of a branch's matrices, on the sides that face away from the residual stream.
+struct InnerSides {
+  InnerSides() = default;
+  explicit InnerSides(const torch::nn::Module& branch) {
+    for (const auto& item : branch.named_modules("", /*include_self=*/false)) {
+      const auto* linear = item.value()->as<Linear>();
+      if (linear == nullptr) continue;
+      const at::IntArrayRef shape =
+          linear->is_quantized() ? linear->shape() : linear->weight.sizes();
+      const bool is_last = item.key().ends_with("fc2") || item.key().ends_with("o_proj");
+      (is_last ? last_inputs : outputs) += static_cast<double>(shape[is_last ? 1 : 0]);
+      are_plain &= linear->is_plain();
+    }
+  }
+
+  double outputs = 0;
+  double last_inputs = 0;
+  bool are_plain = true;
+};
+
+}  // namespace
 
 TransformerLayer::TransformerLayer(std::shared_ptr<Mixer> mixer,
                                    const TransformerLayerOptions& options,
@@ -51,35 +74,30 @@ void TransformerLayer::split_along(TensorAxis& axis) {
   if (experts_) experts_->split_along(axis);
 }
 
-// The backward pass needs each norm's input and output, and the inner side of each matrix.
+// The backward pass needs each norm's input and output, and the inner side of each matrix. For
+// plain matrices in 16 bits, the kernels compute the norms' outputs and the activation again
+// instead.
 Footprint::Bytes TransformerLayer::footprint(double bytes) const {
   const auto outer = static_cast<double>(width());
-  const auto inner_sides = [](const Module& part) {
-    double count = 0;
-    for (const auto& item : part.named_modules("", /*include_self=*/false)) {
-      const auto* linear = item.value()->as<Linear>();
-      if (linear == nullptr) continue;
-      const bool is_last = item.key().ends_with("fc2") || item.key().ends_with("o_proj");
-      count += static_cast<double>(
-          (linear->is_quantized() ? linear->shape() : linear->weight.sizes())[is_last ? 1 : 0]);
-    }
-    return count;
-  };
   Footprint::Bytes sum;
   for (const Branch& branch : branches_) {
-    double inner = branch.mixer ? inner_sides(*branch.mixer) : mlp_ ? inner_sides(*mlp_) : 0;
+    const Module* body = branch.mixer ? static_cast<Module*>(branch.mixer.get()) : mlp_.get();
+    const InnerSides own = body != nullptr ? InnerSides(*body) : InnerSides();
+    const bool is_lean = bytes < 4 && own.are_plain;
+    double numbers =
+        own.outputs + (is_lean ? 0 : outer) + (is_lean && !branch.mixer ? 0 : own.last_inputs);
     if (!branch.mixer && experts_) {
-      const auto picks = static_cast<double>(options_.routing.top_k);
-      inner += picks *
-               (inner_sides(*experts_) / static_cast<double>(options_.routing.experts) + 2 * outer);
+      const InnerSides all(*experts_);
+      numbers +=
+          static_cast<double>(options_.routing.top_k) *
+          ((all.outputs + all.last_inputs) / static_cast<double>(options_.routing.experts) + outer);
       sum.kept += 4 * outer;
       sum.summed += mlp_ ? bytes * outer : 0;
     }
-    const bool keeps_result =
-        branch.norm_out || branch.scale.defined() || options_.norms == NormPlace::modulated;
-    sum.kept += (4 + (keeps_result ? 2 : 1) * bytes + (options_.dropout > 0 ? 1 : 0)) * outer +
-                bytes * inner;
-    sum.passing = std::max(sum.passing, (4 + bytes) * outer + bytes * inner / 2);
+    if (branch.norm_out || branch.scale.defined() || options_.norms == NormPlace::modulated)
+      numbers += outer;
+    sum.kept += (options_.dropout > 0 ? 5 : 4) * outer + bytes * numbers;
+    sum.passing = std::max(sum.passing, (4 + bytes) * outer + bytes * own.outputs);
     sum.summed += bytes * outer;
   }
   return sum;

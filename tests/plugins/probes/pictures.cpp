@@ -50,7 +50,8 @@ class Glance final : public ModuleModel {
       : weight_(register_parameter("weight", at::zeros({options.classes}))) {}
 
   Fields forward(const Fields& in) override {
-    return {{"logits", in.tensor("image").flatten(1).narrow(1, 0, 1) * weight_}};
+    const at::Tensor image = in.tensor("image");
+    return {{"logits", image.reshape({image.size(0), -1}).narrow(1, 0, 1) * weight_}};
   }
 
  private:
