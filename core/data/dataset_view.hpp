@@ -7,6 +7,7 @@
 #include "data/split.hpp"
 #include "plan/batches.hpp"
 #include "registry/stages.hpp"
+#include "trainyard/read_ahead.hpp"
 #include "trainyard/samples.hpp"
 #include "trainyard/services.hpp"
 
@@ -54,6 +55,10 @@ class DatasetView final : public Dataset, public Places, Splittable, Tolerance {
   void add_reviews(std::vector<SampleReview*>& reviews) const;
   const std::string& key() const { return source_.key(); }
   const DatasetKeys& keys() const { return keys_; }
+  /// Null unless the source offers it, and numbers its samples as this does.
+  const ReadAhead* reads_ahead() const {
+    return split_.scatters() ? nullptr : source_.unguarded().as<ReadAhead>();
+  }
   bool has_own_order() const { return source_.unguarded().as<OwnOrder>() != nullptr; }
   SampleOrder training_order(std::int64_t seed, const BatchPlan& batches) const;
 

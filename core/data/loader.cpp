@@ -75,7 +75,9 @@ Loader::Loader(const DatasetView& dataset, Stream stream, Workers& workers, at::
 
 Loader::~Loader() {
   closing_ = true;
-  for (const auto& pending : queue_) pending.wait();
+  for (const auto* futures : {&queue_, &reading_ahead_}) {
+    for (const auto& pending : *futures) pending.wait();
+  }
 }
 
 void Loader::fill() {
@@ -97,7 +99,23 @@ void Loader::fill() {
       wanted.keys.push_back(stream_.key.fork(position));
     }
     queue_.push_back(workers_.submit([this, wanted = std::move(wanted)] { return load(wanted); }));
+    read_ahead();
   }
+}
+
+void Loader::read_ahead() {
+  const ReadAhead* source = dataset_.reads_ahead();
+  const std::optional<std::int64_t> next = stream_.order.next_block();
+  if (source == nullptr || workers_.count() == 0 || !next ||
+      std::exchange(block_ahead_, next) == next)
+    return;
+  std::erase_if(reading_ahead_, [](const auto& done) {
+    return done.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  });
+  reading_ahead_.push_back(workers_.submit([this, source, index = *next] {
+    if (!closing_ && index < dataset_.size()) source->read_ahead(index);
+    return MicroBatch();
+  }));
 }
 
 MicroBatch Loader::load(const MicroBatch& wanted) const {

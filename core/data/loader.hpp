@@ -67,6 +67,7 @@ class Loader {
 
  private:
   void fill();
+  void read_ahead();
   MicroBatch load(const MicroBatch& wanted) const;
 
   const DatasetView& dataset_;
@@ -78,6 +79,8 @@ class Loader {
   std::deque<Slice> planned_;  // What is left of the update before `planned_step_`.
   std::int64_t rounds_ = 0;    // Of that update.
   std::deque<std::future<MicroBatch>> queue_;
+  std::optional<std::int64_t> block_ahead_;
+  std::deque<std::future<MicroBatch>> reading_ahead_;
   std::atomic<bool> closing_ = false;
 };
 

@@ -26,10 +26,16 @@ std::int64_t SampleOrder::index_at(std::int64_t position) {
     for (std::int64_t i = 0; i < blocks; ++i)
       dealt_.push_back(dealt_.back() + size_of(permute(i, blocks, key)));
   }
-  const std::int64_t turn = std::ranges::upper_bound(dealt_, offset) - dealt_.begin() - 1;
-  const std::int64_t block = permute(turn, blocks, key);
+  turn_ = std::ranges::upper_bound(dealt_, offset) - dealt_.begin() - 1;
+  const std::int64_t block = permute(turn_, blocks, key);
   return starts_[block] +
-         permute(offset - dealt_[turn], size_of(block), key.fork("block").fork(block));
+         permute(offset - dealt_[turn_], size_of(block), key.fork("block").fork(block));
+}
+
+std::optional<std::int64_t> SampleOrder::next_block() const {
+  const std::int64_t blocks = std::ssize(starts_) - 1;
+  if (pass_ < 0 || turn_ + 1 >= blocks) return std::nullopt;
+  return starts_[permute(turn_ + 1, blocks, key_.fork(pass_))];
 }
 
 }  // namespace trainyard::host

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "trainyard/random.hpp"
@@ -22,6 +23,8 @@ class SampleOrder {
   explicit SampleOrder(std::function<std::int64_t(std::int64_t)> own) : own_(std::move(own)) {}
 
   std::int64_t index_at(std::int64_t position);
+  /// Where the block begins that follows that of the last `index_at`, if one does in its pass.
+  std::optional<std::int64_t> next_block() const;
 
  private:
   std::function<std::int64_t(std::int64_t)> own_;
@@ -31,6 +34,7 @@ class SampleOrder {
   std::vector<std::int64_t> starts_;  // Of the blocks in the dataset, and its end.
   std::vector<std::int64_t> dealt_;   // The same in the order of `pass_`.
   std::int64_t pass_ = -1;
+  std::int64_t turn_ = 0;
 };
 
 }  // namespace trainyard::host

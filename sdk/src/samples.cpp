@@ -7,6 +7,7 @@
 #include "trainyard/digest.hpp"
 #include "trainyard/error.hpp"
 #include "trainyard/literals.hpp"
+#include "trainyard/read_ahead.hpp"
 
 namespace trainyard {
 namespace {
@@ -34,6 +35,7 @@ std::uint64_t number_of(const Digest& digest) {
 DataUse::~DataUse() = default;
 Splittable::~Splittable() = default;
 OwnOrder::~OwnOrder() = default;
+ReadAhead::~ReadAhead() = default;
 Tolerance::~Tolerance() = default;
 OwnColumns::~OwnColumns() = default;
 

@@ -41,6 +41,12 @@ at::Tensor numbers_in(const arrow::Array& array) {
   const at::ScalarType dtype = found->second;
   const std::uint8_t* first =
       array.data()->buffers[1]->data() + array.offset() * at::elementSize(dtype);
+  if (dtype == at::kInt) {  // Token ids, for which ATen's own copy takes longer to begin.
+    const at::Tensor ids = at::empty({array.length()}, at::kLong);
+    std::copy_n(reinterpret_cast<const std::int32_t*>(first), array.length(),
+                ids.data_ptr<std::int64_t>());
+    return ids;
+  }
   const at::Tensor stored =
       at::from_blob(const_cast<std::uint8_t*>(first), {array.length()}, dtype);
   if (dtype == at::kDouble && !stored.to(at::kFloat).isfinite().all().item<bool>()) return {};

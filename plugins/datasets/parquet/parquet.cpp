@@ -2,6 +2,7 @@
 #include <arrow/table.h>
 
 #include <trainyard/activity.hpp>
+#include <trainyard/read_ahead.hpp>
 
 #include "../../common/tables/scalars.hpp"
 #include "../row_options.hpp"
@@ -12,7 +13,7 @@ namespace {
 
 using tables::field_of;
 
-class Parquet final : public Dataset, public OwnColumns {
+class Parquet final : public Dataset, public OwnColumns, public ReadAhead {
  public:
   struct Options : RowOptions {
     std::int64_t memory_mb = 2048;
@@ -51,17 +52,20 @@ class Parquet final : public Dataset, public OwnColumns {
     return sizes;
   }
 
+  void read_ahead(std::int64_t index) const override { groups_.read(group_of(index), 0); }
+
   void* query(std::string_view name) override {
+    if (name == ReadAhead::kInterface) return static_cast<ReadAhead*>(this);
     return name == OwnColumns::kInterface ? static_cast<OwnColumns*>(this) : nullptr;
   }
 
   // An image is the path that it has, if any, and never its bytes.
   Value own_columns(std::int64_t index) const override {
     const std::size_t number = group_of(index);
-    const std::shared_ptr<arrow::Table> table = groups_.read(number);
+    const auto [table, row] = groups_.read(number, index - starts_[number]);
     Value cells = Value::table();
     for (int i = 0; i < table->num_columns(); ++i) {
-      auto cell = table->column(i)->GetScalar(index - starts_[number]).ValueOrDie();
+      auto cell = table->column(i)->GetScalar(row).ValueOrDie();
       const std::string& name = table->field(i)->name();
       if (const auto* parts = dynamic_cast<const arrow::StructScalar*>(cell.get());
           parts != nullptr && parts->is_valid && std::ranges::count(options_.images, name) > 0)
@@ -78,9 +82,9 @@ class Parquet final : public Dataset, public OwnColumns {
     const std::string place = c10::str(group.file.string(), " row ", group.first_row + row + 1);
     Fields fields;
     try {
-      const std::shared_ptr<arrow::Table> table = groups_.read(number);
+      const auto [table, within] = groups_.read(number, row);
       for (int i = 0; i < table->num_columns(); ++i) {
-        if (const auto field = field_of(*table->column(i)->GetScalar(row).ValueOrDie()))
+        if (const auto field = field_of(*table->column(i)->GetScalar(within).ValueOrDie()))
           fields.set(table->field(i)->name(), *field);
       }
     } catch (const MachineError&) {

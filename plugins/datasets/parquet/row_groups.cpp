@@ -1,9 +1,5 @@
 #include "row_groups.hpp"
 
-#include <arrow/io/file.h>
-#include <arrow/io/memory.h>
-#include <arrow/ipc/reader.h>
-#include <arrow/ipc/writer.h>
 #include <arrow/table.h>
 #include <arrow/util/byte_size.h>
 #include <parquet/arrow/reader.h>
@@ -13,31 +9,21 @@
 #include <trainyard/inputs.hpp>
 
 #include "../../common/tables/status.hpp"
-#include "arrow_files.hpp"
+#include "arrow_file.hpp"
 
 namespace trainyard {
 namespace {
 
-// Below Linux's default limit on a process's mappings.
-constexpr std::size_t kMostHeld = 30'000;
-
 // With the cache to spill to, no more than this is held decoded, and a larger group never is.
 constexpr std::int64_t kMostDecodedBytes = 16 << 20;
-constexpr std::int64_t kBatchBytes = 2 << 20;
+constexpr std::int64_t kBatchBytes = 512 << 10;
+constexpr std::int64_t kPieceBytes = 16 << 10;
 
 using tables::check;
 using tables::checked;
 
 std::string top_name(const parquet::SchemaDescriptor& schema, int column) {
   return schema.GetColumnRoot(column)->name();
-}
-
-std::shared_ptr<arrow::Table> map_table(const std::filesystem::path& path) try {
-  const auto file = std::make_shared<arrow::io::BufferReader>(
-      std::make_shared<PagedBuffer>(std::make_unique<PagedFile>(path)));
-  return checked(checked(arrow::ipc::RecordBatchStreamReader::Open(file))->ToTable());
-} catch (const Error& error) {
-  throw MachineError("cannot read ", path.string(), " in the cache: ", error.what());
 }
 
 // An estimate. A dictionary may make the pages much smaller than their values.
@@ -57,7 +43,7 @@ void decode(const RowGroups::Group& group, const std::vector<int>& columns, std:
   const std::int64_t batches = 1 + decoded_bytes(group, columns) / bytes;
   parquet::ReaderProperties properties;
   properties.set_page_checksum_verification(true);
-  properties.set_buffer_size(1 << 20);
+  properties.set_buffer_size(kBatchBytes);
   if (batches > 1) properties.enable_buffered_stream();
   parquet::ArrowReaderProperties arrow_properties(/*use_threads=*/false);
   arrow_properties.set_pre_buffer(false);
@@ -165,33 +151,21 @@ std::shared_ptr<arrow::Table> RowGroups::paths_in(const Group& group, const std:
 }
 
 std::string RowGroups::spill_key(const Group& group) const {
-  return c10::str("parquet/2 ", group.contents.get(), " ", group.number, " ",
+  return c10::str("parquet/3 ", group.contents.get(), " ", group.number, " ",
                   c10::Join(",", columns_of(group)));
 }
 
-std::shared_ptr<arrow::Table> RowGroups::spilled(const Group& group) const {
-  return map_table(make_cached(spill_key(group), [&](const std::filesystem::path& draft) {
-    const auto need = [&](const arrow::Status& status) {
-      if (status.ok()) return;
-      throw MachineError("cannot write to the cache in ", draft.parent_path().string(), ": ",
-                         std::strerror(errno),
-                         "; make room there, set TRAINYARD_CACHE to another folder, or raise "
-                         "`memory_mb`");
-    };
-    const auto file = arrow::io::FileOutputStream::Open(draft);
-    need(file.status());
-    std::shared_ptr<arrow::ipc::RecordBatchWriter> writer;
-    decode(group, columns_of(group), kBatchBytes, [&](const auto& rows) {
-      if (!writer) writer = checked(arrow::ipc::MakeStreamWriter(*file, rows->schema()));
-      need(writer->WriteTable(*rows));
-    });
-    need(writer->Close());
-    need((*file)->Close());
-  }));
+RowGroups::Loaded RowGroups::spilled(const Group& group) const {
+  return make_cached(spill_key(group), [&](const std::filesystem::path& draft) {
+    const std::vector<int> columns = columns_of(group);
+    SpillWriter writer(draft, 1 + group.rows * kPieceBytes / decoded_bytes(group, columns));
+    decode(group, columns, kBatchBytes, std::bind_front(&SpillWriter::add, &writer));
+    writer.close();
+  });
 }
 
 // A small group is spilled only when it is needed again, which a single pass in order never does.
-std::shared_ptr<arrow::Table> RowGroups::load(std::size_t number) {
+RowGroups::Loaded RowGroups::load(std::size_t number) {
   const Group& group = groups_[number];
   if (spills_ && exists(cache_path(spill_key(group)))) return spilled(group);
   if (file_stamp(group.file) != group.stamp && file_fingerprint(group.file) != group.contents.get())
@@ -211,7 +185,11 @@ std::shared_ptr<arrow::Table> RowGroups::load(std::size_t number) {
   std::shared_ptr<arrow::Table> table = decode(group, columns);
   const std::int64_t bytes = arrow::util::TotalBufferSize(*table);
   lock.lock();
-  if (held_.contains(number)) bytes_ += bytes - std::exchange(held_[number].bytes, bytes);
+  bytes_ += held_.at(number).bytes = bytes;
+  held_.at(number).turn = recent_.insert(recent_.begin(), number);
+  // Workers that pass from one group to the next need both, and a third is read ahead.
+  for (; bytes_ > budget() && recent_.size() > 3; recent_.pop_back())
+    bytes_ -= held_.extract(recent_.back()).mapped().bytes;
   return table;
 }
 
@@ -225,26 +203,18 @@ bool RowGroups::fits_in_memory() const {
   return bytes <= policy_.memory;
 }
 
-std::shared_ptr<arrow::Table> RowGroups::read(std::size_t group) {
+RowIn RowGroups::read(std::size_t group, std::int64_t row) {
   std::unique_lock lock(mutex_);
-  const auto [entry, fresh] = held_.try_emplace(group);
-  if (fresh) {
-    // The first to ask decodes it, and the others wait.
-    entry->second = {std::async(std::launch::deferred, &RowGroups::load, this, group), 0,
-                     recent_.insert(recent_.begin(), group)};
-  }
-  recent_.splice(recent_.begin(), recent_, entry->second.turn);
-  const auto table = entry->second.table;
-  // Workers that pass from one group to the next need both.
-  for (auto at = recent_.end(); (held_.size() > kMostHeld || bytes_ > budget()) &&
-                                at != recent_.begin() && --at != recent_.begin() &&
-                                std::prev(at) != recent_.begin();) {
-    if (held_.size() <= kMostHeld && held_[*at].bytes == 0) continue;  // It is mapped.
-    bytes_ -= held_.extract(*at).mapped().bytes;
-    at = recent_.erase(at);
-  }
+  Held& held = held_[group];
+  // The first to ask decodes it, and the others wait.
+  if (!held.rows.valid())
+    held.rows = std::async(std::launch::deferred, &RowGroups::load, this, group);
+  if (held.turn) recent_.splice(recent_.begin(), recent_, *held.turn);
+  const std::shared_future<Loaded> rows = held.rows;
   lock.unlock();
-  return table.get();
+  const auto* table = std::get_if<std::shared_ptr<arrow::Table>>(&rows.get());
+  return table != nullptr ? RowIn{*table, row}
+                          : read_spilled(std::get<std::filesystem::path>(rows.get()), row);
 }
 
 }  // namespace trainyard

@@ -8,6 +8,8 @@
 #include <mutex>
 #include <trainyard/trainyard.hpp>
 
+#include "spill.hpp"
+
 namespace parquet {
 class FileMetaData;
 }
@@ -32,7 +34,7 @@ class RowGroups {
     std::function<bool(std::string_view)> wants;
     std::vector<std::string> required;
     std::int64_t memory = 0;
-    /// Whether groups go to the cache on disk, and are mapped from there.
+    /// Whether groups go to the cache on disk, and are read from there.
     bool spills = true;
   };
 
@@ -42,24 +44,26 @@ class RowGroups {
   /// From the files' footers, which hold each column's statistics. Runs of release 0.1 compare it.
   const std::string& fingerprint() const { return fingerprint_; }
   const std::set<std::string, std::less<>>& column_names() const { return column_names_; }
-  std::shared_ptr<arrow::Table> read(std::size_t group);
+  RowIn read(std::size_t group, std::int64_t row);
   /// One column of images, decoded. Null if every row holds its image's bytes, and so names no
   /// file.
   static std::shared_ptr<arrow::Table> paths_in(const Group& group, const std::string& column);
 
  private:
+  /// The rows, or their file in the cache.
+  using Loaded = std::variant<std::shared_ptr<arrow::Table>, std::filesystem::path>;
   struct Held {
-    std::shared_future<std::shared_ptr<arrow::Table>> table;
+    std::shared_future<Loaded> rows;
     std::int64_t bytes = 0;
-    std::list<std::size_t>::iterator turn;
+    std::optional<std::list<std::size_t>::iterator> turn;  // If it is in memory.
   };
 
   std::vector<int> columns_of(const Group& group) const;
-  std::shared_ptr<arrow::Table> spilled(const Group& group) const;
+  Loaded spilled(const Group& group) const;
   std::int64_t budget() const;
   bool fits_in_memory() const;
   std::string spill_key(const Group& group) const;
-  std::shared_ptr<arrow::Table> load(std::size_t group);
+  Loaded load(std::size_t group);
 
   Policy policy_;
   std::atomic<bool> spills_;  // False once the cache has turned out to be full.

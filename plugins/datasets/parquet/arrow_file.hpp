@@ -1,10 +1,9 @@
-// The SDK's files, as Arrow takes them.
+// An InputFile, as Arrow takes it.
 #pragma once
 
 #include <arrow/buffer.h>
 #include <arrow/io/interfaces.h>
 
-#include <trainyard/paged.hpp>
 #include <trainyard/store.hpp>
 
 namespace trainyard {
@@ -37,15 +36,6 @@ class ArrowFile final : public arrow::io::RandomAccessFile {
  private:
   InputFile file_;
   std::int64_t position_ = 0;
-};
-
-class PagedBuffer final : public arrow::Buffer {
- public:
-  explicit PagedBuffer(std::unique_ptr<PagedFile> file)
-      : arrow::Buffer(file->bytes()), file_(std::move(file)) {}
-
- private:
-  std::unique_ptr<PagedFile> file_;
 };
 
 }  // namespace trainyard
