@@ -20,6 +20,13 @@ constexpr std::size_t kRequestsAtOnce = 16;
 bool is_in_checkpoint(const std::string& name) { return name.starts_with("checkpoints/"); }
 bool is_manifest(const fs::path& name) { return name.filename() == kManifest; }
 
+// Empty if the file is gone, as a logger's temporary one may be at any moment.
+std::string stamp_of(const fs::path& file) try {
+  return file_stamp(file);
+} catch (const std::exception&) {
+  return "";
+}
+
 // Holds this process's mirrors. It is locked, so that a later process sees whether it is left over.
 const fs::path& home() {
   static const fs::path folder = [] {
@@ -159,13 +166,18 @@ void Mirror::upload_changes() {
     if (at->path().filename().native().starts_with('.')) {
       at.disable_recursion_pending();
     } else if (name != kLockFile && !name.ends_with(".partial") && at->is_regular_file(vanished)) {
-      if (const std::string stamp = file_stamp(*at); stamp != synced_[name])
+      if (const std::string stamp = stamp_of(*at); stamp != synced_[name])
         rounds.at(name == kManifest ? 0 : is_manifest(name) ? 2 : 1).emplace_back(name, stamp);
     }
   }
   for (const auto& files : rounds) {
     const auto upload = [&](std::size_t i) {
-      direct_store(address_).write(address_ + "/" + files[i].first, folder_ / files[i].first);
+      const auto& [name, stamp] = files[i];
+      try {
+        direct_store(address_).write(address_ + "/" + name, folder_ / name);
+      } catch (const MachineError&) {
+        if (!stamp_of(folder_ / name).empty()) throw;
+      }
     };
     in_parallel(files.size(), upload, kRequestsAtOnce);
     for (const auto& [name, stamp] : files) synced_[name] = stamp;

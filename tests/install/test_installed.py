@@ -50,14 +50,15 @@ def test_every_installed_plugin_loads(tmp_path, prefix, yard):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_printed_commands_build_test_and_train_a_new_plugin(tmp_path, prefix, kind):
-    assert len(KINDS) == 12
+    assert len(KINDS) == 13
     commands = shell(f"trainyard new-plugin {kind} own_{kind}", tmp_path, prefix)
     if kind == "loss":
         commands = commands.replace("=clang++", "=/usr/bin/g++")
     output = shell(commands, tmp_path, prefix)
     assert ("GNU" if kind == "loss" else "Clang") in output and "100% tests passed" in output
     result = result_of(output)
-    assert f"own_{kind}" in (tmp_path / result["run"] / "manifest.json").read_text()
+    folder = tmp_path / result["run"].replace("own_store:/", "store")
+    assert f"own_{kind}" in (folder / "manifest.json").read_text()
     assert result["step"] > 0 and result["train/loss"] < 2.2
 
 

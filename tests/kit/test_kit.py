@@ -90,6 +90,7 @@ def test_every_bundled_plugin_passes(yard):
     assert set(re.findall(r"^ok +(\w+) (\w+)", report, re.M)) == offered - {
         ("communicator", "nccl"),
         ("model", "image_model"),
+        *(("store", name) for name in ("s3", "gs", "hf")),
     }
 
 

@@ -17,7 +17,7 @@ from PIL import Image
 from safetensors.numpy import save_file
 
 from tests.dist.meshes import LLAMA
-from tests.harness import EMBEDDED, SYNTHETIC, TWO_HOSTS, assert_same_weights, stopped_at
+from tests.harness import BUILD, EMBEDDED, SYNTHETIC, TWO_HOSTS, assert_same_weights, stopped_at
 from tests.loading import load, pipeline
 from tests.shards import encoded, write_records, write_tars
 from tests.stores.servers import ENVIRONMENT
@@ -107,6 +107,15 @@ def test_reads_are_ranged_and_the_cache_keeps_its_size(yard, bucket):
 
 
 TEXT = ["dataset.train.files={0}", "dataset.val.files={0}", "callback.saboteur.use=saboteur"]
+
+
+def test_the_stores_that_write_pass_the_kit(yard, bucket):
+    with serving(Google, {}) as google:
+        examples = f"store.s3.folder = '{bucket.url}'\nstore.gs.folder = 'gs://yard'\n"
+        examples += f"store.gs.options = {{ endpoint = '{google.url}', anonymous = true }}"
+        plugin = BUILD / "lib/trainyard/plugins/object_store.so"
+        report = yard("test-plugin", plugin, "--examples", yard.write("kit.toml", examples)).stdout
+    assert report.count("ok ") == 2
 
 
 def test_a_changed_object_is_noticed(yard, bucket):

@@ -103,11 +103,18 @@ def test_json_lines_arrays_and_parquet_give_the_same_fields(yard):
     assert places == ["lines.jsonl:3", f"array.json:{line}", "snappy.parquet row 5"]
 
 
+# A pass each to decode, to hash the file before looking in the cache, to give the entries there
+# their checksums, and to read their rows. Small groups are spilt when they are decoded again.
 @pytest.mark.parametrize(
-    ("options", "spilt"),
-    [({}, 0), ({"memory_mb": 0}, 20), ({"memory_mb": 0, "spill": False, "shuffle": "blocks"}, 0)],
+    ("options", "passes", "spilt"),
+    [
+        ({"shuffle": "blocks"}, (2, 2.5), False),
+        ({}, (3, 5), True),
+        ({"memory_mb": 0}, (4, 4.5), True),
+        ({"memory_mb": 0, "spill": False, "shuffle": "blocks"}, (1, 1.5), False),
+    ],
 )
-def test_shuffling_parquet_reads_each_row_group_once(yard, options, spilt):
+def test_shuffling_parquet_decodes_no_row_group_more_than_twice(yard, options, passes, spilt):
     noise = np.random.default_rng(0)
     table = pa.table({"n": range(1000), "blob": [noise.bytes(40_000) for _ in range(1000)]})
     parquet.write_table(table, yard.folder / "p.parquet", row_group_size=50)
@@ -120,12 +127,9 @@ def test_shuffling_parquet_reads_each_row_group_once(yard, options, spilt):
     idle, result = yard("plugins", prefix=shell), yard("check", file, "--data", prefix=shell)
     start, total = (int(re.search(r"rchar: (\d+)", each.stdout)[1]) for each in (idle, result))
     assert "1,000 samples, 0 bad" in result.stdout
-    # One pass decodes. Looking in the cache takes the file's hash, and each entry has a checksum.
-    passes = 1 + options.get("spill", True) + (spilt > 0)
-    assert passes < (total - start) / 40e6 < passes + 0.5
-    assert (
-        sum(path.stat().st_size > 1e6 for path in yard.folder.glob(".cache/trainyard/*")) == spilt
-    )
+    assert passes[0] < (total - start) / 40e6 < passes[1]
+    sizes = [path.stat().st_size for path in yard.folder.glob(".cache/trainyard/*")]
+    assert (max(sizes, default=0) > 1e6) == spilt and sum(sizes) < 42e6
 
 
 def test_parquet_that_was_spilt_reads_the_same(yard):

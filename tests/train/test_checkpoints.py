@@ -81,11 +81,13 @@ def test_a_damaged_checkpoint_is_set_aside_for_the_one_before(yard, stopped, dam
     assert (run.saved_bytes(), run.figures()) == (unbroken.saved_bytes(), unbroken.figures())
 
 
-@pytest.mark.parametrize("name", ["checkpoints/step-00000012/manifest.json", "manifest.json"])
-def test_a_newer_format_is_refused_and_left_alone(yard, stopped, name):
+@pytest.mark.parametrize(
+    ("name", "newer"), [("checkpoints/step-00000012/manifest.json", 3), ("manifest.json", 2)]
+)
+def test_a_newer_format_is_refused_and_left_alone(yard, stopped, name, newer):
     manifest = stopped.folder / name
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
-    assert "format version 2, newer than" in yard.fails("run", *IN_R, status=1)
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": newer}))
+    assert f"format version {newer}, newer than" in yard.fails("run", *IN_R, status=1)
     assert stopped.steps() == [5, 10, 12] and len(stopped.records()) == 12
 
 

@@ -31,7 +31,8 @@ Trial::Trial(Registry& registry, const Component& component, Value example,
       component_(component),
       example_(std::move(example)),
       stages_(registry) {
-  const Names keys{"options", "inputs", "constant", "coupled", "file", "dataset", "model", "skip"};
+  const Names keys{"options", "inputs",  "constant", "coupled", "file",
+                   "folder",  "dataset", "model",    "skip"};
   for (const std::string& key : names_in(example_))
     require(std::ranges::count(keys, key) > 0, "an example has no key '", key, "'; ",
             suggest(key, keys));

@@ -14,6 +14,7 @@ from pyarrow import parquet
 ROOT = Path(__file__).resolve().parents[3]
 # These plugins' libraries are large, or have to be installed, and no case needs them.
 LEFT_OUT = {"parquet", "python", "mpi", "cifar", "webdataset", "table", "rows", "table_file"}
+LEFT_OUT |= {"object_store"}
 SOURCES = [
     "configs",
     "families",

@@ -140,7 +140,9 @@ ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int r
     }
     while (!shared->ready) std::this_thread::sleep_for(std::chrono::milliseconds(1));
     *comm = new ncclComm{shared, rank, size, at::empty(0, at::kCUDA).device()};
-    const std::vector<std::string> devices = (*comm)->exchange((*comm)->device.str());
+    const char* node = std::getenv("SLURMD_NODENAME");  // Each of a test's nodes has its own GPUs.
+    const std::vector<std::string> devices =
+        (*comm)->exchange((*comm)->device.str() + (node != nullptr ? node : ""));
     shm_unlink(id.internal);
     if (std::set(devices.begin(), devices.end()).size() < devices.size())
       throw std::runtime_error("Duplicate GPU detected: two ranks are on the same device");
