@@ -15,6 +15,13 @@ int execute(int argc, char** argv) {
   if (const int* status = std::get_if<int>(&parsed)) return *status;
   auto& [command, arguments] = std::get<Call>(parsed);
   set_up_stores();
+  for (const std::string& out : {arguments.out, arguments.sheet}) {
+    refuse_mistyped_address(out);
+    if (is_remote(out) && command != sweep && command != runs)
+      throw UsageError(out +
+                       " is in a store, where only a run can write; name a path on this machine, "
+                       "and upload the result");
+  }
   const Placement& placement = arguments.placement = find_placement();
   if (placement.size > 1) adopt_terminal();
   if (std::ranges::count(std::array{run, resume, fork_run, sweep}, command) > 0) relay_stderr();

@@ -84,7 +84,10 @@ int check_plan(const Arguments& arguments) {
   Data data(arguments);
   Plan plan = configured_plan(planner, arguments.run().has_value());
   if (!model_with_gaps(plan).empty()) plan = data.job().plan();
-  Group ranks(std::max(1, arguments.ranks));
+  const MeshKeys axes = plan.run.mesh.value_or(MeshKeys());
+  Group ranks(arguments.ranks > 0
+                  ? arguments.ranks
+                  : static_cast<int>(axes.data.value_or(1) * axes.shard.value_or(1) * axes.tensor));
   const MeshShape shape = mesh_shape(plan, ranks.size());
   if (const std::string doubt = doubt_about(plan, shape); !doubt.empty()) warn(doubt);
   const Mesh mesh(ranks, shape, plan.run.shard != "none");

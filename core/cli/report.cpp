@@ -9,6 +9,7 @@
 #include "trainyard/digest.hpp"
 #include "trainyard/error.hpp"
 #include "trainyard/files.hpp"
+#include "trainyard/store.hpp"
 
 namespace trainyard::cli {
 namespace {
@@ -195,6 +196,12 @@ std::set<fs::path> runs_at(const std::string& input) {
     return {fs::canonical(run->folder)};
   }
   std::set<fs::path> runs = runs_in(absolute_path(input));
+  for (const StoredFile& file :
+       is_remote(input) ? store_of(input).list(input) : std::vector<StoredFile>()) {
+    const fs::path path = file.address;
+    if (path.filename() == kPipelineFile && RunAddress::parse(path.parent_path()))
+      runs.merge(runs_at(path.parent_path()));
+  }
   if (runs.empty() && input.ends_with(".html"))
     throw UsageError(fmt::format("{0} is no run folder; to write to it, say --out {0}", input));
   if (runs.empty()) Arguments{{input}}.need_run();

@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "cli/commands.hpp"
+#include "registry/stores.hpp"
 #include "store/initial_weights.hpp"
 #include "store/weight_sources.hpp"
 #include "train/job.hpp"
@@ -17,7 +18,7 @@ Sources sources_for(const Arguments& arguments) {
   Sources sources = arguments.sources();
   const std::string& first = arguments.inputs.front();
   if (arguments.run() || fs::path(first).extension() == ".toml") return sources;
-  if (!fs::is_directory(first) && first.find(':') == std::string::npos) {
+  if ((is_stored(first) || first.find(':') == std::string::npos) && !is_folder(first)) {
     throw UsageError(fmt::format(
         "{} is no run, pipeline or folder of a model; for one on the hub, write hf:ORG/NAME",
         first));

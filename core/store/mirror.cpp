@@ -70,6 +70,7 @@ Mirrors& mirrors() {
 }  // namespace
 
 fs::path local_folder(const fs::path& path) {
+  refuse_mistyped_address(path);
   if (!is_remote(path)) return path;
   const std::string address = path.native().substr(0, path.native().find_last_not_of('/') + 1);
   direct_store(address);
@@ -133,7 +134,14 @@ void Mirror::fetch(const fs::path& subfolder) {
 }
 
 void Mirror::take_over() {
+  pull();
   if (std::exchange(is_taken_over_, true) || fs::exists(folder_ / kManifest)) return;
+  // Some servers drop a file when something is written below its name.
+  for (std::string above = address_; above.rfind('/') > above.find("//") + 1;
+       above.resize(above.rfind('/'))) {
+    if (direct_store(above).find(above))
+      throw UsageError(above + " is a file, and cannot hold a run; set another run.dir");
+  }
   for (const StoredFile& file : direct_store(address_).list(address_)) {
     if (file.address == address_ + "/" + kLockFile) continue;
     throw UsageError(
@@ -152,9 +160,9 @@ void Mirror::hold_lock() {
     return store.write(lock, file);
   }
   if (read_stored(store, lock) == claim_) return;
-  throw Error(address_,
-              " was removed, or another job has taken it over, so this one stops and writes "
-              "nothing more there");
+  throw TakenOver(address_,
+                  " was removed, or another job has taken it over, so this one stops and writes "
+                  "nothing more there");
 }
 
 void Mirror::upload_changes() {

@@ -7,11 +7,16 @@
 #include <mutex>
 
 #include "system/files.hpp"
+#include "trainyard/error.hpp"
 
 namespace trainyard::host {
 
 /// The folder of an address's mirror, which the first call fills. A path is returned as it is.
 fs::path local_folder(const fs::path& path);
+
+struct TakenOver : Error {
+  using Error::Error;
+};
 
 class Mirror {
  public:
@@ -27,7 +32,8 @@ class Mirror {
   /// Prepares for `push`. Throws if the address holds files of something that is no run.
   void take_over();
   /// Brings the store up to date with the folder, in an order that always leaves its checkpoints
-  /// whole. The first call claims the run. Throws if another job has claimed it since. Any thread.
+  /// whole. The first call claims the run. Throws TakenOver if another job has claimed it since.
+  /// Any thread.
   void push();
 
  private:

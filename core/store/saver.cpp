@@ -61,6 +61,8 @@ void Saver::attempt(std::int64_t step, const std::function<void()>& body) const 
   try {
     if (folder_ != nullptr) folder_->check_ours();
     body();
+  } catch (const TakenOver&) {
+    throw;
   } catch (const std::exception& error) {
     if (!group_.is_first()) throw Error("saving step ", step, " failed: ", message_of(error));
     folder_->check_ours();

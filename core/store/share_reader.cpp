@@ -114,8 +114,10 @@ ShareReader::Window ShareReader::read_blocks(Share& share, const std::string& na
   std::int64_t block = share.first_blocks.at(name) + read.first / kBlockElements;
   bool is_sound = read.elements.scalar_type() == tensors_.at(name).dtype() &&
                   read.elements.dim() == 1 && read.first + read.elements.numel() >= end;
-  for (const at::Tensor& elements : read.elements.split(kBlockElements))
-    is_sound = is_sound && block < checksums.size(0) && checksums[block++] == checksum_of(elements);
+  for (const at::Tensor& elements : read.elements.split(kBlockElements)) {
+    is_sound = is_sound && block < checksums.size(0) && checksums[block] == checksum_of(elements);
+    ++block;
+  }
   if (!is_sound) throw Error(share.name, " was read wrongly; try again");
   return read;
 }

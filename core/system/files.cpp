@@ -7,6 +7,7 @@
 #include <map>
 #include <mutex>
 #include <random>
+#include <regex>
 
 #include "trainyard/digest.hpp"
 #include "trainyard/store.hpp"
@@ -59,6 +60,9 @@ void replace_file(const fs::path& path, std::string_view contents) {
 }
 
 void make_folder(const fs::path& path) {
+  if (is_remote(path))
+    throw Error("cannot create ", path.string(),
+                ", which is in a store; name a folder on this machine");
   std::error_code error;
   fs::create_directories(path, error);
   if (error) throw Error("cannot create the folder ", shown(path), ": ", error.message());
@@ -78,7 +82,17 @@ std::string random_word() {
   return Digest().add(std::to_string(std::random_device()())).hex().substr(0, 8);
 }
 
+void refuse_mistyped_address(const std::string& path) {
+  static const std::regex address("(s3|gs):/+(.*)", std::regex::icase);
+  const std::string start = path.substr(0, 200);
+  std::smatch match;
+  if (is_remote(path) || !std::regex_match(start, match, address)) return;
+  throw Error(path, " is no address; did you mean ", path[1] == '3' ? "s3" : "gs", "://",
+              match.str(2), "?");
+}
+
 fs::path absolute_path(const std::string& path) {
+  refuse_mistyped_address(path);
   if (is_remote(path)) return path;
   const char* home = std::getenv("HOME");
   if (home != nullptr && (path == "~" || path.starts_with("~/"))) return home + path.substr(1);

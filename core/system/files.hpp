@@ -36,6 +36,8 @@ void sync_path(const fs::path& path);
 std::string digest_file(const fs::path& path, std::size_t limit = SIZE_MAX);
 /// Eight hexadecimal digits, for a name that no other process chooses.
 std::string random_word();
+/// Throws for a path like s3:/BUCKET, which would otherwise be a folder on this machine.
+void refuse_mistyped_address(const std::string& path);
 /// With a leading ~ expanded, and absolute. A store's address stays as it is.
 fs::path absolute_path(const std::string& path);
 /// Says that a local folder stands for an address in a store.

@@ -130,7 +130,9 @@ class CommandLine {
                             ->add_flag("--plan", arguments_.plan,
                                        "Work out each GPU's memory, and what it sends in a step.")
                             ->excludes("--step", "--data", "--parameters");
-    command->add_option("--ranks", arguments_.ranks, "For so many ranks. By default 1.")
+    command
+        ->add_option("--ranks", arguments_.ranks,
+                     "For so many ranks. By default as many as run.mesh says.")
         ->check(CLI::Range(1, 1 << 20))
         ->excludes("--step", "--data")
         ->type_name("N");

@@ -64,6 +64,7 @@ class Session {
     const bool is_finished = progress_.is_finished(site_.timetable.steps);
     review_.compare(site_, is_finished);  // The data first, since building models takes time.
 
+    if (!is_finished && site_.checkpoint) upload();  // Stops an earlier job before it prunes that.
     const int signal = is_finished ? confirm_finished() : train_or_fall_back();
     if (!is_finished) upload();
     job_.close();

@@ -82,11 +82,13 @@ fs::path path_for_resume(const Start& start) {
 
 void check_folder(const Start& start, const Plan& plan, const RunFolder& folder) {
   const Value& manifest = folder.manifest();
+  const char* or_restart =
+      Mirror::at(folder.path()) != nullptr ? "" : ", or add --restart to set that run aside";
   if (const std::string lines = other_experiment(manifest, plan); !lines.empty()) {
-    throw UsageError(fmt::format(
-        "{0} holds a different experiment:{1}\nSet another run.dir, or add --restart to set that "
-        "run aside. To make it longer instead: trainyard resume {0} --set run.steps=N",
-        shown(folder.path()), lines));
+    throw UsageError(
+        fmt::format("{0} holds a different experiment:{1}\nSet another run.dir{2}. To make it "
+                    "longer instead: trainyard resume {0} --set run.steps=N",
+                    shown(folder.path()), lines, or_restart));
   }
   const Value& origin = manifest["forked_from"];
   if (start.command != Command::fork || manifest.is_none()) return;
@@ -94,10 +96,9 @@ void check_folder(const Start& start, const Plan& plan, const RunFolder& folder)
       (start.run.which == "last" || origin["which"] == start.run.which ||
        origin["step"].str() == start.run.which))
     return;
-  throw UsageError(fmt::format(
-      "{} holds a run that did not begin at {}@{}; set another run.dir, or add --restart to set "
-      "that run aside",
-      shown(folder.path()), shown(start.run.folder), start.run.which));
+  throw UsageError(fmt::format("{} holds a run that did not begin at {}@{}; set another run.dir{}",
+                               shown(folder.path()), shown(start.run.folder), start.run.which,
+                               or_restart));
 }
 
 void open_folder(const Start& start, const Plan& plan, Site& site) {

@@ -174,12 +174,21 @@ def tokens(scratch: Path, rounds: int) -> None:
             convert(each["ids"])
         return rows / (time.perf_counter() - start)
 
+    def shuffled() -> float:
+        start, source = time.perf_counter(), pq.ParquetFile(file)
+        for group in np.random.permutation(source.num_row_groups):
+            ids = source.read_row_group(group)["ids"]
+            for some in np.array_split(np.random.permutation(len(ids)), len(ids) // batch):
+                np.stack([ids[row].values.to_numpy().astype(np.int64) for row in some])
+        return rows / (time.perf_counter() - start)
+
     os.environ["TRAINYARD_CACHE"] = str(scratch / "cache")
     write_tokens(file, rows, LENGTH, 1000)
     contenders = {
         "Trainyard, shuffled by row group": lambda: trainyard("'blocks'"),
         "Trainyard, all shuffled": lambda: trainyard("true"),
         "pyarrow, to lists": lambda: pyarrow(pa.Array.to_pylist),
+        "pyarrow, shuffled by row group, to batches": shuffled,
         "pyarrow, to int64 batches, in order": lambda: pyarrow(
             lambda ids: ids.flatten().to_numpy().reshape(-1, LENGTH).astype(np.int64)
         ),

@@ -67,7 +67,10 @@ def test_commands_take_a_run_in_the_store(yard, bucket, unbroken):
         "best_step"
     ]
     assert_same_weights(started.tensors(), unbroken.tensors(step=best))
-    yard("report", run)
+    yard("report", bucket.url)
+    for words in (["export", run], ["report", run, "--out"]):
+        assert "only a run can write" in yard.fails(*words, f"{bucket.url}/out")
+    assert "is no run" in yard.fails("generate", f"{bucket.url}/absent", "--prompt", "Hi")
     assert "fork" in yard.fails("resume", f"{run}@15")
     assert "set another run.dir" in yard.fails("run", *WORDS, f"run.dir={run}", "--restart")
 
@@ -157,7 +160,8 @@ def test_the_later_of_two_jobs_takes_the_run_over(yard, bucket, unbroken):
     wait_for(lambda: not any("receipt" in name for name in bucket.names()), first)
     yard("run", *words)
     (yard.folder / "paused").unlink()
-    assert "another job has taken it over" in first.communicate(timeout=60)[1]
+    text = first.communicate(timeout=60)[1]
+    assert "another job has taken it over" in text and "resume" not in text
     assert first.returncode == 1
     assert_same_run(bucket.run(), unbroken)
 
@@ -170,6 +174,10 @@ def test_the_later_of_two_jobs_takes_the_run_over(yard, bucket, unbroken):
         ("{url}/r", {"AWS_ACCESS_KEY_ID": "wrong"}, "AWS_ACCESS_KEY_ID"),
         ("{url}/r", {"AWS_ENDPOINT_URL": "http://127.0.0.1:1"}, "check its endpoint"),
         ("{url}/other", {}, "holds other files, such as notes.txt"),
+        ("{url}/other/notes.txt", {}, "notes.txt is a file"),
+        ("{url}/other/notes.txt/r", {}, "notes.txt is a file"),
+        ("S3://yard/r", {}, "did you mean s3://yard/r?"),
+        ("s3:/yard/r", {}, "did you mean s3://yard/r?"),
         ("s4://yard/r", {}, "did you mean 's3'?"),
         (f"s3://key:{SECRET}@yard/r", {}, "has a key in its address"),
     ],

@@ -64,10 +64,10 @@ void RowFinder::step_in_item(char c) {
     at_ = At::string;
   } else if (c == '{' || c == '[') {
     ++depth_;
-  } else if (depth_ > 0 && (c == '}' || c == ']') && --depth_ == 0) {
+  } else if (depth_ > 0 && (c == '}' || c == ']')) {
+    if (--depth_ > 0) return;
     give(seen_ + 1, item_line_);
     at_ = At::separator;
-    return;
   } else if (depth_ == 0 && (c == ',' || c == ']')) {
     give(seen_, item_line_);
     at_ = c == ',' ? At::next_item : At::end;

@@ -32,7 +32,7 @@ bool mentions_tools(std::string_view json) {
     const std::string_view rest = json.substr(++at);
     for (const std::string_view word : {"tool", "function", "observation", "ipython"}) {
       if (rest.size() >= word.size() && (rest[0] | 0x20) == word[0] &&
-          strncasecmp(rest.data(), word.data(), word.size()) == 0)
+          texts::lowered(rest.substr(0, word.size())) == word)
         return true;
     }
   }
