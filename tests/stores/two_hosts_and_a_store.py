@@ -74,8 +74,8 @@ def main():
             }
 
         train("unbroken")
-        train("killed", "kill@4@1", 137)
-        assert "from step 4" in train("killed", "kill@3@0", 137)
+        train("killed", "kill@4@1", (1, 137))
+        assert "from step 4" in train("killed", "kill@3@0", (1, 137))
         assert "from step 8" in train("killed")
         assert len(saved("killed")) == 4 and saved("killed") == saved("unbroken")
     assert not list((yard.folder / "disk").iterdir())

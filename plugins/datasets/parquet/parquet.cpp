@@ -79,7 +79,8 @@ class Parquet final : public Dataset, public OwnColumns, public ReadAhead {
     const std::size_t number = group_of(index);
     const RowGroups::Group& group = groups_.groups()[number];
     const std::int64_t row = index - starts_[number];
-    const std::string place = c10::str(group.file.string(), " row ", group.first_row + row + 1);
+    const std::string place =
+        group.file.string() + " row " + std::to_string(group.first_row + row + 1);
     Fields fields;
     try {
       const auto [table, within] = groups_.read(number, row);

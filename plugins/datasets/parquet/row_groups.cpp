@@ -37,14 +37,14 @@ std::int64_t decoded_bytes(const RowGroups::Group& group, const std::vector<int>
   return bytes;
 }
 
-// Shows `visit` the group's rows, about `bytes` at a time, and at least once.
-void decode(const RowGroups::Group& group, const std::vector<int>& columns, std::int64_t bytes,
+// Shows `visit` the group's rows in batches that fit the processor's cache, and at least once.
+void decode(const RowGroups::Group& group, const std::vector<int>& columns,
             const std::function<void(const std::shared_ptr<arrow::Table>&)>& visit) {
-  const std::int64_t batches = 1 + decoded_bytes(group, columns) / bytes;
+  const std::int64_t bytes = decoded_bytes(group, columns), batches = 1 + bytes / kBatchBytes;
   parquet::ReaderProperties properties;
   properties.set_page_checksum_verification(true);
   properties.set_buffer_size(kBatchBytes);
-  if (batches > 1) properties.enable_buffered_stream();
+  if (bytes > kMostDecodedBytes) properties.enable_buffered_stream();
   parquet::ArrowReaderProperties arrow_properties(/*use_threads=*/false);
   arrow_properties.set_pre_buffer(false);
   arrow_properties.set_batch_size(1 + group.rows / batches);
@@ -68,9 +68,9 @@ void decode(const RowGroups::Group& group, const std::vector<int>& columns, std:
 
 std::shared_ptr<arrow::Table> decode(const RowGroups::Group& group,
                                      const std::vector<int>& columns) {
-  std::shared_ptr<arrow::Table> whole;
-  decode(group, columns, INT64_MAX, [&](const auto& table) { whole = table; });
-  return whole;
+  std::vector<std::shared_ptr<arrow::Table>> batches;
+  decode(group, columns, [&](const auto& table) { batches.push_back(table); });
+  return checked(arrow::ConcatenateTables(batches));
 }
 
 // A file is hashed only when that is needed, and by then it may no longer be the one that was
@@ -159,7 +159,7 @@ RowGroups::Loaded RowGroups::spilled(const Group& group) const {
   return make_cached(spill_key(group), [&](const std::filesystem::path& draft) {
     const std::vector<int> columns = columns_of(group);
     SpillWriter writer(draft, 1 + group.rows * kPieceBytes / decoded_bytes(group, columns));
-    decode(group, columns, kBatchBytes, std::bind_front(&SpillWriter::add, &writer));
+    decode(group, columns, std::bind_front(&SpillWriter::add, &writer));
     writer.close();
   });
 }
