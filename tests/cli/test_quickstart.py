@@ -64,11 +64,11 @@ def test_a_terminal_gets_a_progress_bar(yard):
     assert re.search(bar, shown.decode())
 
 
-# The tests of DiT, of Janus and of W&B use the others.
+# The tests of DiT, of Janus, of `check --plan` and of W&B use the others.
 FRAGMENTS = [
     path
     for path in sorted(ROOT.glob("configs/*/*.toml"))
-    if path.parent.name not in ("dit", "freezing") and path.stem != "wandb"
+    if path.parent.name not in ("dit", "freezing", "llama") and path.stem != "wandb"
 ]
 
 

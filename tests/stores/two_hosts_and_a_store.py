@@ -16,6 +16,8 @@ from tests.shards import write_tars
 from tests.stores.servers import ENVIRONMENT, client, seaweedfs
 
 SERVER = "192.0.2.100"
+# mpirun gives the killed rank's status, or the error code of a rank that has lost its peer.
+FAILED = tuple(range(1, 256))
 PIPELINE = """
 run = { steps = 12, batch_size = 8, threads = 1, shard = "parameters", mesh = { shard = 2 } }
 model.net = { use = "mlp", shape = [6], hidden = [64, 64], classes = 3, in = { image = "batch.x" } }
@@ -74,8 +76,8 @@ def main():
             }
 
         train("unbroken")
-        train("killed", "kill@4@1", (1, 137))
-        assert "from step 4" in train("killed", "kill@3@0", (1, 137))
+        train("killed", "kill@4@1", FAILED)
+        assert "from step 4" in train("killed", "kill@3@0", FAILED)
         assert "from step 8" in train("killed")
         assert len(saved("killed")) == 4 and saved("killed") == saved("unbroken")
     assert not list((yard.folder / "disk").iterdir())
