@@ -24,6 +24,7 @@ target_include_directories(trainyard_sdk SYSTEM PRIVATE "${XXHASH_INCLUDE}")
 target_link_libraries(trainyard_sdk PUBLIC Trainyard::torch PRIVATE ${CMAKE_DL_LIBS} Iconv::Iconv simdutf::simdutf nlohmann_json::nlohmann_json)
 set_target_properties(trainyard_sdk PROPERTIES EXPORT_NAME sdk SOVERSION 1)
 trainyard_use_pch(trainyard_sdk)
+trainyard_use_highway(trainyard_sdk)
 
 add_subdirectory(layers)
 

@@ -39,7 +39,7 @@ Gradients::Gradients(Weights& weights, Graph& graph, std::vector<std::vector<boo
     torch::autograd::impl::set_post_acc_grad_hooks(
         parameter->tensor,
         std::make_unique<Hook>([this, number = entries_.size()] { receive(number); }));
-    if (parameter->tensor.is_cuda()) Companion::attach(parameter->tensor).number = entries_.size();
+    Companion::attach(parameter->tensor).number = entries_.size();
     entries_.push_back({parameter});
   }
   plan_buckets();

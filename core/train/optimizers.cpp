@@ -97,7 +97,11 @@ void Optimizers::allocate(ParameterGroup& group, bool offload) {
   DeviceOptimizer* offered =
       group.elementwise ? group.optimizer.unguarded().as<DeviceOptimizer>() : nullptr;
   const auto slot_type = offered != nullptr ? offered->slot_type() : std::nullopt;
-  if (slot_type || gpu::has_kernels(device)) group.on_device = offered;
+  const bool has_cpu_kernel = device.is_cpu() && gpu::wants_kernels() &&
+                              std::ranges::all_of(group.members, [](const Member& member) {
+                                return member.parameter->share.scalar_type() == at::kFloat;
+                              });
+  if (slot_type || has_cpu_kernel || gpu::has_kernels(device)) group.on_device = offered;
   std::vector<std::int64_t> numbers;
   for (std::int64_t i = 0; i < std::ssize(group.members); ++i) {
     Member& member = group.members[i];
@@ -244,7 +248,9 @@ void Optimizers::step_through_interface(const ParameterGroup& group, const Devic
 std::string Optimizers::first_off_device() const {
   for (const Entry& entry : entries_) {
     for (const ParameterGroup& group : entry.groups) {
-      if (!group.members.empty() && (group.on_device == nullptr || group.steps.is_cpu()))
+      if (!group.members.empty() &&
+          (group.on_device == nullptr ||
+           group.steps.device() != group.members.front().parameter->share.device()))
         return "optimizer." + entry.name;
     }
   }

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from tests.bench import tuning
 from tests.bench.measure import (
     BINARY,
     DEVICE,
@@ -80,7 +81,8 @@ def trainyard(scratch: Path, overlay: str) -> tuple[float, int]:
 
 def peer(scratch: Path, settings: dict[str, object]) -> tuple[float, int]:
     peak = peak_bytes(
-        [sys.executable, "-m", "tests.bench.chat_peer", str(scratch), json.dumps(settings)]
+        [sys.executable, "-m", "tests.bench.chat_peer", str(scratch), json.dumps(settings)],
+        tuning.for_peers(),
     )
     return float((scratch / "rate").read_text()), peak
 

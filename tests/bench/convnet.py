@@ -9,6 +9,7 @@ import time
 from functools import partial
 from pathlib import Path
 
+from tests.bench import tuning
 from tests.bench.measure import (
     DEVICE,
     ROOT,
@@ -40,13 +41,14 @@ def trainyard(scratch: Path, ranks: int = 1, *settings: str) -> float:
 
 
 def peer(*arguments: str) -> float:
-    return float(output_of([*PEER, *arguments]))
+    return float(output_of([*PEER, *arguments], env=tuning.for_peers()))
 
 
 def ddp(scratch: Path) -> float:
     (scratch / "store").unlink(missing_ok=True)
     arguments = ["tuned", "--store", str(scratch / "store"), "--rank"]
-    with subprocess.Popen([*PEER, *arguments, "1"], cwd=ROOT, stdout=subprocess.DEVNULL):
+    env = os.environ | tuning.for_peers()
+    with subprocess.Popen([*PEER, *arguments, "1"], cwd=ROOT, env=env, stdout=subprocess.DEVNULL):
         return peer(*arguments, "0")
 
 

@@ -24,8 +24,9 @@ CORES = len(os.sched_getaffinity(0))
 Records = list[dict[str, float]]
 
 
-def output_of(command: list[str], cwd: Path = ROOT) -> str:
-    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+def output_of(command: list[str], cwd: Path = ROOT, env: Mapping[str, str] | None = None) -> str:
+    env = {**os.environ, **(env or {})}
+    result = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
     if result.returncode != 0:
         raise SystemExit(f"{' '.join(command)} failed:\n{result.stderr}")
     return result.stdout
@@ -86,11 +87,12 @@ def descendants(pid: int) -> list[int]:
     return children + [further for child in children for further in descendants(child)]
 
 
-def peak_bytes(command: list[str]) -> int:
+def peak_bytes(command: list[str], env: Mapping[str, str] | None = None) -> int:
     """Of the largest of its processes, from its start to its end."""
     peak = 0
     with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log)
+        env = {**os.environ, **(env or {})}
+        process = subprocess.Popen(command, cwd=ROOT, env=env, stdout=log, stderr=log)
         while process.poll() is None:
             with contextlib.suppress(OSError):  # Processes come and go.
                 for pid in [process.pid, *descendants(process.pid)]:

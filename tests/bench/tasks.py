@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tests.bench import tuning
 from tests.bench.images import cut_jpegs
 from tests.bench.measure import (
     BINARY,
@@ -53,7 +54,11 @@ def reference(scratch: Path, function: str, arguments: str) -> float:
     """In a process of its own, as Trainyard is."""
     call = f"references.{function}(pathlib.Path(sys.argv[1]), 1, {arguments})"
     code = f"import sys, pathlib; from tests.tasks import references; print({call}[1])"
-    return float(output_of([sys.executable, "-c", code, str(scratch / "data")]).split()[-1])
+    return float(
+        output_of(
+            [sys.executable, "-c", code, str(scratch / "data")], env=tuning.for_peers()
+        ).split()[-1]
+    )
 
 
 def text(scratch: Path, rounds: int) -> None:

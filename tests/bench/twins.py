@@ -11,7 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tests.parity.phileo_reference import Phileo, terms_of, total_of
+from tests.parity.twin import Convnet
 
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 Batch = dict[str, Tensor]
 
 
@@ -20,13 +22,17 @@ class Twin(nn.Module):
 
     clips = True
     averages = False
+    is_still = False  # It draws nothing at random.
+
+    def compile_parts(self) -> None:
+        self.compile()
 
 
 def timm_vit(patch: int, width: int, depth: int, heads: int, **options: Any) -> Any:
     from timm.models.vision_transformer import VisionTransformer
 
     sizes: dict[str, Any] = {"embed_dim": width, "depth": depth, "num_heads": heads}
-    return VisionTransformer(28, patch, 1, **sizes, **options)
+    return VisionTransformer(patch_size=patch, **{"img_size": 28, "in_chans": 1} | sizes | options)
 
 
 def llama(vocabulary: int, width: int, depth: int, mlp_width: int, **options: Any) -> Any:
@@ -98,12 +104,75 @@ class Vit(Twin):
 
 
 class Llama(Twin):
-    def __init__(self) -> None:
-        super().__init__()
-        self.lm = llama(258, 128, 4, 384, num_key_value_heads=2, tie_word_embeddings=True)
+    def __init__(self, published: str = "") -> None:
+        import transformers
 
-    def forward(self, batch: Batch) -> Any:
-        return self.lm(batch["ids"], labels=batch["labels"]).loss
+        super().__init__()
+        self.lm: Any
+        if published:
+            config = transformers.AutoConfig.from_pretrained(published, use_cache=False)
+            self.lm = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+        else:
+            self.lm = llama(258, 128, 4, 384, num_key_value_heads=2, tie_word_embeddings=True)
+
+    def compile_parts(self) -> None:
+        """Thirty layers at once would take many minutes, and gain nothing over one for all."""
+        if len(self.lm.model.layers) <= 4:
+            return self.compile()
+        for layer in self.lm.model.layers:
+            layer.compile()
+        self.loss = torch.compile(self.loss)  # type: ignore[method-assign]
+
+    def loss(self, hidden: Tensor, labels: Tensor) -> Tensor:
+        logits = self.lm.lm_head(hidden[:, :-1])
+        return functional.cross_entropy(logits.flatten(0, 1), labels[:, 1:].flatten())
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.loss(self.lm.model(batch["ids"]).last_hidden_state, batch["labels"])
+
+
+class Classifier(Twin):
+    clips = False
+
+    def __init__(self, name: str = "") -> None:
+        """One of timm's, as the image task tunes it on 12 classes, or else the quickstart's net."""
+        super().__init__()
+        self.smoothing = 0.1 if name else 0
+        self.net: Any = Convnet()
+        if name:
+            from timm.models import create_model
+
+            self.net = create_model(name, num_classes=12)
+        self.net.to(memory_format=torch.channels_last)
+
+    def compile_parts(self) -> None:
+        for part in getattr(self.net, "blocks", [self]):
+            part.compile()
+
+    def forward(self, batch: Batch) -> Tensor:
+        logits = self.net(batch["image"].to(memory_format=torch.channels_last))
+        return functional.cross_entropy(logits, batch["label"], label_smoothing=self.smoothing)
+
+
+class DistilBert(Twin):
+    def __init__(self) -> None:
+        import transformers
+
+        super().__init__()
+        self.net: Any = transformers.AutoModelForSequenceClassification.from_config(
+            transformers.DistilBertConfig()
+        )
+
+    def compile_parts(self) -> None:
+        for layer in self.net.distilbert.transformer.layer:
+            layer.compile()
+
+    def train(self, mode: bool = True) -> Any:
+        """Only dropout depends on the mode, and it is off while the losses are compared."""
+        return super().train(mode and not self.is_still)
+
+    def forward(self, batch: Batch) -> Tensor:
+        return functional.cross_entropy(self.net(batch["ids"]).logits, batch["label"])
 
 
 def modulated(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
@@ -148,30 +217,42 @@ class Dit(Twin):
         self.blocks = nn.ModuleList(DitBlock(width, heads) for _ in range(depth))
         self.modulation = nn.Linear(width, 2 * width)
         self.out = nn.Linear(width, channels * patch_size**2)
-        self.positions = nn.Buffer(torch.randn(self.grid**2, width).sin())
+        angles = torch.arange(self.grid)[:, None] / 10000 ** (torch.arange(0, width, 4) / width)
+        waves = torch.cat([angles.sin(), angles.cos()], 1)
+        sides = [waves.repeat(self.grid, 1), waves.repeat_interleave(self.grid, 0)]
+        self.positions = nn.Buffer(torch.cat(sides, 1))
         self.frequencies = nn.Buffer(torch.exp(-math.log(10000) * torch.arange(128) / 128))
 
     def forward(self, batch: Batch) -> Tensor:
         image, label = batch["image"], batch["label"]
         noise, t = torch.randn_like(image), torch.randn_like(image[:, 0, 0, 0]).sigmoid()
+        noisy, target = image.lerp(noise, t.view(-1, 1, 1, 1)), noise - image
+        if self.is_still:
+            noisy, target, t = batch["noisy"], batch["target"], batch["time"] / 1000
+        else:
+            label = label.where(torch.rand_like(t) > 0.1, self.no_class)
         angles = 1000 * t[:, None] * self.frequencies
         condition = self.time(torch.cat([angles.cos(), angles.sin()], 1))
-        condition = condition + self.classes(label.where(torch.rand_like(t) > 0.1, self.no_class))
+        condition = condition + self.classes(label)
         condition = functional.silu(condition)[:, None]
-        x = self.patches(image.lerp(noise, t.view(-1, 1, 1, 1))).flatten(2).mT.contiguous()
+        x = self.patches(noisy).flatten(2).mT.contiguous()
         x = x + self.positions
         for block in self.blocks:
             x = block(x, condition)
         x = self.out(modulated(x, *self.modulation(condition).chunk(2, 2)))
         patches = x.view(len(x), self.grid, self.grid, self.patch_size, self.patch_size, -1)
         prediction = patches.permute(0, 5, 1, 3, 2, 4).reshape(image.shape)
-        return functional.mse_loss(prediction, noise - image)
+        return functional.mse_loss(prediction, target)
 
 
 class Earth(Twin):
     def __init__(self) -> None:
         super().__init__()
         self.net = Phileo(32, [1, 1, 2], [16, 32, 32], 64)
+
+    def compile_parts(self) -> None:
+        """In channels-last, inductor 2.13 fails on the gradient of the padding."""
+        self.compile(options={"layout_optimization": False})
 
     def forward(self, batch: Batch) -> Tensor:
         return total_of(terms_of(self.net, batch))
@@ -242,6 +323,12 @@ class Janus(Twin):
 
 
 TWINS: dict[str, Any] = {
+    "smollm": partial(Llama, SMOL),
+    "smollm_long": partial(Llama, SMOL),
+    "vit_base": partial(Classifier, "vit_base_patch16_224"),
+    "distilbert": DistilBert,
+    "resnet": partial(Classifier, "resnet18"),
+    "quickstart": Classifier,
     "vit64": partial(Vit, 7, 64, 4, 4),
     "vit192": partial(Vit, 4, 192, 6, 3),
     "experts": partial(Vit, 4, 192, 6, 3, routed=True),

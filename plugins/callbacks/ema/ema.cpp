@@ -77,8 +77,8 @@ class Ema final : public Callback {
     std::int64_t elements = 0;
 
     void move_copies(const at::Tensor& weight, bool are_flat) const {
-      if (are_flat &&
-          gpu::has_kernels(weight.device())) {  // It rounds as the optimizer's pass does.
+      // It rounds as the optimizer's pass does.
+      if (are_flat && (weight.is_cpu() || gpu::has_kernels(weight.device()))) {
         DeviceUpdate update{.average_weight = weight};
         for (std::size_t i = 0; i < live.size(); ++i)
           update.parameters.push_back({{live[i]}, {}, {}, copies[i]});

@@ -6,6 +6,7 @@
 #include <cfloat>
 #include <trainyard/device.hpp>
 #include <trainyard/kernels.hpp>
+#include <trainyard/layers/fused.hpp>
 #include <trainyard/layers/products.hpp>
 #include <trainyard/parameters.hpp>
 
@@ -72,6 +73,7 @@ struct Pass : torch::CustomClassHolder {
   }
 
   void add_gradients(const at::Tensor& x, const at::Tensor& d, std::int64_t first) {
+    const layers::Bf16Products products(logits.in_bf16);
     const layers::Head& head = logits.head;
     const at::Tensor dchanged =
         head.changes.defined() ? d.index_select(1, head.rows) : at::Tensor();
@@ -171,10 +173,12 @@ at::Tensor cross_entropy_in_parts(at::Tensor& logits, const at::Tensor& labels, 
 
 }  // namespace
 
+// Each chunk reads the head twice and rewrites its gradient, which a few rows would not repay.
 std::int64_t Options::rows(const layers::Head& head) const {
-  return std::max<std::int64_t>(
-      1,
-      (head.weight.is_cuda() && chunk == kDefault ? kDefaultGpuChunk : chunk) / head.vocabulary());
+  if (chunk == kDefault && head.weight.is_cpu())
+    return std::max(chunk / head.vocabulary(), std::min<std::int64_t>(head.weight.size(1), 512));
+  return std::max<std::int64_t>(1,
+                                (chunk == kDefault ? kDefaultGpuChunk : chunk) / head.vocabulary());
 }
 
 Labelled::Labelled(const Fields& in) : head(layers::Head::of(in.at("head"))) {
@@ -200,13 +204,16 @@ Labelled::Labelled(const Fields& in) : head(layers::Head::of(in.at("head"))) {
 
 Logits::Logits(layers::Head given) : head(std::move(given)) {
   const at::DeviceType device = head.weight.device().type();
-  dtype = at::autocast::is_autocast_enabled(device) ? at::autocast::get_autocast_dtype(device)
-                                                    : at::kFloat;
+  in_bf16 = layers::Bf16Products::suit(head.weight);
+  dtype = at::autocast::is_autocast_enabled(device) && !in_bf16
+              ? at::autocast::get_autocast_dtype(device)
+              : at::kFloat;
   weight = working_copy({head.weight}, dtype);
 }
 
 Logits::Chunk Logits::of(const at::Tensor& hidden) const {
   const at::NoGradGuard no_gradients;
+  const layers::Bf16Products products(in_bf16);
   Chunk chunk{hidden.to(dtype)};
   at::Tensor& logits = chunk.logits;
   if (gpu::takes({chunk.x, weight})) {
@@ -230,14 +237,7 @@ Scorer cross_entropy(const Labelled& in) {
                                                       double scale) {
             const at::Tensor labels = wanted.narrow(0, first, logits.size(0));
             if (split.axis != nullptr) return cross_entropy_in_parts(logits, labels, scale, split);
-            if (gpu::takes(logits)) return gpu::cross_entropy(logits, labels, scale);
-            const at::Tensor places = labels.unsqueeze(1);
-            logits = logits.log_softmax(1, at::kFloat);
-            at::Tensor losses = -logits.gather(1, places).squeeze(1);
-            if (scale == 0) return losses;
-            logits.exp_().scatter_add_(1, places, at::full_like(places, -1, at::kFloat));
-            if (scale != 1) logits.mul_(scale);
-            return losses;
+            return layers::cross_entropy_in_place(logits, labels, scale);
           },
           /*steepest=*/1, /*takes_parts=*/true};
 }

@@ -23,7 +23,8 @@ struct Options {
         "or that trains single rows of it, gives those with it.");
     spec.input("labels", "int64 [N, T]. Token t predicts label t + 1, unless that is -100.");
     spec.option("chunk", &Own::chunk,
-                "How many logits exist at a time. On a GPU the default is 32 times as many, which "
+                "How many logits exist at a time. The default grows to hold up to 512 tokens on "
+                "the CPU. On a GPU it is 32 times as many, which "
                 "takes 0.5 GB in bf16.")
         .at_least(1);
   }
@@ -57,6 +58,7 @@ class Logits {
   Chunk of(const at::Tensor& hidden) const;
 
   layers::Head head;
+  bool in_bf16;  // See layers::Bf16Products.
   at::ScalarType dtype;
   at::Tensor weight;
 };

@@ -2,7 +2,7 @@
 
 #include <trainyard/nf4.hpp>
 
-#include "activation_calls.hpp"
+#include "cpu_functions.hpp"
 #include "gpu_functions.hpp"
 #include "kernel_calls.hpp"
 #include "trainyard/layers/products.hpp"
@@ -54,8 +54,7 @@ at::Tensor fused(const at::Tensor& x, const at::Tensor& factor,
     }
     return {y};
   };
-  const auto backward = [type, activation, shape = m.shape,
-                         scale = m.scale](const on_gpu::Pass& pass) {
+  const auto backward = [type, activation, shape = m.shape, scale = m.scale](const Pass& pass) {
     const Tensors& saved = pass.saved;
     const at::Tensor dy = pass.gradients[0].contiguous();
     const at::Tensor dlow = saved[kUp].defined()
@@ -80,7 +79,7 @@ at::Tensor fused(const at::Tensor& x, const at::Tensor& factor,
   };
   at::DimVector shape(x.sizes());
   shape.back() = m.shape[0];
-  return at::_unsafe_view(on_gpu::differentiable(inputs, forward, backward)[0], shape);
+  return at::_unsafe_view(differentiable(inputs, forward, backward)[0], shape);
 }
 
 }  // namespace

@@ -97,8 +97,10 @@ Tensors Attention::project(const at::Tensor& x, const Sequence& sequence) const 
                                             : Linear::together(inputs_, x);
   Tensors parts;
   if (!joined.defined()) {
-    for (const auto& input : inputs_)
-      parts.push_back(by_head(input->forward(crosses && !parts.empty() ? sequence.source : x)));
+    if (crosses) parts.push_back(by_head(inputs_[0]->forward(x)));
+    for (const at::Tensor& part : crosses ? Linear::each({inputs_[1], inputs_[2]}, sequence.source)
+                                          : Linear::each(inputs_, x))
+      parts.push_back(by_head(part));
   } else if (norms_.empty() && !rotary && gpu::takes(joined)) {
     return on_gpu::split_heads(by_head(joined), heads, {}, /*in_place=*/true);
   } else if (norms_.empty() && rotary &&

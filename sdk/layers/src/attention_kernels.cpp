@@ -1,7 +1,11 @@
+// The scores have a row for each key and a column for each query. So a vector holds several
+// queries, and the softmax never has to add across one.
 #include "attention_kernels.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <utility>
 #include <vector>
 
 #undef HWY_TARGET_INCLUDE
@@ -14,128 +18,226 @@ HWY_BEFORE_NAMESPACE();
 namespace trainyard::layers::kernels::HWY_NAMESPACE {
 namespace {
 
-constexpr std::int64_t kBlock = 36;  // Queries at a time.
+using I = std::int64_t;
+using PerQuery = std::array<float, kQueryBlock>;
 
-std::int64_t Padded(std::int64_t count) { return (count + kLanes - 1) / kLanes * kLanes; }
+constexpr I kKeyBlock = 256;
 
-// One block of queries after another, with rows that are padded to whole vectors.
+I Padded(I count) { return (count + 15) / 16 * 16; }
+
 class Blocks {
  public:
-  explicit Blocks(const Head& head)
-      : h_(head), scale_(1 / std::sqrt(static_cast<float>(head.key_width))) {
-    thread_local std::vector<float> scratch;
-    const std::int64_t stride = Padded(h_.key_count) + kLanes;  // A power of two would alias.
-    const std::size_t size = stride * (h_.key_width + h_.value_width + 2 * kBlock);
-    if (scratch.size() < size) scratch.resize(size);
-    keys_ = {scratch.data(), stride};
-    values_ = {keys_[h_.key_width], stride};
-    weights_ = {values_[h_.value_width], stride};
-    slopes_ = {weights_[kBlock], stride};
-    Transpose(h_.keys, h_.key_count, h_.key_width, keys_);
+  Blocks(const Head& head, I key_block)
+      : h_(head),
+        key_block_(std::min(key_block, h_.key_count)),
+        scale_(1 / std::sqrt(static_cast<float>(head.key_width))),
+        first_((head.first_block - head.block_step) * kQueryBlock) {
+    struct alignas(64) Line : std::array<float, 16> {};
+    thread_local std::vector<Line> scratch;
+    const I columns = Padded(std::min(kQueryBlock, h_.query_count));
+    const I stride = columns | 16;  // An even number of lines would leave sets of the cache unused.
+    const I widths = Padded(h_.key_width) + Padded(h_.value_width);
+    const I copied = h_.query_count > kQueryBlock ? h_.key_count : 0;
+    const I lines = (2 * key_block_ * stride + widths * (2 * columns + copied)) / 16;
+    if (std::ssize(scratch) < lines) scratch.resize(lines);
+    float* room = scratch.data()->data();
+    const auto take = [&](I rows, I width) {
+      return Tokens{std::exchange(room, room + rows * width), width};
+    };
+    odds_ = take(key_block_, stride), slopes_ = take(key_block_, stride);
+    across_queries_ = take(h_.key_width, columns), across_dout_ = take(h_.value_width, columns);
+    own_queries_ = take(columns, Padded(h_.key_width));
+    own_dout_ = take(columns, Padded(h_.value_width));
+    if (copied == 0) return;
+    h_.keys = Dense(h_.keys, copied, h_.key_width, take(copied, Padded(h_.key_width)));
+    h_.values = Dense(h_.values, copied, h_.value_width, take(copied, Padded(h_.value_width)));
   }
 
-  void Forward(Tokens out) {
-    while (Next())
-      Multiply({weights_.data, weights_.stride, 1, h_.values, From(out), seen_}, rows_,
-               h_.value_width);
-  }
-
-  void Backward(Tokens dout, Tokens dqueries, Tokens dkeys, Tokens dvalues, bool adds) {
-    Transpose(h_.values, h_.key_count, h_.value_width, values_);
-    for (std::int64_t key = 0; !adds && key < h_.key_count; ++key) {
-      Along(h_.key_width, [&](auto p) HWY_ATTR { p.Store(All(0), dkeys[key]); });
-      Along(h_.value_width, [&](auto p) HWY_ATTR { p.Store(All(0), dvalues[key]); });
+  void Forward(Tokens all) {
+    while (NextQueries()) {
+      const Tokens out = all.from(first_);
+      alignas(64) PerQuery tops, sums{}, factors;
+      tops.fill(-3e38F);
+      for (bool is_first = true; NextKeys(); is_first = false) {
+        for (I at = 0; at < rows_; at += kLanes)
+          Soften(at, tops.data(), sums.data(), factors.data());
+        if (!is_first) Scale(out, factors);
+        Multiply({odds_.data, 1, odds_.stride, h_.values.from(key_), out, keys_,
+                  is_first ? Tokens() : out},
+                 rows_, h_.value_width);
+      }
+      Along(rows_, [&](auto p) HWY_ATTR {
+        const Vector sum = p.Load(sums.data());  // It is 0 for a query that sees nothing.
+        const Vector inverse = hn::IfThenZeroElse(sum == All(0), All(1) / sum);
+        p.Store(p.Load(tops.data()), h_.softmax[0] + first_);
+        p.Store(inverse, h_.softmax[1] + first_);
+        p.Store(inverse * All(draws_.gain), factors.data());
+      });
+      Scale(out, factors);
     }
-    while (Next()) {
-      const std::int64_t stride = slopes_.stride;
-      Multiply({dout[first_], dout.stride, 1, values_, slopes_, h_.value_width}, rows_,
-               Padded(seen_));
-      for (std::int64_t i = 0; i < rows_; ++i) SoftmaxBackward(weights_[i], slopes_[i]);
-      Multiply({weights_.data, 1, stride, From(dout), dvalues, rows_, dvalues}, seen_,
-               h_.value_width);
-      Multiply({slopes_.data, 1, stride, From(h_.queries), dkeys, rows_, dkeys}, seen_,
-               h_.key_width);
-      Multiply({slopes_.data, stride, 1, h_.keys, From(dqueries), seen_}, rows_, h_.key_width);
+  }
+
+  void Backward(Tokens out, const HeadGradients& d) {
+    for (I key = 0; !d.adds && key < h_.key_count; ++key) {
+      Along(h_.key_width, [&](auto p) HWY_ATTR { p.Store(All(0), d.dkeys[key]); });
+      Along(h_.value_width, [&](auto p) HWY_ATTR { p.Store(All(0), d.dvalues[key]); });
+    }
+    while (NextQueries()) {
+      Tokens queries = h_.queries.from(first_), dout = d.dout.from(first_);
+      Transpose(dout, rows_, h_.value_width, across_dout_);
+      if (h_.key_count > kQueryBlock) {
+        queries = Dense(queries, rows_, h_.key_width, own_queries_);
+        dout = Dense(dout, rows_, h_.value_width, own_dout_);
+      }
+      alignas(64) PerQuery means{};  // Of the weights' gradients, under those weights.
+      for (I i = 0; key_block_ < h_.key_count && i < rows_; ++i) {
+        Vector sum = All(0);
+        Along(h_.value_width, [&](auto p) HWY_ATTR {
+          sum = hn::MulAdd(p.Load(dout[i]), p.Load(out[first_ + i]), sum);
+        });
+        means[i] = Sum(sum);
+      }
+      const Tokens dqueries = d.dqueries.from(first_);
+      for (bool is_first = true; NextKeys(); is_first = false) {
+        Multiply({h_.values[key_], h_.values.stride, 1, across_dout_, slopes_, h_.value_width},
+                 keys_, Width());
+        Along(rows_, [&](auto p) HWY_ATTR {
+          h_.dropout.rate > 0 ? SoftenBackward<true>(p, means) : SoftenBackward<false>(p, means);
+        });
+        const Tokens dkeys = d.dkeys.from(key_), dvalues = d.dvalues.from(key_);
+        Multiply({odds_.data, odds_.stride, 1, dout, dvalues, rows_, dvalues}, keys_,
+                 h_.value_width);
+        Multiply({slopes_.data, slopes_.stride, 1, queries, dkeys, rows_, dkeys}, keys_,
+                 h_.key_width);
+        Multiply({slopes_.data, 1, slopes_.stride, h_.keys.from(key_), dqueries, keys_,
+                  is_first ? Tokens() : dqueries},
+                 rows_, h_.key_width);
+      }
     }
   }
 
  private:
-  Tokens From(Tokens all) const { return {all[first_], all.stride}; }
+  static Tokens Dense(Tokens from, I rows, I width, Tokens to) {
+    for (I row = 0; row < rows; ++row)
+      Along(width, [&](auto p) HWY_ATTR { p.Store(p.Load(from[row]), to[row]); });
+    return to;
+  }
 
-  // Moves on, and works out the block's attention weights.
-  bool Next() {
-    first_ += rows_;
-    rows_ = std::min(kBlock, h_.query_count - first_);
-    if (rows_ == 0) return false;
-    seen_ = h_.causal ? std::min(h_.key_count, first_ + rows_) : h_.key_count;
-    const std::int64_t width = Padded(seen_);
-    Multiply({h_.queries[first_], h_.queries.stride, 1, keys_, weights_, h_.key_width}, rows_,
-             width);
-    // Pass by pass, so that the processor can overlap the rows.
-    float tops[kBlock];
-    for (std::int64_t i = 0; i < rows_; ++i) tops[i] = Hide(first_ + i, weights_[i], width);
-    for (std::int64_t i = 0; i < rows_; ++i) {
-      float* row = weights_[i];
-      const Vector top = All(tops[i]);
-      const Vector scale = All(scale_);
-      Vector sum = All(0);
-      Along(width, [&](auto p) HWY_ATTR {
-        const Vector odds = ExpOfNegative((p.Load(row) - top) * scale);
-        p.Store(odds, row);
-        sum += odds;
-      });
-      tops[i] = Sum(sum);
+  I Width() const { return (rows_ + kLanes - 1) / kLanes * kLanes; }
+  I NumberOf(I key, I at) const { return (key_ + key) * h_.query_count + first_ + at; }
+
+  void Scale(Tokens out, const PerQuery& factors) const {
+    for (I i = 0; i < rows_; ++i) {
+      float* row = out[i];
+      const Vector factor = All(factors[i]);
+      Along(h_.value_width, [&](auto p) HWY_ATTR { p.Store(p.Load(row) * factor, row); });
     }
-    for (std::int64_t i = 0; i < rows_; ++i) {
-      float* row = weights_[i];
-      const Vector factor = All(tops[i] == 0 ? 0 : 1 / tops[i]);  // It may see nothing.
-      Along(width, [&](auto p) HWY_ATTR { p.Store(p.Load(row) * factor, row); });
-    }
+  }
+
+  bool NextQueries() {
+    first_ += h_.block_step * kQueryBlock;
+    rows_ = std::min(kQueryBlock, h_.query_count - first_);
+    if (rows_ <= 0) return false;
+    key_ = h_.window > 0 ? std::max<I>(0, first_ - h_.window + 1) : 0;
+    keys_ = 0;
+    Transpose(h_.queries.from(first_), rows_, h_.key_width, across_queries_);
     return true;
   }
 
-  // Returns the highest score that is left.
-  HWY_INLINE float Hide(std::int64_t query, float* row, std::int64_t width) const {
-    if (h_.mask != nullptr) {
-      const bool* sees = h_.mask + query * h_.mask_stride;
-      for (std::int64_t key = 0, end = seen_; key < end; ++key)
-        row[key] = sees[key] ? row[key] : -INFINITY;
-    }
-    const Vector end = All(static_cast<float>(h_.causal ? std::min(seen_, query + 1) : seen_));
-    Vector keys = hn::Iota(kTag, 0);
-    Vector top = All(-3e38F);
-    Along(width, [&](auto p) HWY_ATTR {
-      const Vector scores = hn::IfThenElse(keys < end, p.Load(row), All(-INFINITY));
-      p.Store(scores, row);
-      top = hn::Max(top, scores);
-      keys += All(kLanes);
-    });
-    return hn::ReduceMax(kTag, top);
+  // Moves on, and leaves the block's scores in `odds_`.
+  bool NextKeys() {
+    key_ += keys_;
+    keys_ = std::min(key_block_,
+                     (h_.causal ? std::min(h_.key_count, first_ + rows_) : h_.key_count) - key_);
+    if (keys_ == 0) return false;
+    Multiply({h_.keys[key_], h_.keys.stride, 1, across_queries_, odds_, h_.key_width}, keys_,
+             Width());
+    for (I key = 0; key < keys_ && (h_.causal || h_.window > 0 || h_.mask != nullptr); ++key)
+      Hide(key_ + key, odds_[key]);
+    return true;
   }
 
-  HWY_INLINE void SoftmaxBackward(const float* weights, float* slopes) const {
+  HWY_INLINE void Hide(I key, float* scores) const {
+    const I begin = h_.causal ? key - first_ : 0;  // These queries of the block may see it.
+    I end = h_.window > 0 ? key + h_.window - first_ : rows_;
+    if (h_.mask != nullptr && h_.mask_stride == 0 && !h_.mask[key]) end = 0;
+    for (I at = 0; at < rows_ && (begin > 0 || end < rows_); at += kLanes) {
+      const Vector places = hn::Iota(kTag, 0) + All(static_cast<float>(at));
+      const auto sees =
+          hn::And(places >= All(static_cast<float>(begin)), places < All(static_cast<float>(end)));
+      hn::Store(hn::IfThenElse(sees, hn::Load(kTag, scores + at), All(-INFINITY)), kTag,
+                scores + at);
+    }
+    for (I i = 0; h_.mask != nullptr && h_.mask_stride != 0 && i < rows_; ++i)
+      scores[i] = h_.mask[(first_ + i) * h_.mask_stride + key] ? scores[i] : -INFINITY;
+  }
+
+  // Turns a vector of queries' scores into odds. What they have gathered so far shrinks by
+  // `factors`.
+  HWY_INLINE void Soften(I at, float* tops, float* sums, float* factors) const {
+    const Tokens odds{odds_.data + at, odds_.stride};
+    const I keys = keys_;
+    const Vector before = hn::Load(kTag, tops + at), scale = All(scale_);
+    Vector top = before;
+    for (I key = 0; key < keys; ++key) top = hn::Max(top, hn::Load(kTag, odds[key]));
+    const Vector factor = ExpOfNegative((before - top) * scale);
+    Vector sum = hn::Load(kTag, sums + at) * factor;
+    for (I key = 0; key < keys; ++key) {
+      const Vector own = ExpOfNegative((hn::Load(kTag, odds[key]) - top) * scale);
+      hn::Store(own, kTag, odds[key]);
+      sum += own;
+    }
+    for (I key = 0; h_.dropout.rate > 0 && key < keys; ++key) {
+      hn::Store(hn::IfThenElseZero(draws_.Keeps(NumberOf(key, at)), hn::Load(kTag, odds[key])),
+                kTag, odds[key]);
+    }
+    hn::Store(top, kTag, tops + at), hn::Store(sum, kTag, sums + at);
+    hn::Store(factor, kTag, factors + at);
+  }
+
+  // Turns the scores into weights, and the weights' gradients into those of the scores.
+  template <bool kDrops, class Queries>
+  HWY_INLINE void SoftenBackward(Queries p, const PerQuery& means) const {
+    const Tokens odds{odds_.data + p.at, odds_.stride}, slopes{slopes_.data + p.at, slopes_.stride};
+    const I keys = keys_;
+    const Vector top = p.Load(h_.softmax[0] + first_), inverse = p.Load(h_.softmax[1] + first_);
+    const Vector scale = All(scale_), gain = All(draws_.gain);
     Vector sum = All(0);
-    Along(Padded(seen_),
-          [&](auto p) HWY_ATTR { sum = hn::MulAdd(p.Load(weights), p.Load(slopes), sum); });
-    const Vector mean = All(Sum(sum));
-    const Vector scale = All(scale_);
-    Along(Padded(seen_), [&](auto p) HWY_ATTR {
-      p.Store(p.Load(weights) * (p.Load(slopes) - mean) * scale, slopes);
-    });
+    for (I key = 0; key < keys; ++key) {
+      Vector weight = ExpOfNegative((hn::Load(kTag, odds[key]) - top) * scale) * inverse;
+      Vector slope = hn::Load(kTag, slopes[key]);
+      if constexpr (kDrops) {  // The sign marks a dropped weight for the second loop.
+        const auto keeps = draws_.Keeps(NumberOf(key, p.at));
+        hn::Store(slope = hn::IfThenElseZero(keeps, slope * gain), kTag, slopes[key]);
+        weight = hn::IfThenElse(keeps, weight, hn::Neg(weight));
+      }
+      hn::Store(weight, kTag, odds[key]);
+      sum = hn::MulAdd(weight, slope, sum);
+    }
+    const Vector mean = key_block_ < h_.key_count ? p.Load(means.data()) : sum;
+    for (I key = 0; key < keys; ++key) {
+      const Vector weight = hn::Load(kTag, odds[key]);
+      hn::Store(hn::Abs(weight) * (hn::Load(kTag, slopes[key]) - mean) * scale, kTag, slopes[key]);
+      if constexpr (kDrops) hn::Store(hn::ZeroIfNegative(weight) * gain, kTag, odds[key]);
+    }
   }
 
   Head h_;
+  Draws draws_{h_.dropout};
+  I key_block_;
   float scale_;
-  Tokens keys_, values_;  // Transposed.
-  Tokens weights_, slopes_;
-  std::int64_t first_ = 0, rows_ = 0, seen_ = 0;
+  Tokens odds_, slopes_;                 // [keys, queries]
+  Tokens across_queries_, across_dout_;  // [channels, queries]
+  Tokens own_queries_, own_dout_;        // [queries, channels]
+  I first_, rows_ = 0;                   // The block of queries.
+  I key_ = 0, keys_ = 0;
 };
 
-void Attend(const Head& head, Tokens out) { Blocks(head).Forward(out); }
+void Attend(const Head& head, Tokens out) { Blocks(head, kKeyBlock).Forward(out); }
 
-void AttendBackward(const Head& head, Tokens dout, Tokens dqueries, Tokens dkeys, Tokens dvalues,
-                    bool adds) {
-  Blocks(head).Backward(dout, dqueries, dkeys, dvalues, adds);
+void AttendBackward(const Head& head, Tokens out, const HeadGradients& gradients) {
+  Blocks(head, head.key_count > kMostKeysAtOnce ? kKeyBlock : kMostKeysAtOnce)
+      .Backward(out, gradients);
 }
 
 }  // namespace
@@ -150,9 +252,8 @@ HWY_EXPORT(AttendBackward);
 
 void attend(const Head& head, Tokens out) { HWY_DYNAMIC_DISPATCH(Attend)(head, out); }
 
-void attend_backward(const Head& head, Tokens dout, Tokens dqueries, Tokens dkeys, Tokens dvalues,
-                     bool adds) {
-  HWY_DYNAMIC_DISPATCH(AttendBackward)(head, dout, dqueries, dkeys, dvalues, adds);
+void attend_backward(const Head& head, Tokens out, const HeadGradients& gradients) {
+  HWY_DYNAMIC_DISPATCH(AttendBackward)(head, out, gradients);
 }
 
 }  // namespace trainyard::layers::kernels

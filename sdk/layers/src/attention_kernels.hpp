@@ -1,29 +1,37 @@
-// Softmax attention of one head of one sequence, short enough to stay in the cache.
+// Softmax attention of one head of one sequence. As in FlashAttention (Dao and others, 2022),
+// blocks of queries meet blocks of keys in the cache, and the backward pass computes the weights
+// again.
 #pragma once
 
-#include <cstdint>
+#include "fused_kernels.hpp"
+#include "product_kernels.hpp"
 
 namespace trainyard::layers::kernels {
 
-/// A token's channels lie together, and tokens `stride` floats apart.
-struct Tokens {
-  float* data = nullptr;
-  std::int64_t stride = 0;
-
-  float* operator[](std::int64_t token) const { return data + token * stride; }
-};
+constexpr std::int64_t kQueryBlock = 64;
+/// With more keys than this, the backward pass needs the output.
+constexpr std::int64_t kMostKeysAtOnce = 1024;
 
 struct Head {
   Tokens queries, keys, values;
   std::int64_t query_count, key_count, key_width, value_width;
   bool causal;
-  const bool* mask;  // Optional: a row of `key_count` for each query, `mask_stride` apart.
+  std::int64_t window;  // If above 0, a query sees no key that is so many places before its own.
+  const bool* mask;     // Optional: a row of `key_count` for each query, `mask_stride` apart.
   std::int64_t mask_stride;
+  Dropout dropout;
+  /// Two rows, which the forward pass writes: each query's top score, and 1 / its sum of odds.
+  Tokens softmax;
+  /// The blocks of queries that this call takes, since threads may share a head.
+  std::int64_t first_block, block_step;
 };
 
 void attend(const Head& head, Tokens out);
-/// With `adds`, the keys' and values' gradients are added to, as heads that share them need.
-void attend_backward(const Head& head, Tokens dout, Tokens dqueries, Tokens dkeys, Tokens dvalues,
-                     bool adds);
+
+struct HeadGradients {
+  Tokens dout, dqueries, dkeys, dvalues;
+  bool adds;  // To the last two, as heads that share keys need.
+};
+void attend_backward(const Head& head, Tokens out, const HeadGradients& gradients);
 
 }  // namespace trainyard::layers::kernels

@@ -56,8 +56,10 @@ at::Tensor Mlp::term(const at::Tensor& x) const {
                ? fc2_->forward(on_gpu::activate({activation_, both}, true, {}, {}))
                : on_gpu::activate({activation_, both}, true, fc2_->weight, fc2_->added_bias());
   }
-  return gate_ ? fc2_->after(activation_, *gate_, x, fc1_->forward(x))
-               : fc2_->after(activation_, *fc1_, x);
+  if (!gate_) return fc2_->after(activation_, *fc1_, x);
+  if (!x.is_cpu()) return fc2_->after(activation_, *gate_, x, fc1_->forward(x));
+  const Tensors both = Linear::each({fc1_, gate_}, x);
+  return fc2_->after({activation_, both[1], {}, both[0]});
 }
 
 NamedTensors renamed(NamedTensors tensors, const Renaming& rules) {

@@ -1,5 +1,6 @@
 #include "fused_kernels.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #undef HWY_TARGET_INCLUDE
@@ -36,14 +37,16 @@ void Norm(const NormRows& given, float* y) {
        x += in.width, y += in.width) {
     const Moments m = MomentsOf(in, x);
     Along(in.width, [&](auto p) HWY_ATTR {
-      p.Store(hn::MulAdd((p.Load(x) - m.mean) * m.scale, p.Load(in.weight), p.LoadOr(in.bias, 0)),
+      p.Store(hn::MulAdd((p.Load(x) - m.mean) * m.scale, p.Load(in.weight) + All(in.offset),
+                         p.LoadOr(in.bias, 0)),
               y);
     });
   }
 }
 
 // With n the normalised x, and g = dy * weight: dx = (g - mean(g) - n * mean(g * n)) * scale.
-void NormBackward(const NormRows& given, const float* dy, float* dx, float* dweight, float* dbias) {
+void NormBackward(const NormRows& given, const float* dy, float* dx, float* dweight, float* dbias,
+                  const float* dsum) {
   const NormRows in = given;
   const auto count = static_cast<float>(in.width);
   for (const float *x = in.x, *end = x + in.rows * in.width; x < end;
@@ -54,16 +57,29 @@ void NormBackward(const NormRows& given, const float* dy, float* dx, float* dwei
     Along(in.width, [&](auto p) HWY_ATTR {
       const Vector d = p.Load(dy);
       const Vector product = d * (p.Load(x) - m.mean) * m.scale;
-      plain = hn::MulAdd(d, p.Load(in.weight), plain);
-      weighted = hn::MulAdd(product, p.Load(in.weight), weighted);
+      const Vector weight = p.Load(in.weight) + All(in.offset);
+      plain = hn::MulAdd(d, weight, plain);
+      weighted = hn::MulAdd(product, weight, weighted);
       p.Add(product, dweight);
       p.Add(d, dbias);
     });
     const Vector offset = All(in.rms ? 0 : Sum(plain) / count);
     const Vector slope = m.scale * All(Sum(weighted) / count);
     Along(in.width, [&](auto p) HWY_ATTR {
-      const Vector g = hn::MulSub(p.Load(dy), p.Load(in.weight), offset);
-      p.Store(m.scale * hn::NegMulAdd(p.Load(x) - m.mean, slope, g), dx);
+      const Vector g = hn::MulSub(p.Load(dy), p.Load(in.weight) + All(in.offset), offset);
+      p.Store(hn::MulAdd(m.scale, hn::NegMulAdd(p.Load(x) - m.mean, slope, g), p.LoadOr(dsum, 0)),
+              dx);
+    });
+    if (dsum != nullptr) dsum += in.width;
+  }
+}
+
+void AddRows(const SumRows& given, float* sum) {
+  const SumRows in = given;
+  for (std::int64_t at = 0; at < in.rows * in.width; at += in.width) {
+    Along(in.width, [&](auto p) HWY_ATTR {
+      p.Store(hn::MulAdd(p.LoadOr(in.gate, 1), p.Load(in.branch + at), p.Load(in.x + at)),
+              sum + at);
     });
   }
 }
@@ -85,6 +101,9 @@ template <Activation kKind>
 HWY_INLINE Step StepAt(Vector x) {
   if constexpr (kKind == Activation::silu) {
     return Sigmoid(x);
+  } else if constexpr (kKind == Activation::quick_gelu) {
+    const Step step = Sigmoid(x * All(1.702F));
+    return {step.height, step.slope * All(1.702F)};
   } else if constexpr (kKind == Activation::gelu_tanh) {
     constexpr float kLinear = 1.59576912F;  // 2 * sqrt(2 / pi)
     constexpr float kCubic = 0.044715F * kLinear;
@@ -133,6 +152,7 @@ void ActivateBackwardAs(const ActivationRows in, float* d, float* y, float* dfac
 void Activate(const ActivationRows& in, float* y) {
   if (in.kind == Activation::gelu) ActivateAs<Activation::gelu>(in, y);
   if (in.kind == Activation::gelu_tanh) ActivateAs<Activation::gelu_tanh>(in, y);
+  if (in.kind == Activation::quick_gelu) ActivateAs<Activation::quick_gelu>(in, y);
   if (in.kind == Activation::silu) ActivateAs<Activation::silu>(in, y);
 }
 
@@ -140,6 +160,8 @@ void ActivateBackward(const ActivationRows& in, float* d, float* y, float* dfact
   if (in.kind == Activation::gelu) ActivateBackwardAs<Activation::gelu>(in, d, y, dfactor, dbias);
   if (in.kind == Activation::gelu_tanh)
     ActivateBackwardAs<Activation::gelu_tanh>(in, d, y, dfactor, dbias);
+  if (in.kind == Activation::quick_gelu)
+    ActivateBackwardAs<Activation::quick_gelu>(in, d, y, dfactor, dbias);
   if (in.kind == Activation::silu) ActivateBackwardAs<Activation::silu>(in, d, y, dfactor, dbias);
 }
 
@@ -179,6 +201,37 @@ void Rotate(const float* x, std::int64_t rows, std::int64_t width, const float* 
   }
 }
 
+void Drop(Dropout dropout, const float* x, std::int64_t first, std::int64_t count, float* y) {
+  const Draws draws(dropout);
+  Along(count, [&](auto p) HWY_ATTR {
+    p.Store(p.Load(x) * hn::IfThenElseZero(draws.Keeps(first + p.at), All(draws.gain)), y);
+  });
+}
+
+float CrossEntropy(float* logits, std::int64_t width, std::int64_t label, float scale) {
+  Vector top = All(-INFINITY);
+  Along(width, [&](auto p) HWY_ATTR {
+    top = hn::Max(top, hn::IfThenElse(hn::FirstN(kTag, p.left), p.Load(logits), top));
+  });
+  const float largest = hn::ReduceMax(kTag, top), wanted = logits[label];
+  double total = 0;  // In runs, so that a large vocabulary's small odds are not lost.
+  for (std::int64_t at = 0; at < width; at += 1024) {
+    Vector sum = All(0);
+    Along(std::min<std::int64_t>(1024, width - at), [&](auto p) HWY_ATTR {
+      const Vector odds = p.Only(ExpOfNegative(p.Load(logits + at) - All(largest)));
+      if (scale != 0) p.Store(odds, logits + at);
+      sum += odds;
+    });
+    total += Sum(sum);
+  }
+  if (scale != 0) {
+    const Vector factor = All(static_cast<float>(scale / total));
+    Along(width, [&](auto p) HWY_ATTR { p.Store(p.Load(logits) * factor, logits); });
+    logits[label] -= scale;
+  }
+  return static_cast<float>(std::log(total)) + (largest - wanted);
+}
+
 }  // namespace
 }  // namespace trainyard::layers::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -193,11 +246,25 @@ HWY_EXPORT(ActivateBackward);
 HWY_EXPORT(Blend);
 HWY_EXPORT(GateBackward);
 HWY_EXPORT(Rotate);
+HWY_EXPORT(AddRows);
+HWY_EXPORT(Drop);
+HWY_EXPORT(CrossEntropy);
 
 void norm(const NormRows& in, float* y) { HWY_DYNAMIC_DISPATCH(Norm)(in, y); }
 
-void norm_backward(const NormRows& in, const float* dy, float* dx, float* dweight, float* dbias) {
-  HWY_DYNAMIC_DISPATCH(NormBackward)(in, dy, dx, dweight, dbias);
+void norm_backward(const NormRows& in, const float* dy, float* dx, float* dweight, float* dbias,
+                   const float* dsum) {
+  HWY_DYNAMIC_DISPATCH(NormBackward)(in, dy, dx, dweight, dbias, dsum);
+}
+
+void add_rows(const SumRows& in, float* sum) { HWY_DYNAMIC_DISPATCH(AddRows)(in, sum); }
+
+void drop(Dropout dropout, const float* x, std::int64_t first, std::int64_t count, float* y) {
+  HWY_DYNAMIC_DISPATCH(Drop)(dropout, x, first, count, y);
+}
+
+float cross_entropy(float* logits, std::int64_t width, std::int64_t label, float scale) {
+  return HWY_DYNAMIC_DISPATCH(CrossEntropy)(logits, width, label, scale);
 }
 
 void activate(const ActivationRows& in, float* y) { HWY_DYNAMIC_DISPATCH(Activate)(in, y); }

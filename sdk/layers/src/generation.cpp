@@ -2,6 +2,7 @@
 
 #include <trainyard/error.hpp>
 
+#include "halved_weights.hpp"
 #include "trainyard/layers/tokens.hpp"
 
 namespace trainyard::layers {
@@ -60,6 +61,7 @@ Fields generate(Fields in, std::int64_t rows,
                 const std::function<at::Tensor(const Fields&)>& next_logits) {
   const at::Tensor stop =
       in.find("stop") != nullptr ? in.tensor("stop").cpu() : at::empty({0}, at::kLong);
+  const HalvedWeights halved;
   Sampler sampler(in);
   const double penalty = setting(in, "repetition_penalty", 1);
   const std::optional<Field> listener =

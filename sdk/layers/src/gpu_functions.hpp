@@ -2,25 +2,12 @@
 #pragma once
 
 #include <trainyard/kernels.hpp>
-#include <trainyard/parameters.hpp>
 
+#include "autograd.hpp"
 #include "trainyard/layers/fused.hpp"
 #include "trainyard/layers/rows.hpp"
 
 namespace trainyard::layers::on_gpu {
-
-/// What a backward function is given. Any of the tensors may be undefined.
-struct Pass {
-  Tensors saved;
-  Tensors gradients;
-  std::vector<bool> needs;  // For each input, whether it needs a gradient.
-};
-
-/// Records one step for autograd. `forward` returns the outputs, and fills the list of what to
-/// save. `backward` returns the inputs' gradients, and must hold no tensor itself. Both run without
-/// autocast.
-Tensors differentiable(const Tensors& inputs, c10::function_ref<Tensors(Tensors& saved)> forward,
-                       std::function<Tensors(const Pass&)> backward);
 
 /// Autocast's type, or else the tensor's own.
 at::ScalarType product_type(const at::Tensor& x);
@@ -36,9 +23,6 @@ class Sums {
   std::vector<gpu::Sum> sums_;
 };
 
-/// Moves whole gradients into their buckets, and returns those that autograd has to take.
-Tensors delivered(const Tensors& weights, Tensors gradients);
-
 /// The gradients of y = x weights^T + biases, for the weights and then the biases.
 Tensors parameter_gradients(at::TensorList weights, at::TensorList biases,
                             const std::vector<bool>& needs, const at::Tensor& x,
@@ -50,7 +34,6 @@ bool can_multiply(const at::Tensor& x, const at::Tensor& weight, const at::Tenso
 /// has.
 at::Tensor linear(const at::Tensor& x, const Tensors& weights, const Tensors& biases);
 at::Tensor low_precision(const at::Tensor& weight);
-at::Tensor embedding(const at::Tensor& table, const at::Tensor& ids, std::int64_t padding);
 
 /// Without a weight it only adds.
 SumAndNorm add_norm(const PendingSum& in, const at::Tensor& weight, const at::Tensor& bias,

@@ -1,5 +1,6 @@
 // Products that read the weights' copies in 16 bits, and write their gradients into the buckets.
 #include <ATen/ATen.h>
+#include <ATen/autocast_mode.h>
 
 #include "gpu_functions.hpp"
 #include "trainyard/layers/products.hpp"
@@ -30,6 +31,19 @@ bool multiplies_into_place(const Tensors& weights, const at::Tensor& x, const at
 }
 
 }  // namespace
+
+at::ScalarType product_type(const at::Tensor& x) {
+  return at::autocast::is_autocast_enabled(at::kCUDA) ? at::autocast::get_autocast_dtype(at::kCUDA)
+                                                      : x.scalar_type();
+}
+
+at::Tensor Sums::add(const at::Tensor& parts, const at::Tensor& input) {
+  if (!parts.defined()) return {};
+  const auto place = input.is_contiguous() ? claim_gradient({input}) : std::nullopt;
+  sums_.push_back(
+      {parts, place ? place->tensor : input.new_empty(input.sizes()), place && place->adds});
+  return place ? at::Tensor() : sums_.back().total;
+}
 
 Tensors parameter_gradients(at::TensorList weights, at::TensorList biases,
                             const std::vector<bool>& needs, const at::Tensor& x,
@@ -97,24 +111,6 @@ at::Tensor low_precision(const at::Tensor& weight) {
   };
   return differentiable({weight}, forward,
                         [](const Pass& pass) { return delivered(pass.saved, pass.gradients); })[0];
-}
-
-// The usual backward pass fills a gradient as large as the table, only to have it added to another.
-at::Tensor embedding(const at::Tensor& table, const at::Tensor& ids, std::int64_t padding) {
-  const auto forward = [&](Tensors& saved) -> Tensors {
-    saved = {table, ids};
-    return {at::embedding(table, ids)};
-  };
-  const auto backward = [padding](const Pass& pass) -> Tensors {
-    const at::Tensor &weight = pass.saved[0], rows = pass.saved[1].flatten();
-    at::Tensor dy = pass.gradients[0].reshape({rows.numel(), -1});
-    if (padding >= 0) dy = dy.masked_fill((rows == padding).unsqueeze(1), 0);
-    const auto place = claim_gradient({weight});
-    if (!place) return {at::zeros_like(weight).index_add_(0, rows, dy)};
-    (place->adds ? place->tensor : place->tensor.zero_()).index_add_(0, rows, dy);
-    return {};
-  };
-  return differentiable({table}, forward, backward)[0];
 }
 
 }  // namespace trainyard::layers::on_gpu

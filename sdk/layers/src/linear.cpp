@@ -3,6 +3,7 @@
 #include <trainyard/nf4.hpp>
 
 #include "adapted.hpp"
+#include "cpu_products.hpp"
 #include "gpu_functions.hpp"
 #include "trainyard/layers/basic.hpp"
 #include "trainyard/layers/products.hpp"
@@ -23,7 +24,7 @@ at::Tensor Linear::forward(const at::Tensor& x) const {
   if (!drops && !lora_.dora)
     return adapted_linear(x, {weight, shape_, offset, down_, up_, lora_.scale()});
 
-  const at::Tensor kept = at::dropout(x, lora_.dropout, drops);
+  const at::Tensor kept = layers::dropout(x, lora_.dropout, drops);
   if (!lora_.dora) {
     return adapted_linear(x, {weight, shape_, offset}) +
            layers::linear(layers::linear(kept, down_) * lora_.scale(), up_);
@@ -38,15 +39,29 @@ at::Tensor Linear::forward(const at::Tensor& x) const {
 at::Tensor Linear::after(const std::string& activation, const Linear& before, const at::Tensor& x,
                          const at::Tensor& factor) const {
   // On a GPU without the kernels, the product adds its bias for nothing.
-  const Activated in =
-      !before.is_plain() || !(x.is_cpu() || gpu::takes(x))
-          ? Activated{activation, before.forward(x), {}, factor}
-          : Activated{activation, layers::linear(x, before.weight), before.bias, factor};
+  return after(!before.is_plain() || !(x.is_cpu() || gpu::takes(x))
+                   ? Activated{activation, before.forward(x), {}, factor}
+                   : Activated{activation, layers::linear(x, before.weight), before.bias, factor});
+}
+
+at::Tensor Linear::after(const Activated& in) const {
   const at::Tensor offset = added_bias();
   if (is_plain()) return activate_linear(in, weight, offset);
   if (!has_lora()) return adapted_linear(in, {weight, shape_, offset});
   if (lora_.dora || (is_training() && lora_.dropout > 0)) return forward(activate(in));
   return adapted_linear(in, {weight, shape_, offset, down_, up_, lora_.scale()});
+}
+
+Tensors Linear::each(const std::vector<std::shared_ptr<Linear>>& layers, const at::Tensor& x) {
+  const bool are_plain = std::ranges::all_of(layers, [&](const auto& layer) {
+    return layer->is_plain() && on_cpu::suits_linear(x, layer->weight, layer->bias);
+  });
+  Tensors weights, biases, outputs;
+  for (const auto& layer : layers) {
+    if (!are_plain) outputs.push_back(layer->forward(x));
+    if (are_plain) weights.push_back(layer->weight), biases.push_back(layer->added_bias());
+  }
+  return are_plain ? on_cpu::linear(x, weights, biases) : outputs;
 }
 
 at::Tensor Linear::together(const std::vector<std::shared_ptr<Linear>>& layers,

@@ -1,5 +1,6 @@
 #include <trainyard/device.hpp>
 
+#include "cpu_attention.hpp"
 #include "gpu_attention.hpp"
 #include "trainyard/layers/attention.hpp"
 
@@ -65,7 +66,8 @@ at::Tensor Packing::attend(const at::Tensor& queries, const at::Tensor& keys,
                            const at::Tensor& values, Visibility visibility) const {
   const at::Tensor flashed = flash_attend(queries, keys, values, {starts_, longest_}, visibility);
   if (flashed.defined()) return flashed;
-  if (queries.is_cpu() && visibility.causal && aligned_map_ && visibility.dropout == 0)
+  if (queries.is_cpu() && aligned_map_ &&
+      (visibility.causal || on_cpu::can_attend({queries, keys, values}, visibility)))
     return attend_texts(
         queries, keys, values,
         {lengths_.const_data_ptr<std::int64_t>(), static_cast<std::size_t>(lengths_.numel())},

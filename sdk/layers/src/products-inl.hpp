@@ -7,7 +7,9 @@
 #define TRAINYARD_PRODUCTS_INL
 #endif
 
-#include "attention_kernels.hpp"
+#include <algorithm>
+
+#include "product_kernels.hpp"
 #include "vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -26,8 +28,15 @@ struct Product {
   Tokens start{};
 };
 
-template <int kRows, int kVectors, class Last>
-HWY_INLINE void Tile(const Product& m, std::int64_t row, Last last) {
+/// How a tile does its work. Another may multiply other numbers, or prefetch every few steps.
+struct Plainly {
+  static HWY_INLINE Vector Step(Vector a, Vector b, Vector sum) { return hn::MulAdd(a, b, sum); }
+  HWY_INLINE void Meanwhile() {}
+  HWY_INLINE void Saw(const float* /*column_of_a*/) {}
+};
+
+template <int kRows, int kVectors, class Last, class How>
+HWY_INLINE void Tile(const Product& m, std::int64_t row, Last last, How& how) {
   const auto load = [&](int j, const float* from) HWY_ATTR {
     return j + 1 == kVectors ? last.Load(from)
                              : hn::LoadU(kTag, from + last.at - (kVectors - 1 - j) * kLanes);
@@ -39,14 +48,20 @@ HWY_INLINE void Tile(const Product& m, std::int64_t row, Last last) {
         m.start.data != nullptr ? load(at % kVectors, m.start[row + at / kVectors]) : All(0);
   const float* a = m.a + row * m.row_step;
   const float* b = m.b.data;
-  for (std::int64_t k = m.inner; k > 0; --k, a += m.inner_step, b += m.b.stride) {
-    Vector right[kVectors];
-    HWY_UNROLL(4)
-    for (int j = 0; j < kVectors; ++j) right[j] = load(j, b);
-    HWY_UNROLL(24)
-    for (int at = 0; at < kRows * kVectors; ++at) {
-      Vector& sum = sums[at / kVectors][at % kVectors];
-      sum = hn::MulAdd(All(a[at / kVectors * m.row_step]), right[at % kVectors], sum);
+  HWY_UNROLL(1)
+  for (std::int64_t left = m.inner; left > 0; left -= 8) {
+    how.Meanwhile();
+    HWY_UNROLL(1)
+    for (auto k = std::min<std::int64_t>(left, 8); k > 0; --k, a += m.inner_step, b += m.b.stride) {
+      how.Saw(a);
+      Vector right[kVectors];
+      HWY_UNROLL(4)
+      for (int j = 0; j < kVectors; ++j) right[j] = load(j, b);
+      HWY_UNROLL(24)
+      for (int at = 0; at < kRows * kVectors; ++at) {
+        Vector& sum = sums[at / kVectors][at % kVectors];
+        sum = How::Step(All(a[at / kVectors * m.row_step]), right[at % kVectors], sum);
+      }
     }
   }
   HWY_UNROLL(24)
@@ -57,29 +72,34 @@ HWY_INLINE void Tile(const Product& m, std::int64_t row, Last last) {
   }
 }
 
-template <int kVectors, class Last>
-HWY_NOINLINE void Columns(const Product m, std::int64_t rows, Last last) {
+template <int kVectors, class Last, class How>
+HWY_NOINLINE void Columns(const Product& given, std::int64_t rows, Last last, How& shared) {
+  const Product m = given;  // Copies of its own can stay in registers.
+  How how = shared;
   std::int64_t row = 0;
   if constexpr (kVectors == 1) {  // Six sums would not hide the latency of their additions.
-    for (; row + 8 <= rows; row += 8) Tile<8, 1>(m, row, last);
+    for (; row + 8 <= rows; row += 8) Tile<8, 1>(m, row, last, how);
   }
-  for (; row + 6 <= rows; row += 6) Tile<6, kVectors>(m, row, last);
-  if (rows - row == 1) Tile<1, kVectors>(m, row, last);
-  if (rows - row == 2) Tile<2, kVectors>(m, row, last);
-  if (rows - row == 3) Tile<3, kVectors>(m, row, last);
-  if (rows - row == 4) Tile<4, kVectors>(m, row, last);
-  if (rows - row == 5) Tile<5, kVectors>(m, row, last);
+  for (; row + 6 <= rows; row += 6) Tile<6, kVectors>(m, row, last, how);
+  if (rows - row == 1) Tile<1, kVectors>(m, row, last, how);
+  if (rows - row == 2) Tile<2, kVectors>(m, row, last, how);
+  if (rows - row == 3) Tile<3, kVectors>(m, row, last, how);
+  if (rows - row == 4) Tile<4, kVectors>(m, row, last, how);
+  if (rows - row == 5) Tile<5, kVectors>(m, row, last, how);
+  shared = how;
 }
 
-HWY_INLINE void Multiply(const Product& m, std::int64_t rows, std::int64_t columns) {
+template <class How = Plainly>
+HWY_INLINE void Multiply(const Product& m, std::int64_t rows, std::int64_t columns,
+                         How&& how = {}) {
   std::int64_t at = 0;
   const auto take = [&]<int kVectors>() HWY_ATTR {
     for (; at + kVectors * kLanes <= columns; at += kVectors * kLanes)
-      Columns<kVectors>(m, rows, Place<true>{at + (kVectors - 1) * kLanes, kLanes});
+      Columns<kVectors>(m, rows, Place<true>{at + (kVectors - 1) * kLanes, kLanes}, how);
   };
   if constexpr (kWidest == 4) take.template operator()<4>(), take.template operator()<3>();
   take.template operator()<2>(), take.template operator()<1>();
-  if (at < columns) Columns<1>(m, rows, Place<false>{at, columns - at});
+  if (at < columns) Columns<1>(m, rows, Place<false>{at, columns - at}, how);
 }
 
 /// `from` has [rows, columns]. The rows of `to` are filled with zeros to whole vectors.

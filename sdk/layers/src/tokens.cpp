@@ -97,8 +97,12 @@ at::Tensor Head::joined(const at::Tensor& own) const {
 }
 
 at::Tensor Head::logits(const at::Tensor& hidden) const {
-  at::Tensor all = joined(at::linear(enter_split(split.axis, hidden), low_precision(weight)));
-  if (changes.defined()) all = all.index_add(-1, rows, at::linear(hidden, changes));
+  at::Tensor all = [&] {
+    const at::Tensor x = enter_split(split.axis, hidden);
+    const Bf16Products products(Bf16Products::suit(x) && Bf16Products::suit(weight));
+    return joined(x.is_cpu() ? layers::linear(x, weight) : at::linear(x, low_precision(weight)));
+  }();
+  if (changes.defined()) all = all.index_add(-1, rows, at::linear(hidden, changes).to(all.dtype()));
   return cap > 0 ? (all / cap).tanh() * cap : all;
 }
 

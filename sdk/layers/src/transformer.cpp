@@ -1,7 +1,9 @@
 #include "trainyard/layers/transformer.hpp"
 
 #include <trainyard/error.hpp>
-#include <trainyard/kernels.hpp>
+
+#include "kernel_calls.hpp"
+#include "trainyard/layers/products.hpp"
 
 namespace trainyard::layers {
 namespace {
@@ -25,6 +27,11 @@ struct InnerSides {
   double last_inputs = 0;
   bool are_plain = true;
 };
+
+// See declare_mixed_block.
+bool is_gathered_in_bf16(const torch::nn::Module& branch) {
+  return std::ranges::count(branch.parameters(), at::kBFloat16, &at::Tensor::scalar_type) > 0;
+}
 
 }  // namespace
 
@@ -111,13 +118,16 @@ bool TransformerLayer::only_multiplies(const Branch& branch) const {
 
 at::Tensor TransformerLayer::run(const Branch& branch, const at::Tensor& x,
                                  const Sequence& sequence, Experts::Output& routed) const {
+  const Bf16Products products(
+      Bf16Products::suit(x) && only_multiplies(branch) && has_kernel({sequence.source}) &&
+      !is_gathered_in_bf16(branch.mixer ? static_cast<Module&>(*branch.mixer) : *mlp_));
   if (!branch.mixer && experts_) routed = experts_->forward(x);
   at::Tensor y = branch.mixer ? branch.mixer->forward(x, sequence)
                  : !experts_  ? mlp_->forward(x)
                  : mlp_       ? mlp_->forward(x) + routed.y
                               : routed.y;
   if (branch.norm_out) y = branch.norm_out->forward(y);
-  y = at::dropout(y, options_.dropout, is_training());
+  y = layers::dropout(y, options_.dropout, is_training());
   if (branch.scale.defined()) y = y * branch.scale;
   if (!is_training() || options_.drop_path == 0) return y;
   return y * at::dropout(y.new_ones({y.size(0), 1, 1}), options_.drop_path, true);
@@ -157,9 +167,12 @@ at::Tensor TransformerLayer::modulate(const at::Tensor& x, const Tensors& by,
   PendingSum sum{x};
   Experts::Output routed;
   for (std::size_t i = 0; const Branch& branch : branches_) {
-    const SumAndNorm in = add_norm(sum, by.at(i + 1), by.at(i),
-                                   {options_.norm, /*offset=*/1, only_multiplies(branch)});
-    sum = {in.sum, run(branch, in.y, sequence, routed), by.at(i + 2)};
+    const auto own = [&](std::size_t at) {  // Autocast has made them bf16.
+      return Bf16Products::suit(x) ? by.at(i + at).to(at::kFloat) : by.at(i + at);
+    };
+    const SumAndNorm in =
+        add_norm(sum, own(1), own(0), {options_.norm, /*offset=*/1, only_multiplies(branch)});
+    sum = {in.sum, run(branch, in.y, sequence, routed), own(2)};
     i += 3;
   }
   return sum.sum();

@@ -8,6 +8,8 @@
 
 #include <hwy/highway.h>
 
+#include "fused_kernels.hpp"
+
 HWY_BEFORE_NAMESPACE();
 namespace trainyard::layers::kernels::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
@@ -47,6 +49,32 @@ HWY_INLINE void Along(std::int64_t width, const Visit& visit) {
   for (; at + kLanes <= width; at += kLanes) visit(Place<true>{at, kLanes});
   if (at < width) visit(Place<false>{at, width - at});
 }
+
+/// Draws by hashing each element's number with a key.
+class Draws {
+ public:
+  explicit Draws(Dropout dropout)
+      : gain(static_cast<float>(1 / (1 - dropout.rate))),
+        key_(dropout.key),
+        limit_(static_cast<std::uint32_t>(dropout.rate * 0x1p32)) {}
+
+  /// Which of the elements from this one on are kept.
+  HWY_INLINE auto Keeps(std::int64_t first) const {
+    const hn::RebindToUnsigned<decltype(kTag)> whole;
+    const auto word = [&](std::uint64_t value)
+                          HWY_ATTR { return hn::Set(whole, static_cast<std::uint32_t>(value)); };
+    auto x = hn::Iota(whole, 0) + word(first + key_);
+    x = (x ^ hn::ShiftRight<16>(x)) * word(0x21f0aaad) + word((key_ >> 32) + (first >> 32));
+    x = (x ^ hn::ShiftRight<15>(x)) * word(0x735a2d97);
+    return hn::RebindMask(kTag, hn::Not(x < word(limit_)));
+  }
+
+  float gain;  // Of those.
+
+ private:
+  std::uint64_t key_;
+  std::uint32_t limit_;
+};
 
 /// e^x for x <= 0, to 2 units in the last place; 0 below -87. A NaN stays one.
 HWY_INLINE Vector ExpOfNegative(Vector x) {

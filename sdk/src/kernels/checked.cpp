@@ -1,5 +1,7 @@
 #include "checked.hpp"
 
+#include "cpu_update_kernels.hpp"
+
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/record_function.h>
 
@@ -81,6 +83,7 @@ void compare(const Operation& operation, const Tensors& in, at::Device device) {
 }  // namespace
 
 void use_kernels(bool use, std::function<void(const std::string&)> warn) {
+  cpu::limit_instructions();
   trust().is_wanted = use;
   trust().warn = std::move(warn);
 }

@@ -1,7 +1,10 @@
+#include <ATen/Parallel.h>
+
 #include <cmath>
 #include <map>
 
 #include "checked.hpp"
+#include "cpu_update_kernels.hpp"
 
 namespace trainyard::gpu {
 namespace {
@@ -111,6 +114,43 @@ void update_plainly(const UpdateRule& rule, const DeviceUpdate& update,
   }
 }
 
+bool suits_cpu(const DeviceUpdate::Parameter& p) {
+  return wants_kernels() && !p.copy.defined() &&
+         std::ranges::all_of(std::array{p.value, p.gradient, slot(p, 0), slot(p, 1), p.average},
+                             [&](const at::Tensor& x) {
+                               return !x.defined() ||
+                                      (x.is_cpu() && x.scalar_type() == at::kFloat &&
+                                       x.is_contiguous() && x.numel() == p.value.numel());
+                             });
+}
+
+void update_on_cpu(const UpdateRule& rule, const DeviceUpdate& update,
+                   const Parameters& parameters) {
+  constexpr std::int64_t kPiece = 1 << 14;
+  const auto number = [](const at::Tensor& x) { return x.defined() ? x.item<double>() : 0; };
+  const double rate = number(update.rate), scale = number(update.scale);
+  const double share = number(update.average_weight);
+  std::vector<cpu::Update> pieces;
+  for (const auto& p : parameters) {
+    const bool steps = rule.kind != Kind::none && number(p.applies) != 0;
+    const double step = number(p.step);
+    const std::array arrays{p.value, steps ? p.gradient : at::Tensor(), slot(p, 0),
+                            rule.kind == Kind::adamw ? slot(p, 1) : at::Tensor(),
+                            share != 0 ? p.average : at::Tensor()};
+    std::array<float*, arrays.size()> at{};
+    std::ranges::transform(arrays, at.begin(), pointer<float>);
+    for (std::int64_t left = p.value.numel(); left > 0; left -= kPiece) {
+      pieces.push_back({at[0], at[1], at[2], at[3], at[4], std::min(left, kPiece), rule.beta1,
+                        rule.beta2, rule.eps, rule.weight_decay, rule.nesterov, rate, scale, step,
+                        share});
+      for (float*& address : at) address += address != nullptr ? std::min(left, kPiece) : 0;
+    }
+  }
+  at::parallel_for(0, std::ssize(pieces), 2, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) cpu::update(pieces[i]);
+  });
+}
+
 // The forms are compared on one list of tensors, which each cuts into two parameters.
 bool is_trusted_with(const UpdateRule& rule, const DeviceUpdate& update,
                      const DeviceUpdate::Parameter& like) {
@@ -150,6 +190,10 @@ void update(const UpdateRule& rule, const DeviceUpdate& update) {
     if (parameter.value.numel() > 0) by_type[parameter.value.scalar_type()].push_back(parameter);
   }
   for (const auto& [type, parameters] : by_type) {
+    if (std::ranges::all_of(parameters, suits_cpu)) {
+      update_on_cpu(rule, update, parameters);
+      continue;
+    }
     const auto fullest = std::ranges::max_element(
         parameters, {}, [](const auto& parameter) { return parameter.copy.defined(); });
     (is_trusted_with(rule, update, *fullest) ? launch : update_plainly)(rule, update, parameters);

@@ -25,6 +25,7 @@ SOURCES = [
     "tests/harness.py",
 ]
 SOURCES += ["tests/bench/measure.py", "tests/bench/twins.py", "tests/parity/phileo_reference.py"]
+SOURCES += ["tests/parity/twin.py"]
 SOURCES += ["tests/plugins/synthetic.toml"]
 PYTEST = ["_pytest", "execnet", "iniconfig", "packaging", "pluggy", "py", "pygments", "pytest"]
 PYTEST += ["xdist"]

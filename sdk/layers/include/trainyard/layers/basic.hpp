@@ -34,6 +34,10 @@ class Linear : public torch::nn::Module {
   /// forward(activation(before(x)) * factor), with an optional factor.
   at::Tensor after(const std::string& activation, const Linear& before, const at::Tensor& x,
                    const at::Tensor& factor = {}) const;
+  /// forward(activate(in))
+  at::Tensor after(const Activated& in) const;
+  /// `forward` of each of these layers. On the CPU, that saves adding up their gradients for x.
+  static Tensors each(const std::vector<std::shared_ptr<Linear>>& layers, const at::Tensor& x);
   /// The outputs of all these layers side by side, from one product. It is undefined where that
   /// gains nothing or cannot be done: on the CPU, with adapters, or for a few rows without
   /// gradients.

@@ -61,6 +61,13 @@ at::Tensor activate(const Activated& in);
 /// linear(activate(in), weight, bias). It does not keep what is in between.
 at::Tensor activate_linear(const Activated& in, const at::Tensor& weight, const at::Tensor& bias);
 
+/// at::dropout. The CPU's kernel draws other elements than ATen does, and keeps no mask.
+at::Tensor dropout(const at::Tensor& x, double rate, bool is_training);
+
+/// The float32 loss of each row of logits, for int64 labels of [rows], outside autograd. Unless
+/// `scale` is 0, the logits become so many times their gradient.
+at::Tensor cross_entropy_in_place(at::Tensor& logits, const at::Tensor& labels, double scale);
+
 /// x + gate * branch, for x and branch of [N, T, width] and a gate of [N, width].
 at::Tensor add_gated(const at::Tensor& x, const at::Tensor& gate, const at::Tensor& branch);
 

@@ -1,19 +1,19 @@
-// Matrix products. LibTorch's MKL leaves AVX-512 unused on AMD's processors, so there a kernel of
-// this library takes float32; otherwise ATen does. The choice depends on nothing that is measured.
+// Matrix products. On the CPU, a kernel of this library or ATen takes each one. The choice depends
+// on the processor and the shape, and on nothing that is measured, so runs can be repeated.
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 
 namespace trainyard::layers {
 
-/// at::linear. On a GPU under autocast it reads the copy in 16 bits
-/// that the host keeps of a weight, and writes the weight's gradient straight to where the host
-/// wants it.
+/// at::linear, which writes the weight's gradient straight to where the host wants it. On a GPU
+/// under autocast it reads the copy in 16 bits that the host keeps of a weight.
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias = {});
 /// That copy, for an operator that autocast would cast the weight for, such as a convolution.
 /// Anywhere else it is the weight itself.
 at::Tensor low_precision(const at::Tensor& weight);
-/// at::embedding. On a GPU its gradient is added straight to the table's.
+/// at::embedding. Its gradient is added straight to the table's.
 at::Tensor embedding(const at::Tensor& table, const at::Tensor& ids, std::int64_t padding = -1);
 
 /// a b of two matrices, plus an optional row. It records no gradient.
@@ -25,6 +25,24 @@ at::Tensor wide_product(const at::Tensor& a, const at::Tensor& b);
 void write_product(const at::Tensor& result, const at::Tensor& a, const at::Tensor& b);
 /// sum += a b, likewise. The sum may be float32 while the factors have 16 bits.
 void add_product(const at::Tensor& sum, const at::Tensor& a, const at::Tensor& b);
+
+/// An alternative to autocast on the CPU. While one exists with `use`, autocast is off, and the
+/// functions above round the factors of float32 products to bf16. All tensors stay in float32, so
+/// the fused kernels keep working. The backward pass of `linear` multiplies in the same way.
+class Bf16Products {
+ public:
+  /// Whether autocast asks for bf16, the processor has it, and x is float32 on the CPU.
+  static bool suit(const at::Tensor& x);
+
+  explicit Bf16Products(bool use);
+  Bf16Products(const Bf16Products&) = delete;
+  Bf16Products& operator=(const Bf16Products&) = delete;
+  ~Bf16Products();
+
+ private:
+  c10::impl::ExcludeDispatchKeyGuard no_autocast_;
+  bool before_;
+};
 
 /// Overrides that choice, to compare the two. Returns the one before.
 bool use_own_products(bool use);

@@ -1,16 +1,17 @@
-// How the functions on a GPU hand their gradients to autograd, or to the host.
-#include <ATen/autocast_mode.h>
+#include "autograd.hpp"
 
-#include "gpu_functions.hpp"
+#include "cpu_products.hpp"
 #include "kernel_calls.hpp"
+#include "trainyard/layers/products.hpp"
 
-namespace trainyard::layers::on_gpu {
+namespace trainyard::layers {
 namespace {
 
 struct Step : torch::CustomClassHolder {
   std::function<Tensors(const Pass&)> backward;
   std::vector<bool> has_input;
   std::vector<bool> has_output;
+  bool in_bf16 = on_cpu::in_bf16();
 };
 
 Tensors defined_among(const Tensors& tensors, std::vector<bool>& marks) {
@@ -53,6 +54,7 @@ struct Function : torch::autograd::Function<Function> {
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
     const auto capsule = context->saved_data["step"].toCapsule();
     const auto& step = static_cast<const Step&>(*capsule);
+    const Bf16Products products(step.in_bf16);
     Pass pass{context->get_saved_variables(), with_gaps(gradients, step.has_output)};
     std::size_t edge = 0;
     for (const bool is_there : step.has_input)
@@ -74,24 +76,12 @@ struct Function : torch::autograd::Function<Function> {
 Tensors differentiable(const Tensors& inputs, c10::function_ref<Tensors(Tensors& saved)> forward,
                        std::function<Tensors(const Pass&)> backward) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  if (Tensors unused; !at::GradMode::is_enabled()) return forward(unused);
   const auto step = c10::make_intrusive<Step>();
   step->backward = std::move(backward);
   const Tensors defined = defined_among(inputs, step->has_input);
   const Tensors outputs = Function::apply(at::TensorList(defined), step, forward);
   return with_gaps(outputs, step->has_output);
-}
-
-at::ScalarType product_type(const at::Tensor& x) {
-  return at::autocast::is_autocast_enabled(at::kCUDA) ? at::autocast::get_autocast_dtype(at::kCUDA)
-                                                      : x.scalar_type();
-}
-
-at::Tensor Sums::add(const at::Tensor& parts, const at::Tensor& input) {
-  if (!parts.defined()) return {};
-  const auto place = input.is_contiguous() ? claim_gradient({input}) : std::nullopt;
-  sums_.push_back(
-      {parts, place ? place->tensor : input.new_empty(input.sizes()), place && place->adds});
-  return place ? at::Tensor() : sums_.back().total;
 }
 
 Tensors delivered(const Tensors& weights, Tensors gradients) {
@@ -107,4 +97,4 @@ Tensors delivered(const Tensors& weights, Tensors gradients) {
   return gradients;
 }
 
-}  // namespace trainyard::layers::on_gpu
+}  // namespace trainyard::layers

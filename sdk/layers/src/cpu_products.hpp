@@ -1,0 +1,34 @@
+// Products of float32 matrices on the CPU. Callers ask `can_multiply` first.
+#pragma once
+
+#include "autograd.hpp"
+
+namespace trainyard::layers::on_cpu {
+
+/// Whether a Bf16Products is in force.
+bool in_bf16();
+
+/// For a b, with a third tensor that is optional.
+bool can_multiply(const at::Tensor& a, const at::Tensor& b, const at::Tensor& other);
+
+/// What `multiply` does beside c = a b. The tensors are optional.
+struct Extras {
+  at::Tensor bias;
+  bool adds = false;    // To what c holds.
+  at::Tensor row_sums;  // The sum of each row of a is added to it.
+};
+/// The rows of c must be dense.
+void multiply(const at::Tensor& c, const at::Tensor& a, const at::Tensor& b,
+              const Extras& extras = {});
+
+/// Whether `linear` takes these.
+bool suits_linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);
+/// at::linear with each weight, and its bias if that is defined. Their gradients for x add up as
+/// they are computed.
+Tensors linear(const at::Tensor& x, const Tensors& weights, const Tensors& biases);
+/// For y = x weight^T + bias: the gradients of those two that are defined, and that could not be
+/// written straight into the host's buckets.
+std::array<at::Tensor, 2> parameter_gradients(const at::Tensor& weight, const at::Tensor& bias,
+                                              const at::Tensor& x, const at::Tensor& dy);
+
+}  // namespace trainyard::layers::on_cpu
