@@ -28,6 +28,7 @@ dependencies:
   - jsonschema
   - lightning
   - scikit-learn
+  - scipy
   - seaweedfs  # An S3 server.
   - llama.cpp=*=cpu*
   - pip

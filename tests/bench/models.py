@@ -49,7 +49,7 @@ def check_twin(name: str, scratch: Path) -> tuple[int, int]:
     wires = ",".join(f"{field.split('.')[1]}='{field}'" for field in fields)
     settings = [f"plugins.paths='{PROBES}'", f"model.dump={{use='dump',in={{{wires}}}}}"]
     settings += [f"run={{steps={start + 2},log_every=1,device='cpu',precision='fp32'}}"]
-    settings += [f"checkpointer.main={{every=[{{every={start},until={start}}},1000],keep=2}}"]
+    settings += [f"checkpointer.main={{every={start},keep=3}}"]
     output_of(command(workload, scratch, "check", *settings, *workload.still), cwd=scratch)
     (scratch / "start").symlink_to(scratch / f"check/checkpoints/step-{start:08}")
     ours = [record["train/loss"] for record in records_in(scratch / "check")[-2:]]

@@ -3,7 +3,9 @@
 #include <gtest/gtest.h>
 #include <torch/csrc/autograd/autograd.h>
 
+#include <trainyard/layers/basic.hpp>
 #include <trainyard/layers/fused.hpp>
+#include <trainyard/layers/generation.hpp>
 #include <trainyard/layers/maps.hpp>
 #include <trainyard/layers/products.hpp>
 #include <trainyard/layers/rows.hpp>
@@ -46,6 +48,8 @@ ON_EACH_INSTRUCTION_SET(Fused);
 
 TEST_P(Fused, LinearMatchesAcrossTilesAndBlocks) {
   for (const auto& [rows, inner, columns] : {std::array<std::int64_t, 3>{8, 1, 1},
+                                             {1, 300, 403},
+                                             {7, 33, 18},
                                              {13, 7, 17},
                                              {29, 64, 48},
                                              {50, 401, 115},
@@ -76,6 +80,85 @@ TEST_P(Fused, ProductsAddUpAndDoNotDependOnTheThreads) {
   add_product(sum, a, b);
   EXPECT_TRUE(at::allclose(sum, a.mm(b) + 1, 1e-4, 1e-3));
   EXPECT_TRUE(product(a, b).slice(0, 40, 60).equal(product(a.slice(0, 40, 60), b)));
+}
+
+TEST_P(Fused, LayersThatShareTheirInputMatchEachAlone) {
+  const std::vector all{std::make_shared<Linear>(20, 70, true, 1.0),
+                        std::make_shared<Linear>(20, 9, false, 1.0)};
+  const at::Tensor x = at::randn({3, 11, 20}).requires_grad_();
+  const auto gradients = [&](const Tensors& y) {
+    return torch::autograd::grad({at::cat(y, 2).square().sum()},
+                                 {x, all[0]->weight, all[0]->bias, all[1]->weight});
+  };
+  const Tensors ours = gradients(Linear::each(all, x));
+  const Tensors theirs =
+      gradients({at::linear(x, all[0]->weight, all[0]->bias), at::linear(x, all[1]->weight)});
+  for (std::size_t i = 0; i < ours.size(); ++i)
+    EXPECT_TRUE(at::allclose(ours[i], theirs[i], 1e-4, 1e-3)) << i;
+}
+
+// Small whole numbers lose nothing in bf16, and neither do their sums, wherever ATen rounds those.
+TEST_P(Fused, ProductsInBf16RoundTheirFactors) {
+  const auto whole = [](at::IntArrayRef shape) { return at::randint(-1, 2, shape, at::kFloat); };
+  for (const auto& [rows, inner, columns] :
+       {std::array<std::int64_t, 3>{9, 1, 17}, {50, 901, 115}, {401, 38, 330}}) {
+    const at::Tensor x = whole({rows, inner}), weight = whole({columns, inner});
+    const at::Tensor dy = whole({rows, columns});
+    const Tensors in{(x * 1.001).requires_grad_(), (weight * 1.001).requires_grad_()};
+    const at::Tensor y = (Bf16Products(true), layers::linear(in[0], in[1]));
+    const Tensors d = torch::autograd::grad({y}, in, {dy * 1.001});
+    EXPECT_TRUE(y.equal(x.mm(weight.t())));
+    EXPECT_TRUE(d[0].equal(dy.mm(weight)));
+    EXPECT_TRUE(d[1].equal(dy.t().mm(x)));
+  }
+}
+
+TEST_P(Fused, GeneratingGivesTheSameLogitsFromWeightsThatFitInBf16) {
+  const at::NoGradGuard no_gradients;
+  const at::Tensor x = at::randn({2, 300}), any = at::randn({403, 300});
+  for (const at::Tensor& weight : {any.to(at::kBFloat16).to(at::kFloat), any}) {
+    const at::Tensor expected = layers::linear(x, weight);
+    int calls = 0;
+    generate({{"max_tokens", at::scalar_tensor(5)}}, 2, [&](const Fields&) {
+      EXPECT_TRUE(layers::linear(x, weight).equal(expected)) << calls;
+      return ++calls, expected;
+    });
+    EXPECT_EQ(calls, 5);
+  }
+}
+
+TEST_P(Fused, SumsMatchOnTheirWayIntoANorm) {
+  const std::vector<std::int64_t> all{3, 7, 37}, each{3, 37};
+  const auto both = [](const SumAndNorm& out) { return out.sum + out.y; };
+  expect_as_aten({all, all, {37}},
+                 [&](const Tensors& t) { return both(add_norm({t[0], t[1]}, t[2], {}, {})); });
+  expect_as_aten({all, all, each, each, each}, [&](const Tensors& t) {
+    return both(add_norm({t[0], t[1], t[2]}, t[3], t[4], {.offset = 1}));
+  });
+}
+
+TEST_P(Fused, CrossEntropyLeavesItsGradientInTheLogits) {
+  for (const std::int64_t width : {1, 37, 3000}) {
+    at::Tensor logits = 10 * at::randn({5, width});
+    const at::Tensor labels = at::randint(width, {5}, at::kLong);
+    const at::Tensor wide = logits.to(at::kDouble).requires_grad_();
+    const at::Tensor losses = at::cross_entropy_loss(wide, labels, {}, at::Reduction::None);
+    const at::Tensor gradient = torch::autograd::grad({losses.sum() * 0.5}, {wide})[0];
+    EXPECT_LT((cross_entropy_in_place(logits, labels, 0.5) - losses).abs().max().item<double>(), 1e-5);
+    EXPECT_LT((logits - gradient).abs().max().item<double>(), 1e-6);
+  }
+}
+
+TEST_P(Fused, DropoutDrawsIndependentlyAndItsGradientFollows) {
+  at::manual_seed(0);
+  const at::Tensor x = at::ones({401, 257}).requires_grad_(), y = layers::dropout(x, 0.2, true);
+  const at::Tensor kept = y > 0, next = layers::dropout(x, 0.2, true) > 0;
+  const auto share = [](const at::Tensor& mask) { return mask.to(at::kDouble).mean().item<double>(); };
+  EXPECT_TRUE(y.equal(kept * 1.25));
+  EXPECT_TRUE(torch::autograd::grad({y.sum()}, {x})[0].equal(y));
+  EXPECT_NEAR(share(kept), 0.8, 0.005);
+  for (const at::Tensor& other : {next, kept.roll(1, 0), kept.roll(1, 1), kept.roll(16, 1)})
+    EXPECT_NEAR(share(kept & other), 0.64, 0.008);
 }
 
 TEST_P(Fused, NormsMatchWithSharedWeightsAndWithOneForEachSample) {
@@ -142,6 +225,45 @@ TEST_P(Fused, AttentionMatchesWithMasksAndSharedKeys) {
     }
     expect_as_aten({{2, 5, 2, width}, {2, tokens, 2, width}, {2, tokens, 2, width}},
                    [](const Tensors& t) { return attend(t[0], t[1], t[2], {}); });
+  }
+}
+
+TEST_P(Fused, AttentionMatchesOnLongRowsAndInWindowsAndTexts) {
+  const auto parts = [](std::int64_t queries, std::int64_t keys) {
+    return Shapes{{1, queries, 3, 20}, {1, keys, 1, 20}, {1, keys, 1, 20}};
+  };
+  for (const std::int64_t tokens : {300, 1100}) {  // On both sides of kMostKeysAtOnce.
+    for (const Visibility& how :
+         {Visibility{}, Visibility{.causal = true}, Visibility{.causal = true, .window = 70}}) {
+      expect_as_aten(parts(tokens, tokens),
+                     [&](const Tensors& t) { return attend(t[0], t[1], t[2], how); });
+    }
+    expect_as_aten(parts(1, tokens), [](const Tensors& t) { return attend(t[0], t[1], t[2], {}); });
+  }
+  expect_as_aten(parts(300, 300), [](const Tensors& t) {
+    return attend_texts(t[0], t[1], t[2], {1, 200, 0, 99}, {.causal = true});
+  });
+}
+
+// With the identity for its values, attention shows which weights it drops.
+TEST_P(Fused, AttentionDropsTheSameWeightsInBothPasses) {
+  for (const std::int64_t tokens : {70, 1030}) {
+    const auto dropping = [](const Tensors& t) {
+      at::manual_seed(1);
+      return attend(t[0], t[1], t[2], {.dropout = 0.25}).view_as(t[2]);
+    };
+    const at::Tensor zeros = at::zeros({1, tokens, 2, 8});
+    const at::Tensor kept =
+        dropping({zeros, zeros, at::eye(tokens).view({1, tokens, 1, -1}).repeat({1, 1, 2, 1})})
+            .transpose(1, 2) > 0;
+    EXPECT_NEAR(kept.to(at::kDouble).mean().item<double>(), 0.75, 0.02);
+    EXPECT_NEAR((kept[0][0] & kept[0][1]).to(at::kDouble).mean().item<double>(), 0.5625, 0.03);
+    expect_as_aten(Shapes(3, zeros.sizes().vec()), [&](const Tensors& t) {
+      if (t[0].dtype() == at::kFloat) return dropping(t);
+      const at::Tensor scores = t[0].transpose(1, 2).matmul(t[1].permute({0, 2, 3, 1}));
+      const at::Tensor weights = (scores / std::sqrt(8)).softmax(3) * kept / 0.75;
+      return weights.matmul(t[2].transpose(1, 2)).transpose(1, 2);
+    });
   }
 }
 

@@ -29,15 +29,15 @@ struct DeviceUpdate {
   at::Tensor average_weight;
 };
 
-/// An elementwise optimizer offers this through `query`. The host then uses it on a GPU, in place
-/// of Optimizer::step, and can capture it in a CUDA graph.
+/// An elementwise optimizer offers this through `query`. While the fused kernels are on, the host
+/// uses it in place of Optimizer::step, and on a GPU it can capture it in a CUDA graph.
 class TRAINYARD_API DeviceOptimizer {
  public:
   static constexpr const char* kInterface = "device-optimizer/1";
   virtual ~DeviceOptimizer();
 
-  /// The type of the slots, if it is not their parameter's. With one, the CPU uses this interface
-  /// too.
+  /// The type of the slots, if it is not their parameter's. With one, this interface is used even
+  /// without the fused kernels.
   virtual std::optional<at::ScalarType> slot_type() const;
   /// It must not wait for the device. Return true if it has also written each `copy` and `average`,
   /// as gpu::update does; otherwise the host does that in a second pass.

@@ -1,4 +1,4 @@
-// What the host keeps beside a parameter on a GPU: its copy in 16 bits, and its gradient's place.
+// What the host keeps beside a parameter: its gradient's place and, on a GPU, its copy in 16 bits.
 // The functions of sdk/layers use these, so a model rarely has to. Training thread only.
 #pragma once
 

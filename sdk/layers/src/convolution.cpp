@@ -35,8 +35,8 @@ void map_tiles(decltype(kernels::expand_tile) map, TileKind kind, const at::Tens
   const I side = static_cast<I>(kind), margin = kind == TileKind::input ? 1 : 0;
   const I across = tiles_along(width), each = tiles_in(images), step = coefficients.stride(0);
   float *const values = images.data_ptr<float>(), *const first = coefficients.data_ptr<float>();
-  at::parallel_for(0, images.size(0), 1, [&](I begin, I end) {
-    for (I tile = begin * each; tile < end * each; ++tile) {
+  share_out(images.size(0), 1, [&](I number, I /*thread*/) {
+    for (I tile = number * each; tile < (number + 1) * each; ++tile) {
       const I top = tile % each / across * 4 - margin, left = tile % across * 4 - margin;
       float* image = values + tile / each * height * width * channels;
       Tile pixels{}, own;
@@ -66,9 +66,7 @@ void in_groups(const at::Tensor& x, const std::function<void(I, I)>& visit) {
 }
 
 void for_each_coefficient(const std::function<void(I)>& visit) {
-  at::parallel_for(0, kCoefficients, 1, [&](I begin, I end) {
-    for (I i = begin; i < end; ++i) visit(i);
-  });
+  share_out(kCoefficients, 1, [&](I i, I /*thread*/) { visit(i); });
 }
 
 struct Winograd : torch::autograd::Function<Winograd> {

@@ -55,7 +55,7 @@ struct Work {
     const at::Tensor &queries = parts[0], &keys = parts[1], &values = parts[2];
     const I key_heads = keys.size(2), group = heads / key_heads, count = shares(key_heads);
     const I jobs = std::ssize(texts) * key_heads * count;
-    const auto run_job = [&](I job) {
+    const auto run_job = [&](I job, I /*thread*/) {
       const Text& text = texts[job / count / key_heads];
       const I key_head = job / count % key_heads, share = job % count;
       const I blocks = (text.queries + kernels::kQueryBlock - 1) / kernels::kQueryBlock;
@@ -83,14 +83,7 @@ struct Work {
             task);
       }
     };
-    // Short rows stay with the thread that has them in its cache. Others go to the first free one.
-    const bool is_dealt = texts.back().sample == 0 || longest() > kernels::kQueryBlock;
-    std::atomic<I> next = 0;
-    at::parallel_for(0, jobs, 1, [&](I begin, I end) {
-      for (I job = is_dealt ? next++ : begin; job < (is_dealt ? jobs : end);
-           job = is_dealt ? next++ : job + 1)
-        run_job(job);
-    });
+    share_out(jobs, 1, run_job);
   }
 };
 

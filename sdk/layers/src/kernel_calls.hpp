@@ -2,10 +2,11 @@
 #pragma once
 
 #include <ATen/ATen.h>
-#include <ATen/Parallel.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include <trainyard/kernels.hpp>
+
+#include "threads.hpp"
 
 namespace trainyard::layers {
 
@@ -43,11 +44,9 @@ struct Parts {
   template <class Visit>
   void run(const Visit& visit) const {
     constexpr std::int64_t kGrain = 1 << 14;
-    at::parallel_for(0, count(), 1 + kGrain / (size * width),
-                     [&](std::int64_t begin, std::int64_t end) {
-                       for (std::int64_t part = begin; part < end; ++part)
-                         visit(part, part * size * width, std::min(size, rows - part * size));
-                     });
+    share_out(count(), 1 + kGrain / (size * width), [&](std::int64_t part, std::int64_t) {
+      visit(part, part * size * width, std::min(size, rows - part * size));
+    });
   }
 };
 
