@@ -50,7 +50,7 @@ def smollm(batch: int, length: int) -> Workload:
             f"run={{batch_size={batch},micro_batch_size={batch}}}",
             "callback.samples.enabled=false",
         ),
-        ("dataset.train", "dataset.val", "model.lm.in.mask"),
+        ("dataset.train", "dataset.val", "model.lm.in.mask", "transform.conversation"),
     )
 
 

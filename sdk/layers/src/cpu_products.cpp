@@ -67,10 +67,12 @@ struct Run {
   I first, count;
 };
 
-template <class Visit>
-void on_each(I threads, const Visit& visit) {
-  at::parallel_for(0, threads, 1, [&](I begin, I end) {
-    for (I thread = begin; thread < end; ++thread) visit(thread);
+// A thread does its own job, and then helps its neighbours, whose cores may be slower.
+void run_jobs(std::vector<kernels::Job>& jobs) {
+  const I count = std::ssize(jobs);
+  at::parallel_for(0, count, 1, [&](I begin, I end) {
+    for (I i = begin; i < std::min(begin + count, end + 3); ++i)
+      kernels::multiply(jobs[i % count], i >= end);
   });
 }
 
@@ -78,7 +80,8 @@ void on_each(I threads, const Visit& visit) {
 void share_inner(const kernels::Multiplication& m, I threads) {
   const I size = m.rows * m.columns + m.rows;
   const at::Tensor others = at::empty({threads - 1, size}, at::kFloat);
-  on_each(threads, [&](I thread) {
+  std::vector<kernels::Job> jobs;
+  for (I thread = 0; thread < threads; ++thread) {
     const Run run(m.inner, 16, thread, threads);
     kernels::Multiplication own = m;
     own.a = m.a.from(0, run.first), own.b = m.b.from(run.first, 0), own.inner = run.count;
@@ -87,8 +90,9 @@ void share_inner(const kernels::Multiplication& m, I threads) {
       own.bias = nullptr, own.adds = false;
       if (m.row_sums != nullptr) std::fill_n(own.row_sums = own.c.from(m.rows, 0).data, m.rows, 0);
     }
-    kernels::multiply(own);
-  });
+    jobs.emplace_back(own);
+  }
+  run_jobs(jobs);
   at::parallel_for(0, m.rows, 1 + (1 << 14) / m.columns, [&](I begin, I end) {
     for (I other = 0; other + 1 < threads; ++other) {
       const kernels::Tokens part{data(others, other * size), m.columns};
@@ -124,9 +128,11 @@ void share_result(const kernels::Multiplication& m, I threads) {
   for (I across = 2; across <= threads; ++across) {
     if (threads % across == 0 && cost(across) < cost(best)) best = across;
   }
-  on_each(threads, [&](I thread) {
-    if (const auto own = piece(thread, best); own.rows * own.columns > 0) kernels::multiply(own);
-  });
+  std::vector<kernels::Job> jobs;
+  for (I thread = 0; thread < threads; ++thread) {
+    if (const auto own = piece(thread, best); own.rows * own.columns > 0) jobs.emplace_back(own);
+  }
+  run_jobs(jobs);
 }
 
 void multiply_with_aten(at::Tensor c, const at::Tensor& a, const at::Tensor& b,
@@ -196,15 +202,16 @@ void multiply(const at::Tensor& c, const at::Tensor& a, const at::Tensor& b, con
                                   at::in_parallel_region() ? 1 : at::get_num_threads());
   if (has_few_rows) {
     const std::uint16_t* halves = exact_halves(right);
-    return on_each(threads, [&](I thread) {
-      const Run own(columns, 16, thread, threads);
+    const I parts = std::min(8 * threads, (columns + 15) / 16);
+    return share_out(parts, parts / std::min(parts, threads), [&](I part, I /*thread*/) {
+      const Run own(columns, 16, part, parts);
       kernels::multiply_rows(piece_of(m, {rows, 1, 0, 1}, own),
                              halves != nullptr ? halves + own.first * right.stride(1) : nullptr);
     });
   }
-  runs_down&& threads > 1 && inner >= threads* std::max({rows, columns, I{64}})
-      ? share_inner(m, threads)
-      : share_result(m, threads);
+  const bool is_deep = inner >= threads * std::max({rows, columns, I{64}});
+  if (runs_down && threads > 1 && is_deep) return share_inner(m, threads);
+  share_result(m, threads);
 }
 
 }  // namespace on_cpu

@@ -24,7 +24,6 @@ using I = std::int64_t;
 constexpr I kPanel = kWidest * kLanes;
 constexpr I kMostDepth = 384;
 constexpr I kMostBlockFloats = 96 << 10;
-constexpr I kGroup = 48;  // Rows of a that are prepared and prefetched together.
 constexpr I kLine = 16;
 
 // Highway's own aligned allocator would need its library, which a build may lack.
@@ -194,23 +193,39 @@ HWY_INLINE void AcrossPanels(Product m, I rows, I columns, How& how, float* stri
     Multiply(Product(m), std::min<I>(6, rows), std::min(kPanel, columns), own);
 }
 
+// A group's progress is twice the number of the block that is next for it, plus 1 while a thread
+// works on that. A thread passes over a group that another has, since that one will come by again.
+struct Claims {
+  std::atomic<std::uint32_t>* progress;
+  std::uint32_t ready;
+  bool from_end;
+};
+
 template <class How>
-void MultiplyBlock(const Multiplication& m, Lines of_next_b, Room& room) {
+void MultiplyBlock(const Multiplication& m, Claims claims, Lines of_next_b, Room& room) {
   const I words = (m.inner + How::kPerWord - 1) / How::kPerWord;
-  PackPanels<How>(m.b.transposed(), m.columns, m.inner, room);
-  const Lines of_a = LinesOf(m.a, kGroup, m.inner, room.lines_of_a);
-  const Lines of_c = LinesOf(m.c, kGroup, m.columns, room.lines_of_c);
+  const I groups = (m.rows + kGroup - 1) / kGroup;
+  Lines of_a, of_c;
   How how;
-  for (I first = 0; first < m.rows; first += kGroup) {
+  for (I left = groups; left > 0; --left) {
+    const I group = claims.from_end ? left - 1 : groups - left, first = group * kGroup;
+    std::atomic<std::uint32_t>& progress = claims.progress[group];
+    if (progress != claims.ready) continue;
+    if (of_a.base == nullptr) {
+      PackPanels<How>(m.b.transposed(), m.columns, m.inner, room);
+      of_a = LinesOf(m.a, kGroup, m.inner, room.lines_of_a);
+      of_c = LinesOf(m.c, kGroup, m.columns, room.lines_of_c);
+    }
+    if (std::uint32_t ready = claims.ready; !progress.compare_exchange_strong(ready, ready + 1))
+      continue;
     const I rows = std::min(kGroup, m.rows - first);
     const auto next_of = [&](Matrix all, Lines lines) {
-      return first + rows == m.rows ? Lines()
-                                    : Lines{all.from(first + rows, 0).data, lines.next, lines.end};
+      const I next = claims.from_end ? first - kGroup : first + kGroup;
+      return left == 1 ? Lines() : Lines{all.from(next, 0).data, lines.next, lines.end};
     };
     how.of_a = next_of(m.a, of_a);
     how.of_c = next_of(m.c, of_c);
-    if (m.rows - first <= 3 * How::kPerWord * kGroup && how.of_b.base == nullptr)
-      how.of_b = of_next_b;
+    if (left <= 3 * How::kPerWord && how.of_b.base == nullptr) how.of_b = of_next_b;
     if (m.row_sums != nullptr) AddRowSums(m.a.from(first, 0), rows, m.inner, m.row_sums + first);
     const Matrix a = How::Words(m.a.from(first, 0), rows, m.inner, room.pairs.data());
     for (I row = 0; row < rows; row += 6) {
@@ -225,11 +240,13 @@ void MultiplyBlock(const Multiplication& m, Lines of_next_b, Room& room) {
                     m.adds ? c : Tokens{const_cast<float*>(m.bias), 0}},
                    m.rows - first - row, m.columns, how, room.strip.data());
     }
+    progress.store(claims.ready + 2, std::memory_order_release);
   }
 }
 
 template <class How>
-void MultiplyAs(const Multiplication& m) {
+void MultiplyAs(Job& job, bool helps) {
+  const Multiplication& m = job.m;
   // The sizes of the blocks do not change the result.
   static const I block_floats =
       std::clamp<I>(sysconf(_SC_LEVEL2_CACHE_SIZE) / 8, 48 << 10, kMostBlockFloats);
@@ -250,14 +267,16 @@ void MultiplyAs(const Multiplication& m) {
   };
   Room& room = OwnRoom();
   for (I column = 0; column < m.columns; column += breadth) {
-    for (I k = 0; k < m.inner; k += depth) {
+    Claims claims{&job.progress[column / breadth * (m.rows / kGroup + 1)], 0, helps};
+    for (I k = 0; k < m.inner; k += depth, claims.ready += 2) {
       Lines of_next_b;
-      if (const bool goes_down = k + depth < m.inner; goes_down || column + breadth < m.columns) {
+      if (const bool goes_down = k + depth < m.inner;
+          !helps && (goes_down || column + breadth < m.columns)) {
         const Multiplication next =
             goes_down ? block(k + depth, column) : block(0, column + breadth);
         of_next_b = LinesOf(next.b, next.inner, next.columns, room.lines_of_b);
       }
-      MultiplyBlock<How>(block(k, column), of_next_b, room);
+      MultiplyBlock<How>(block(k, column), claims, of_next_b, room);
     }
   }
 }
@@ -305,11 +324,11 @@ void MultiplyRows(const Multiplication& m, const std::uint16_t* halves) {
                     : MultiplyFewRows(m, m.b.data);
 }
 
-void MultiplyBlocks(const Multiplication& m) {
+void MultiplyBlocks(Job& job, bool helps) {
 #if HWY_TARGET == HWY_AVX3
-  if (m.in_bf16) return MultiplyAs<InBf16>(m);
+  if (job.m.in_bf16) return MultiplyAs<InBf16>(job, helps);
 #endif
-  MultiplyAs<InFloat32>(m);
+  MultiplyAs<InFloat32>(job, helps);
 }
 
 bool HasBf16() {
@@ -331,7 +350,10 @@ HWY_EXPORT(MultiplyBlocks);
 HWY_EXPORT(MultiplyRows);
 HWY_EXPORT(HasBf16);
 
-void multiply(const Multiplication& m) { HWY_DYNAMIC_DISPATCH(MultiplyBlocks)(m); }
+// No block has fewer than 64 columns, unless it is the last.
+Job::Job(const Multiplication& m) : m(m), progress((m.columns / 64 + 1) * (m.rows / kGroup + 1)) {}
+
+void multiply(Job& job, bool helps) { HWY_DYNAMIC_DISPATCH(MultiplyBlocks)(job, helps); }
 void multiply_rows(const Multiplication& m, const std::uint16_t* b_in_bf16) {
   HWY_DYNAMIC_DISPATCH(MultiplyRows)(m, b_in_bf16);
 }

@@ -1,7 +1,9 @@
-// Matrix products of float32 matrices, on one thread.
+// Matrix products of float32 matrices.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <vector>
 
 namespace trainyard::layers::kernels {
 
@@ -39,8 +41,21 @@ struct Multiplication {
   bool in_bf16 = false;
 };
 
-void multiply(const Multiplication& m);
-/// The same for a few dense rows of a, and dense columns of b, in another order of summing. It may
+/// So many rows of a are prepared, prefetched and claimed by a thread together.
+constexpr std::int64_t kGroup = 48;
+
+/// A product, and how far each group of its rows has got.
+struct Job {
+  explicit Job(const Multiplication& m);
+
+  Multiplication m;
+  std::vector<std::atomic<std::uint32_t>> progress;
+};
+
+/// Several threads may call it at once. Those that only `help` take rows from the far end. The
+/// product is complete when all have returned.
+void multiply(Job& job, bool helps);
+/// On one thread, for a few dense rows of a, and dense columns of b, in another order of summing. It may
 /// be given b's values in bf16, with the same steps, and then reads those.
 void multiply_rows(const Multiplication& m, const std::uint16_t* b_in_bf16);
 
