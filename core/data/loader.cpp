@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 #include <c10/core/DeviceGuard.h>
+#define TBB_PREVIEW_PARALLEL_PHASE 1
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/task_arena.h>
 
@@ -23,8 +24,10 @@ Fields pinned(const Fields& fields, at::Device device) {
 }  // namespace
 
 struct Workers::Arena {
+  // By default an idle worker spins for a millisecond, on a core that a compute thread needs.
   explicit Arena(int count)
-      : limit(tbb::global_control::max_allowed_parallelism, count + 1), arena(count, 0) {}
+      : limit(tbb::global_control::max_allowed_parallelism, count + 1),
+        arena(count, 0, tbb::task_arena::priority::normal, tbb::task_arena::leave_policy::fast) {}
 
   void run_oldest() {
     set_threads_here(1);  // Or each worker would start an OpenMP team of its own.

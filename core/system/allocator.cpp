@@ -3,6 +3,7 @@
 #include <c10/core/CPUAllocator.h>
 #include <malloc.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <bit>
 #include <list>
@@ -18,9 +19,9 @@ constexpr std::size_t kLarge = 128 << 10;
 constexpr std::size_t kHugePage = 2 << 20;
 constexpr std::size_t kLeastSlack = 64 << 20;
 
-// Large blocks, mapped one by one. Free ones are kept while all blocks together stay within a
-// little slack of the most that were ever in use. Beyond that, the one that is nearest in size is
-// resized, which keeps its pages: shapes that change with each step would else fault them in anew.
+// Large blocks, of whole pages. Free ones are kept while all blocks together stay within a little
+// slack of the most that were ever in use. Beyond that, free ones are joined, cut or enlarged, which
+// keeps their pages: a step that needs other sizes as it goes would else fault them in anew.
 class Cache {
  public:
   void* take(std::size_t size) {
@@ -30,8 +31,9 @@ class Cache {
     const auto is_full = [&] { return mapped_ + size > peak_ + std::max(kLeastSlack, peak_ / 16); };
     auto found = std::ranges::find(free_, size, &Free::size);
     if (found == free_.end() && is_full()) {
+      join_neighbours();
       found = std::ranges::min_element(free_, {}, [&](const Free& block) {
-        return std::max(block.size, size) - std::min(block.size, size);
+        return std::pair(block.size < size, std::max(block.size, size) - std::min(block.size, size));
       });
     }
     Free old{};
@@ -39,17 +41,20 @@ class Cache {
       old = *found;
       free_.erase(found);
     }
-    if (old.size == size) return old.block;
+    if (old.size > size) free_.push_front({old.block + size, old.size - size});
+    if (old.size >= size) return old.block;
     mapped_ -= old.size;
     for (; !free_.empty() && is_full(); free_.pop_back()) {
       munmap(free_.back().block, free_.back().size);
       mapped_ -= free_.back().size;
     }
-    void* block = old.block != nullptr ? mremap(old.block, old.size, size, MREMAP_MAYMOVE)
-                                       : mmap(nullptr, size, PROT_READ | PROT_WRITE,
-                                              MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    // The system may refuse to move a block that was joined from several mappings.
+    void* block = old.size > 0 ? mremap(old.block, old.size, size, MREMAP_MAYMOVE) : MAP_FAILED;
     if (block == MAP_FAILED) {
-      if (old.block != nullptr) munmap(old.block, old.size);
+      if (old.size > 0) munmap(old.block, old.size);
+      block = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    }
+    if (block == MAP_FAILED) {
       in_use_ -= size;
       return nullptr;
     }
@@ -61,14 +66,23 @@ class Cache {
   void give(void* block, std::size_t size) {
     const std::scoped_lock lock(mutex_);
     in_use_ -= size;
-    free_.push_front({block, size});
+    free_.push_front({static_cast<char*>(block), size});
   }
 
  private:
   struct Free {
-    void* block;
+    char* block;
     std::size_t size;
   };
+
+  void join_neighbours() {
+    free_.sort([](const Free& a, const Free& b) { return std::less()(a.block, b.block); });
+    for (auto at = free_.begin(); at != free_.end(); ++at) {
+      for (auto next = std::next(at); next != free_.end() && next->block == at->block + at->size;
+           next = free_.erase(next))
+        at->size += next->size;
+    }
+  }
 
   std::mutex mutex_;
   std::list<Free> free_;  // The newest first: it is the likeliest to be in the processor's cache.
@@ -94,7 +108,9 @@ struct CachingAllocator final : c10::Allocator {
     if (bytes == 0) return {nullptr, nullptr, &release, c10::kCPU};
     // Sixteen sizes to each doubling, so that batches of nearly equal shape share blocks.
     const std::size_t grain = bytes < kLarge ? kHeader : std::bit_floor(bytes) / 16;
-    const std::size_t size = (bytes + grain - 1) / grain * grain + kHeader;
+    static const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+    std::size_t size = (bytes + grain - 1) / grain * grain + kHeader;
+    if (size >= kLarge) size = (size + page - 1) / page * page;
     void* block = size < kLarge ? std::aligned_alloc(kHeader, size) : cache().take(size);
     if (block == nullptr) {
       throw MachineError("the machine ran out of memory for a tensor of ", bytes,

@@ -24,10 +24,10 @@ void expect_close(const at::Tensor& ours, const at::Tensor& theirs, const char* 
 }
 
 // Against LibTorch's own layers in float64.
-void compare(const at::Tensor& input, bool training, bool pool,
+void compare(const at::Tensor& input, bool training, int window,
              Collectives* collectives = nullptr) {
   SCOPED_TRACE(
-      c10::str(input.sizes(), training ? " training" : " evaluating", pool ? " pooled" : ""));
+      c10::str(input.sizes(), training ? " training" : " evaluating", ", window ", window));
   const std::int64_t channels = input.size(1);
   BatchNorm2d ours(channels, collectives);
   torch::nn::BatchNorm2d theirs(channels);
@@ -41,8 +41,11 @@ void compare(const at::Tensor& input, bool training, bool pool,
 
   const at::Tensor x = input.clone().requires_grad_();
   const at::Tensor wide = input.to(at::kDouble).requires_grad_();
-  const at::Tensor y = pool ? ours.forward_relu_pool(x) : ours.forward(x);
-  const at::Tensor expected = pool ? at::max_pool2d(theirs(wide).relu(), 2) : theirs(wide);
+  const at::Tensor y = window == 0   ? ours.forward(x)
+                       : window == 2 ? ours.forward_relu_pool(x)
+                                     : ours.forward_relu_wide_pool(x);
+  const at::Tensor expected =
+      window > 0 ? at::max_pool2d(theirs(wide).relu(), window, 2, window - 2) : theirs(wide);
   const at::Tensor seed = at::randn(y.sizes());
   y.backward(seed);
   expected.backward(seed.to(at::kDouble));
@@ -63,8 +66,8 @@ TEST(BatchNorm, FusedFormMatchesLibTorchOnOddSizes) {
   at::manual_seed(0);
   for (const std::int64_t channels : {1, 3, 16, 21, 40}) {
     for (const auto& [height, width] : {std::pair(2, 2), {7, 5}, {6, 9}, {14, 14}}) {
-      for (const bool training : {true, false})
-        compare(at::randn({3, channels, height, width}), training, true);
+      for (const auto& [training, window] : {std::pair(true, 2), {false, 2}, {true, 3}, {false, 3}})
+        compare(at::randn({3, channels, height, width}), training, window);
     }
   }
 }
@@ -120,7 +123,7 @@ TEST_P(FusedConvolution, NormAndReluMatchLibTorchWithAndWithoutAResidual) {
 
 TEST(BatchNorm, TiesInAWindowGoToTheFirstPixel) {
   at::manual_seed(0);
-  compare(at::randint(3, {4, 5, 6, 6}, at::kFloat), true, true);
+  for (const int window : {2, 3}) compare(at::randint(3, {4, 5, 6, 6}, at::kFloat), true, window);
 }
 
 TEST(BatchNorm, StaysPreciseWhereTheMeanDwarfsTheSpread) {
@@ -133,7 +136,7 @@ TEST(BatchNorm, StaysPreciseWhereTheMeanDwarfsTheSpread) {
 TEST(BatchNorm, SynchronisedFormsMatchLibTorch) {
   at::manual_seed(0);
   Twins twins;
-  for (const bool pool : {true, false}) compare(at::randn({3, 5, 6, 7}), true, pool, &twins);
+  for (const int window : {0, 2, 3}) compare(at::randn({3, 5, 6, 7}), true, window, &twins);
 }
 
 TEST(BatchNorm, NanReachesTheOutput) {

@@ -81,13 +81,14 @@ Encoder::Encoder(Module& parent, const Options& options, Context& context)
   }
 }
 
-Tensors Encoder::forward(const Fields& in) const {
+Tensors Encoder::forward(const Fields& in, bool keeps_stem) const {
   at::Tensor x = floating_pictures(in);
   if (x.dim() != 4 || x.size(1) != channels())
     throw Error("expected pictures of [N, ", channels(),
                 ", H, W]; set `channels`, here or on the dataset");
-  Tensors maps{stem_.activated(x.to(at::MemoryFormat::ChannelsLast))};
-  x = at::max_pool2d(maps.front(), 3, 2, 1);
+  x = layers::convolve(x.to(at::MemoryFormat::ChannelsLast), stem_.weight, stem_.stride);
+  Tensors maps{keeps_stem ? stem_.norm->forward_relu(x) : at::Tensor()};
+  x = keeps_stem ? at::max_pool2d(maps.front(), 3, 2, 1) : stem_.norm->forward_relu_wide_pool(x);
   for (const auto& blocks : stages_) {
     for (const auto& [residual, block] : blocks) {
       x = context_.block(block, {x}, [residual = residual](const Tensors& inputs) {

@@ -34,8 +34,9 @@ class Encoder {
   /// Registers its layers with `parent`.
   Encoder(Module& parent, const Options& options, Context& context);
 
-  /// What the first convolution gives for the port `image`, and then each stage.
-  Tensors forward(const Fields& in) const;
+  /// What the first convolution gives for the port `image`, and then each stage. The first is
+  /// undefined unless it `keeps_stem`.
+  Tensors forward(const Fields& in, bool keeps_stem) const;
   /// The channels of those.
   const std::vector<std::int64_t>& widths() const { return widths_; }
   std::int64_t channels() const { return stem_.weight.size(1); }

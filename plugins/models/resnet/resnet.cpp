@@ -28,7 +28,7 @@ class ResNet final : public families::Model {
   }
 
   Fields forward(const Fields& in) override {
-    Fields out{{"features", encoder_.forward(in).back().mean({2, 3})}};
+    Fields out{{"features", encoder_.forward(in, /*keeps_stem=*/false).back().mean({2, 3})}};
     if (head_) out.set("logits", head_->forward(out.tensor("features")));
     return out;
   }

@@ -96,7 +96,7 @@ class Unet final : public families::Model {
   }
 
   Fields forward(const Fields& in) override {
-    Tensors maps = encoder_.forward(in);
+    Tensors maps = encoder_.forward(in, /*keeps_stem=*/true);
     at::Tensor x = maps.back();
     for (const auto& [rise, block] : rises_) {
       maps.pop_back();

@@ -54,6 +54,7 @@ class Blocks {
   }
 
   void Forward(Tokens all) {
+    PrefetchNextText({h_.queries, h_.keys, h_.values, all});
     while (NextQueries()) {
       const Tokens out = all.from(first_);
       alignas(64) PerQuery tops, sums{}, factors;
@@ -78,6 +79,7 @@ class Blocks {
   }
 
   void Backward(Tokens out, const HeadGradients& d) {
+    PrefetchNextText({h_.queries, h_.keys, h_.values, d.dout, d.dqueries, d.dkeys, d.dvalues});
     for (I key = 0; !d.adds && key < h_.key_count; ++key) {
       Along(h_.key_width, [&](auto p) HWY_ATTR { p.Store(All(0), d.dkeys[key]); });
       Along(h_.value_width, [&](auto p) HWY_ATTR { p.Store(All(0), d.dvalues[key]); });
@@ -121,6 +123,17 @@ class Blocks {
     for (I row = 0; row < rows; ++row)
       Along(width, [&](auto p) HWY_ATTR { p.Store(p.Load(from[row]), to[row]); });
     return to;
+  }
+
+  // A short text's head is too few lines, too far apart, for the processor to see them coming.
+  HWY_INLINE void PrefetchNextText(std::initializer_list<Tokens> all) const {
+    const I count = h_.query_count, width = h_.key_width;
+    if (count > kQueryBlock || count != h_.key_count) return;
+    for (const Tokens tokens : all) {
+      for (I i = count; i < 2 * count; ++i) {
+        for (I at = 0; at < width; at += 16) __builtin_prefetch(tokens[i] + at, 0, 2);
+      }
+    }
   }
 
   I Width() const { return (rows_ + kLanes - 1) / kLanes * kLanes; }

@@ -19,7 +19,7 @@ struct Normalization {
   at::Tensor inv_std;  // [C]
   at::Tensor count;    // The values per channel behind them; undefined for running statistics.
   Collectives* collectives = nullptr;
-  bool pooled = false;  // With ReLU and pooling, through the kernels.
+  std::int64_t window = 0;  // If above 0: with ReLU and pooling, through the kernels.
 };
 
 namespace {
@@ -46,6 +46,24 @@ std::pair<at::Tensor, at::Tensor> through_moments(const at::Tensor& sums, const 
   return {slope, -scale * means[0] - slope * n.mean};
 }
 
+// Calls `visit(shape, first element, the part's [2, C] of sums)` for runs of channels-last pixels,
+// and returns the total of those sums.
+template <class Visit>
+at::Tensor in_parts(const at::Tensor& x, const Visit& visit) {
+  const Parts parts{x.numel() / x.size(1), x.size(1)};
+  const at::Tensor sums = at::zeros({parts.count(), 2, parts.width}, at::kDouble);
+  parts.run([&](std::int64_t part, std::int64_t at, std::int64_t rows) {
+    visit(kernels::Picture{1, rows, parts.width}, at, picture<double>(sums, part));
+  });
+  return sums.sum(0);
+}
+
+at::Tensor channel_sums(const at::Tensor& x) {
+  return in_parts(x, [&](kernels::Picture shape, std::int64_t at, double* sums) {
+    kernels::channel_sums(shape, data(x, at), sums);
+  });
+}
+
 // The backward pass accounts for the moments' dependence on x. `source` is x itself or, if there is
 // a `conv_weight`, what was convolved to give x.
 struct Normalize : torch::autograd::Function<Normalize> {
@@ -56,11 +74,11 @@ struct Normalize : torch::autograd::Function<Normalize> {
     const at::Tensor shift = at::addcmul(bias, n.mean, scale, -1);
     at::Tensor y;
     at::Tensor picked;
-    if (n.pooled) {
-      y = empty_pictures(n.x.size(0), {n.x.size(2) / 2, n.x.size(3) / 2, n.x.size(1)});
+    if (n.window > 0) {
+      y = empty_pictures(n.x.size(0), kernels::pooled(shape_of(n.x), n.window));
       picked = at::empty_like(y);
       for_each_picture(n.x.size(0), [&](std::int64_t i, std::int64_t /*part*/) {
-        kernels::relu_pool(shape_of(n.x), picture(n.x, i), affine(scale, shift), picture(y, i),
+        kernels::relu_pool(shape_of(n.x), n.window, picture(n.x, i), affine(scale, shift), picture(y, i),
                            picture(picked, i));
       });
     } else {
@@ -68,6 +86,7 @@ struct Normalize : torch::autograd::Function<Normalize> {
     }
     context->save_for_backward({n.x, picked, n.mean, n.inv_std, scale, shift, n.count, source,
                                 conv_weight.value_or(at::Tensor())});
+    context->saved_data["window"] = n.window;
     context->saved_data["collectives"] = reinterpret_cast<std::int64_t>(n.collectives);
     return y;
   }
@@ -79,7 +98,8 @@ struct Normalize : torch::autograd::Function<Normalize> {
     const at::Tensor &source = saved[7], &conv_weight = saved[8];
     // NOLINTNEXTLINE(performance-no-int-to-ptr): autograd's context cannot hold a pointer.
     auto* collectives = reinterpret_cast<Collectives*>(context->saved_data["collectives"].toInt());
-    const bool pooled = picked.defined();
+    const std::int64_t window = context->saved_data["window"].toInt();
+    const bool pooled = window > 0;
     collectives == nullptr
         ? refuse_second_derivative()
         : refuse_second_derivative("synchronised batch norm", "switch the synchronisation off");
@@ -88,13 +108,10 @@ struct Normalize : torch::autograd::Function<Normalize> {
 
     at::Tensor sums;  // [2, C]: of dy, and of dy * (x - mean)
     if (pooled) {
-      sums = at::empty({x.size(0), 2, x.size(1)}, at::kDouble);
-      for_each_picture(x.size(0), [&](std::int64_t i, std::int64_t /*part*/) {
-        kernels::gradient_sums(shape_of(x), picture(dy, i), picture(picked, i),
-                               affine(scale, shift), mean.data_ptr<float>(),
-                               picture<double>(sums, i));
-      });
-      sums = sums.sum(0).to(at::kFloat);
+      sums = in_parts(dy, [&](kernels::Picture shape, std::int64_t at, double* own) {
+               kernels::gradient_sums(shape, data(dy, at), data(picked, at), affine(scale, shift),
+                                      data(mean), own);
+             }).to(at::kFloat);
     } else {
       sums = at::stack({dy.sum({0, 2, 3}), (dy * (x - per_channel(mean))).sum({0, 2, 3})});
     }
@@ -102,7 +119,7 @@ struct Normalize : torch::autograd::Function<Normalize> {
     at::Tensor slope, offset;
     std::tie(slope, offset) = through_moments(sums, scale, {x, mean, inv_std, count, collectives});
     const auto fill = [&](std::int64_t i, float* dx) {
-      kernels::input_gradient(shape_of(x), picture(x, i), picture(dy, i), picture(picked, i),
+      kernels::input_gradient(shape_of(x), window, picture(x, i), picture(dy, i), picture(picked, i),
                               affine(scale, shift), affine(slope, offset), dx);
     };
     Tensors result{{}, sums[1] * inv_std, sums[0], {}, {}};
@@ -119,18 +136,6 @@ struct Normalize : torch::autograd::Function<Normalize> {
     return result;
   }
 };
-
-// Calls `visit(shape, first element, the part's [2, C] of sums)` for runs of channels-last pixels,
-// and returns the total of those sums.
-template <class Visit>
-at::Tensor in_parts(const at::Tensor& x, const Visit& visit) {
-  const Parts parts{x.numel() / x.size(1), x.size(1)};
-  const at::Tensor sums = at::zeros({parts.count(), 2, parts.width}, at::kDouble);
-  parts.run([&](std::int64_t part, std::int64_t at, std::int64_t rows) {
-    visit(kernels::Picture{1, rows, parts.width}, at, picture<double>(sums, part));
-  });
-  return sums.sum(0);
-}
 
 // On one rank.
 struct Rectify : torch::autograd::Function<Rectify> {
@@ -207,9 +212,9 @@ void BatchNorm2d::check(const at::Tensor& x) const {
   }
 }
 
-Normalization BatchNorm2d::settle(const at::Tensor& x, const at::Tensor& sums, bool pooled) {
+Normalization BatchNorm2d::settle(const at::Tensor& x, const at::Tensor& sums, std::int64_t window) {
   if (!is_training())
-    return {x.detach(), running_mean_.clone(), (running_var_ + eps_).rsqrt(), {}, nullptr, pooled};
+    return {x.detach(), running_mean_.clone(), (running_var_ + eps_).rsqrt(), {}, nullptr, window};
   const at::Tensor local_count = at::full({1, x.size(1)}, x.numel() / x.size(1), sums.options());
   const at::Tensor total = sum_over_ranks(at::cat({sums, local_count}), collectives_);
   const at::Tensor count = total[2].clamp_min(1);
@@ -221,7 +226,7 @@ Normalization BatchNorm2d::settle(const at::Tensor& x, const at::Tensor& sums, b
   running_var_.lerp_((variance * count / (count - 1).clamp_min(1)).to(dtype), pace);
   batches_.add_(1);
   return {x.detach(),      mean.to(dtype), (variance + eps_).rsqrt().to(dtype),
-          count.to(dtype), collectives_,   pooled};
+          count.to(dtype), collectives_, window};
 }
 
 at::Tensor BatchNorm2d::forward(const at::Tensor& x) {
@@ -232,7 +237,7 @@ at::Tensor BatchNorm2d::forward(const at::Tensor& x) {
                           eps_, true);
   }
   return Normalize::apply(x, weight_, bias_, std::optional<at::Tensor>(),
-                          settle(x, sums_and_squares(x.detach()), false));
+                          settle(x, sums_and_squares(x.detach()), 0));
 }
 
 at::Tensor BatchNorm2d::forward_relu(const at::Tensor& x, const at::Tensor& residual) {
@@ -244,24 +249,24 @@ at::Tensor BatchNorm2d::forward_relu(const at::Tensor& x, const at::Tensor& resi
   }
   constexpr auto kFormat = at::MemoryFormat::ChannelsLast;
   const at::Tensor rows = x.contiguous(kFormat);
-  const auto add_up = [&](kernels::Picture shape, std::int64_t at, double* sums) {
-    kernels::channel_sums(shape, data(rows, at), sums);
-  };
   return Rectify::apply(rows, weight_, bias_,
                         residual.defined() ? Optional(residual.contiguous(kFormat)) : std::nullopt,
-                        settle(rows, is_training() ? in_parts(rows, add_up) : at::Tensor(), false));
+                        settle(rows, is_training() ? channel_sums(rows) : at::Tensor(), 0));
 }
 
 at::Tensor BatchNorm2d::forward_relu_pool(const at::Tensor& x) {
+  return can_pool(x) ? relu_pool(x, 2) : at::max_pool2d(at::relu(forward(x)), 2);
+}
+
+at::Tensor BatchNorm2d::forward_relu_wide_pool(const at::Tensor& x) {
+  return can_pool(x) ? relu_pool(x, 3) : at::max_pool2d(forward_relu(x), 3, 2, 1);
+}
+
+at::Tensor BatchNorm2d::relu_pool(const at::Tensor& x, std::int64_t window) {
   check(x);
-  if (!can_pool(x)) return at::max_pool2d(at::relu(forward(x)), 2);
   const at::Tensor dense = x.contiguous(at::MemoryFormat::ChannelsLast);
-  const at::Tensor sums = at::zeros({x.size(0), 2, x.size(1)}, at::kDouble);
-  for_each_picture(is_training() ? x.size(0) : 0, [&](std::int64_t i, std::int64_t /*part*/) {
-    kernels::channel_sums(shape_of(x), picture(dense, i), picture<double>(sums, i));
-  });
   return Normalize::apply(dense, weight_, bias_, std::optional<at::Tensor>(),
-                          settle(dense, sums.sum(0), true));
+                          settle(dense, is_training() ? channel_sums(dense) : at::Tensor(), window));
 }
 
 at::Tensor BatchNorm2d::forward_conv_relu_pool(const at::Tensor& x, const at::Tensor& conv_weight) {
@@ -277,7 +282,7 @@ at::Tensor BatchNorm2d::forward_conv_relu_pool(const at::Tensor& x, const at::Te
         if (is_training()) kernels::channel_sums(shape, y, picture<double>(sums, i));
       });
   return Normalize::apply(dense, weight_, bias_, std::optional(conv_weight),
-                          settle(convolved, sums.sum(0), true));
+                          settle(convolved, sums.sum(0), 2));
 }
 
 }  // namespace trainyard::layers

@@ -72,29 +72,47 @@ void ChannelSums(Picture shape, const float* x, double* sums) {
   }
 }
 
-void ReluPool(Picture shape, const float* x, Affine norm, float* y, float* picked) {
-  const std::int64_t w = shape.width;
+// Calls `visit(channels, window, its pixels)` for one row of windows. Where a window reaches over
+// the edge, it has a pixel twice.
+template <int kSide, class Visit>
+HWY_INLINE void AlongWindows(Picture shape, std::int64_t row, const Visit& visit) {
+  const auto within = [](std::int64_t window, int i, std::int64_t size) {
+    return kSide == 2 ? 2 * window + i : std::clamp<std::int64_t>(2 * window - 1 + i, 0, size - 1);
+  };
+  const std::int64_t count = pooled(shape, kSide).width;
   for (std::int64_t c = 0; c < shape.channels; c += kLanes) {
     const Channels channels(c, shape.channels);
-    const Vector scale = channels.load(norm.scale);
-    const Vector shift = channels.load(norm.shift);
-    std::int64_t out = 0;
-    for (std::int64_t row = 0; row + 1 < shape.height; row += 2) {
-      for (std::int64_t p = row * w; p + 1 < (row + 1) * w; p += 2, ++out) {
-        Vector winner = channels.load(x, p);
-        Vector best = hn::MulAdd(winner, scale, shift);
-        for (const std::int64_t other : {p + 1, p + w, p + w + 1}) {
-          const Vector value = channels.load(x, other);
-          const Vector normed = hn::MulAdd(value, scale, shift);
-          const auto wins = hn::Or(hn::Gt(normed, best), hn::IsNaN(normed));
-          best = hn::IfThenElse(wins, normed, best);
-          winner = hn::IfThenElse(wins, value, winner);
-        }
-        channels.store(hn::IfThenZeroElse(hn::Lt(best, hn::Zero(kTag)), best), y, out);
-        channels.store(winner, picked, out);
+    for (std::int64_t column = 0; column < count; ++column) {
+      std::array<std::int64_t, std::size_t{kSide} * kSide> pixels{};
+      HWY_UNROLL(9)
+      for (int i = 0; i < kSide * kSide; ++i) {
+        pixels[i] = within(row, i / kSide, shape.height) * shape.width +
+                    within(column, i % kSide, shape.width);
       }
+      visit(channels, row * count + column, pixels);
     }
   }
+}
+
+void ReluPool(Picture shape, std::int64_t side, const float* x, Affine norm, float* y,
+              float* picked) {
+  const auto pool = [=](Channels channels, std::int64_t window, const auto& pixels) HWY_ATTR {
+    const Vector scale = channels.load(norm.scale), shift = channels.load(norm.shift);
+    Vector winner = channels.load(x, pixels[0]);
+    Vector best = hn::MulAdd(winner, scale, shift);
+    HWY_UNROLL(8)
+    for (std::size_t i = 1; i < pixels.size(); ++i) {
+      const Vector value = channels.load(x, pixels[i]);
+      const Vector normed = hn::MulAdd(value, scale, shift);
+      const auto wins = hn::Or(hn::Gt(normed, best), hn::IsNaN(normed));
+      best = hn::IfThenElse(wins, normed, best);
+      winner = hn::IfThenElse(wins, value, winner);
+    }
+    channels.store(hn::IfThenZeroElse(hn::Lt(best, hn::Zero(kTag)), best), y, window);
+    channels.store(winner, picked, window);
+  };
+  for (std::int64_t row = 0; row < pooled(shape, side).height; ++row)
+    side == 2 ? AlongWindows<2>(shape, row, pool) : AlongWindows<3>(shape, row, pool);
 }
 
 HWY_INLINE Vector past_relu(Vector dy, Vector picked, Vector scale, Vector shift) {
@@ -103,7 +121,7 @@ HWY_INLINE Vector past_relu(Vector dy, Vector picked, Vector scale, Vector shift
 
 void GradientSums(Picture shape, const float* dy, const float* picked, Affine norm,
                   const float* mean, double* sums) {
-  const std::int64_t windows = (shape.height / 2) * (shape.width / 2);
+  const std::int64_t windows = shape.height * shape.width;
   for (std::int64_t c = 0; c < shape.channels; c += kLanes) {
     const Channels channels(c, shape.channels);
     const Vector scale = channels.load(norm.scale);
@@ -122,36 +140,30 @@ void GradientSums(Picture shape, const float* dy, const float* picked, Affine no
   }
 }
 
-void InputGradient(Picture shape, const float* x, const float* dy, const float* picked, Affine norm,
-                   Affine through_statistics, float* dx) {
-  const std::int64_t w = shape.width;
-  for (std::int64_t c = 0; c < shape.channels; c += kLanes) {
-    const Channels channels(c, shape.channels);
-    const Vector scale = channels.load(norm.scale);
-    const Vector shift = channels.load(norm.shift);
-    const Vector slope = channels.load(through_statistics.scale);
-    const Vector offset = channels.load(through_statistics.shift);
-    std::int64_t out = 0;
-    for (std::int64_t row = 0; row + 1 < shape.height; row += 2) {
-      for (std::int64_t p = row * w; p + 1 < (row + 1) * w; p += 2, ++out) {
-        const Vector winner = channels.load(picked, out);
-        Vector unclaimed = hn::Mul(scale, past_relu(channels.load(dy, out), winner, scale, shift));
-        for (const std::int64_t at : {p, p + 1, p + w, p + w + 1}) {
-          const Vector value = channels.load(x, at);
-          const auto won = hn::Eq(value, winner);  // Of equals, the first takes it all.
-          const Vector claimed = hn::IfThenElseZero(won, unclaimed);
-          channels.store(hn::Add(hn::MulAdd(value, slope, offset), claimed), dx, at);
-          unclaimed = hn::IfThenZeroElse(won, unclaimed);
-        }
-      }
+void InputGradient(Picture shape, std::int64_t side, const float* x, const float* dy,
+                   const float* picked, Affine norm, Affine through_statistics, float* dx) {
+  const auto claim = [=](Channels channels, std::int64_t window, const auto& pixels) HWY_ATTR {
+    const Vector scale = channels.load(norm.scale), winner = channels.load(picked, window);
+    Vector unclaimed = hn::Mul(
+        scale, past_relu(channels.load(dy, window), winner, scale, channels.load(norm.shift)));
+    HWY_UNROLL(9)
+    for (const std::int64_t at : pixels) {
+      const auto won = hn::Eq(channels.load(x, at), winner);  // Of equals, the first takes it all.
+      channels.store(hn::Add(channels.load(dx, at), hn::IfThenElseZero(won, unclaimed)), dx, at);
+      unclaimed = hn::IfThenZeroElse(won, unclaimed);
     }
-    // An odd last row or column is in no window.
-    for (std::int64_t row = 0; row < shape.height; ++row) {
-      const std::int64_t pooled = row < shape.height / 2 * 2 ? w / 2 * 2 : 0;
-      for (std::int64_t p = row * w + pooled; p < (row + 1) * w; ++p) {
+  };
+  for (std::int64_t row = 0; 2 * row < shape.height; ++row) {
+    const std::int64_t end = std::min(2 * row + 2, shape.height) * shape.width;
+    for (std::int64_t c = 0; c < shape.channels; c += kLanes) {
+      const Channels channels(c, shape.channels);
+      const Vector slope = channels.load(through_statistics.scale);
+      const Vector offset = channels.load(through_statistics.shift);
+      for (std::int64_t p = 2 * row * shape.width; p < end; ++p)
         channels.store(hn::MulAdd(channels.load(x, p), slope, offset), dx, p);
-      }
     }
+    if (row < pooled(shape, side).height)
+      side == 2 ? AlongWindows<2>(shape, row, claim) : AlongWindows<3>(shape, row, claim);
   }
 }
 
@@ -214,8 +226,8 @@ void channel_sums(Picture shape, const float* x, double* sums) {
   HWY_DYNAMIC_DISPATCH(ChannelSums)(shape, x, sums);
 }
 
-void relu_pool(Picture shape, const float* x, Affine norm, float* y, float* picked) {
-  HWY_DYNAMIC_DISPATCH(ReluPool)(shape, x, norm, y, picked);
+void relu_pool(Picture shape, std::int64_t side, const float* x, Affine norm, float* y, float* picked) {
+  HWY_DYNAMIC_DISPATCH(ReluPool)(shape, side, x, norm, y, picked);
 }
 
 void gradient_sums(Picture shape, const float* dy, const float* picked, Affine norm,
@@ -223,9 +235,9 @@ void gradient_sums(Picture shape, const float* dy, const float* picked, Affine n
   HWY_DYNAMIC_DISPATCH(GradientSums)(shape, dy, picked, norm, mean, sums);
 }
 
-void input_gradient(Picture shape, const float* x, const float* dy, const float* picked,
+void input_gradient(Picture shape, std::int64_t side, const float* x, const float* dy, const float* picked,
                     Affine norm, Affine through_statistics, float* dx) {
-  HWY_DYNAMIC_DISPATCH(InputGradient)(shape, x, dy, picked, norm, through_statistics, dx);
+  HWY_DYNAMIC_DISPATCH(InputGradient)(shape, side, x, dy, picked, norm, through_statistics, dx);
 }
 
 void rectify(Picture shape, const float* x, Affine norm, const float* residual, float* y) {

@@ -18,9 +18,9 @@ constexpr float kEps = 1e-5F;
 
 float* sample(const at::Tensor& all, I number) { return data(all, number * all.stride(0)); }
 
-// One for each thread.
+// One for each part of the pictures.
 at::Tensor scratch(at::IntArrayRef shape) {
-  at::DimVector sizes{at::get_num_threads()};
+  at::DimVector sizes{picture_parts()};
   sizes.append(shape.begin(), shape.end());
   return at::empty(sizes);
 }

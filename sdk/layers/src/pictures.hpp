@@ -2,9 +2,9 @@
 #pragma once
 
 #include <ATen/ATen.h>
-#include <ATen/Parallel.h>
 
 #include "batch_norm_kernels.hpp"
+#include "threads.hpp"
 
 namespace trainyard::layers {
 
@@ -20,16 +20,16 @@ inline at::Tensor empty_pictures(std::int64_t count, kernels::Picture shape) {
                    at::MemoryFormat::ChannelsLast);
 }
 
-/// Calls `kernel(i, part)` for each of `count` pictures. They are cut into one part per thread, and
-/// a part runs in order, so it can have scratch memory and sums of its own.
+inline std::int64_t picture_parts() { return std::max(8, at::get_num_threads()); }
+
+/// Calls `kernel(i, part)` for each of `count` pictures. They are cut into `picture_parts()` parts,
+/// and a part runs in order, so it can have scratch memory and sums of its own.
 template <class Kernel>
 void for_each_picture(std::int64_t count, const Kernel& kernel) {
-  const std::int64_t parts = at::get_num_threads();
-  at::parallel_for(0, parts, 1, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t part = begin; part < end; ++part) {
-      for (std::int64_t i = part * count / parts; i < (part + 1) * count / parts; ++i)
-        kernel(i, part);
-    }
+  const std::int64_t parts = picture_parts();
+  share_out(parts, 1, [&](std::int64_t part, std::int64_t /*thread*/) {
+    for (std::int64_t i = part * count / parts; i < (part + 1) * count / parts; ++i)
+      kernel(i, part);
   });
 }
 

@@ -11,9 +11,9 @@ namespace {
 constexpr std::int64_t kMostChannels = 64;
 constexpr std::int64_t kMostElements = 1 << 17;  // Of one picture, in or out.
 
-// One for each thread.
+// One for each part of the pictures.
 at::Tensor padded_scratch(kernels::Picture shape) {
-  return empty_pictures(at::get_num_threads(), {shape.height + 2, shape.width + 2, shape.channels})
+  return empty_pictures(picture_parts(), {shape.height + 2, shape.width + 2, shape.channels})
       .zero_();
 }
 
@@ -50,7 +50,7 @@ std::pair<at::Tensor, at::Tensor> backward(const at::Tensor& x, const at::Tensor
                                            const std::function<void(std::int64_t, float*)>& fill) {
   const kernels::Picture in = shape_of(x);
   const kernels::Picture out{in.height, in.width, weight.size(0)};
-  const at::Tensor dy = empty_pictures(at::get_num_threads(), out);
+  const at::Tensor dy = empty_pictures(picture_parts(), out);
   at::Tensor dx;
   at::Tensor padded_dy;
   at::Tensor mirrored;  // The gradient of x is a convolution too, with these weights.
@@ -60,7 +60,7 @@ std::pair<at::Tensor, at::Tensor> backward(const at::Tensor& x, const at::Tensor
     mirrored = weight.detach().flip({2, 3}).permute({2, 3, 0, 1}).contiguous();
   }
   const at::Tensor padded_x = padded_scratch(in);
-  const at::Tensor sums = at::zeros({at::get_num_threads(), 3, 3, in.channels, out.channels});
+  const at::Tensor sums = at::zeros({picture_parts(), 3, 3, in.channels, out.channels});
   for_each_picture(x.size(0), [&](std::int64_t i, std::int64_t part) {
     fill(i, picture(dy, part));
     if (weight.requires_grad()) {

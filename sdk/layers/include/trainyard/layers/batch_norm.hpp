@@ -25,6 +25,8 @@ class BatchNorm2d : public torch::nn::Module {
   /// max_pool2d(relu(forward(x)), 2). For float32 on the CPU it is one kernel each way, which
   /// never stores the full-size activations in between, and gives channels-last output.
   at::Tensor forward_relu_pool(const at::Tensor& x);
+  /// The same with a ResNet's pooling: windows of 3 x 3, a stride of 2 and a padding of 1.
+  at::Tensor forward_relu_wide_pool(const at::Tensor& x);
 
   /// forward_relu_pool(conv2d(x, conv_weight, padding = 1)), for a 3x3 weight. With few channels
   /// the convolution joins those kernels, and each picture goes through while it is in the cache.
@@ -32,7 +34,8 @@ class BatchNorm2d : public torch::nn::Module {
 
  private:
   /// Also updates the running statistics. sums: [2, C] float64, of this rank's x and its square.
-  Normalization settle(const at::Tensor& x, const at::Tensor& sums, bool pooled);
+  Normalization settle(const at::Tensor& x, const at::Tensor& sums, std::int64_t window);
+  at::Tensor relu_pool(const at::Tensor& x, std::int64_t window);
   void check(const at::Tensor& x) const;
 
   at::Tensor weight_;
