@@ -20,8 +20,8 @@ constexpr std::size_t kHugePage = 2 << 20;
 constexpr std::size_t kLeastSlack = 64 << 20;
 
 // Large blocks, of whole pages. Free ones are kept while all blocks together stay within a little
-// slack of the most that were ever in use. Beyond that, free ones are joined, cut or enlarged, which
-// keeps their pages: a step that needs other sizes as it goes would else fault them in anew.
+// slack of the most that were ever in use. Beyond that, free ones are joined, cut or enlarged,
+// which keeps their pages: a step that needs other sizes as it goes would else fault them in anew.
 class Cache {
  public:
   void* take(std::size_t size) {
@@ -33,7 +33,8 @@ class Cache {
     if (found == free_.end() && is_full()) {
       join_neighbours();
       found = std::ranges::min_element(free_, {}, [&](const Free& block) {
-        return std::pair(block.size < size, std::max(block.size, size) - std::min(block.size, size));
+        return std::pair(block.size < size,
+                         std::max(block.size, size) - std::min(block.size, size));
       });
     }
     Free old{};

@@ -4,6 +4,8 @@
 #include <dlfcn.h>
 #include <omp.h>
 
+#include <cstdlib>
+
 namespace trainyard::host {
 
 // Every shared object that calls at::parallel_for sets each thread's count anew, the first time it
@@ -20,6 +22,15 @@ bool set_threads_here(int count) {
   [[maybe_unused]] static const bool fixed = (set_mkl_dynamic(0), true);
   set_mkl_threads(count);
   return true;
+}
+
+// LLVM's OpenMP spins for 200 ms by default. A thread that spins looks busy to the scheduler, which
+// then leaves another of the team waiting behind some other process. GNU's spins only briefly.
+void limit_spinning_here() {
+  auto* const set = reinterpret_cast<void (*)(int)>(dlsym(RTLD_DEFAULT, "kmp_set_blocktime"));
+  if (set != nullptr && std::getenv("KMP_BLOCKTIME") == nullptr &&
+      std::getenv("OMP_WAIT_POLICY") == nullptr)
+    set(/*milliseconds*/ 1);
 }
 
 }  // namespace trainyard::host

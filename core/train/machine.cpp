@@ -60,6 +60,7 @@ void divide_cores(const RunKeys& run, const Placement& placement, Group& group, 
   machine.workers = static_cast<int>(
       run.workers.number.value_or(std::min(machine.device.is_cpu() ? threads : own, 16)));
   if (!set_threads_here(machine.threads)) at::set_num_threads(machine.threads);
+  limit_spinning_here();
 }
 
 void set_up_gpu(const RunKeys& run, bool deterministic, Machine& machine) {

@@ -10,17 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from tests.bench import tuning
-from tests.bench.measure import BINARY, CORES, output_of
+from tests.bench.measure import BINARY, CORES, ROOT, output_of, run_command
 from tests.bench.turns import MOST_ROUNDS, race, speedup, warmed_up
-from tests.texts import SMOL
+from tests.texts import SMOL, conversations
 
 PROMPT, TOKENS = "The history of the telescope begins", 128
+CHATS = [{"messages": messages} for messages in conversations(20, (1, 6))]
 PEER = [sys.executable, "-m", "tests.bench.generation"]
 
 
 def llama_cpp(scratch: Path, dtype: str, rounds: int) -> float:
     file = str(scratch / f"{dtype}.gguf")
-    output_of([str(BINARY), "export", f"hf:{SMOL}", file, "--dtype", dtype])
+    output_of([str(BINARY), "export", str(scratch / "run"), file, "--dtype", dtype])
     words = ["-m", file, "-p", "0", "-n", str(TOKENS), "-t", str(CORES), "-r", str(rounds)]
     return float(json.loads(output_of(["llama-bench", *words, "-o", "json"]))[0]["avg_ts"])
 
@@ -48,7 +49,11 @@ def pace(scratch: Path, rounds: int) -> None:
             speedup(ours, peer),
         )
         print(f"| {name} | {theirs:.1f} | {ratio:.2f} ± {ratio * spread / 2:.2f} |")
-    for dtype in ("float32", "bfloat16"):
+    unchanged = [f"vars.data={scratch}/chats.jsonl", "run.steps=1", "optimizer.main.lr=0"]
+    (scratch / "chats.jsonl").write_text("\n".join(map(json.dumps, CHATS)))
+    command = run_command(scratch / "run", unchanged, 1, ROOT / "pipelines/chat/sft.toml")
+    output_of([*command, "--unset", "checkpointer.main.best"])  # GGUF files are made from runs.
+    for dtype in ("f32", "bf16"):
         theirs = llama_cpp(scratch, dtype, rounds)
         print(f"| llama.cpp, {dtype} | {theirs:.1f} | {own / theirs:.2f} |", flush=True)
 

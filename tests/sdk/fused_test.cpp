@@ -144,7 +144,8 @@ TEST_P(Fused, CrossEntropyLeavesItsGradientInTheLogits) {
     const at::Tensor wide = logits.to(at::kDouble).requires_grad_();
     const at::Tensor losses = at::cross_entropy_loss(wide, labels, {}, at::Reduction::None);
     const at::Tensor gradient = torch::autograd::grad({losses.sum() * 0.5}, {wide})[0];
-    EXPECT_LT((cross_entropy_in_place(logits, labels, 0.5) - losses).abs().max().item<double>(), 1e-5);
+    EXPECT_LT((cross_entropy_in_place(logits, labels, 0.5) - losses).abs().max().item<double>(),
+              1e-5);
     EXPECT_LT((logits - gradient).abs().max().item<double>(), 1e-6);
   }
 }
@@ -153,7 +154,9 @@ TEST_P(Fused, DropoutDrawsIndependentlyAndItsGradientFollows) {
   at::manual_seed(0);
   const at::Tensor x = at::ones({401, 257}).requires_grad_(), y = layers::dropout(x, 0.2, true);
   const at::Tensor kept = y > 0, next = layers::dropout(x, 0.2, true) > 0;
-  const auto share = [](const at::Tensor& mask) { return mask.to(at::kDouble).mean().item<double>(); };
+  const auto share = [](const at::Tensor& mask) {
+    return mask.to(at::kDouble).mean().item<double>();
+  };
   EXPECT_TRUE(y.equal(kept * 1.25));
   EXPECT_TRUE(torch::autograd::grad({y.sum()}, {x})[0].equal(y));
   EXPECT_NEAR(share(kept), 0.8, 0.005);

@@ -78,8 +78,8 @@ struct Normalize : torch::autograd::Function<Normalize> {
       y = empty_pictures(n.x.size(0), kernels::pooled(shape_of(n.x), n.window));
       picked = at::empty_like(y);
       for_each_picture(n.x.size(0), [&](std::int64_t i, std::int64_t /*part*/) {
-        kernels::relu_pool(shape_of(n.x), n.window, picture(n.x, i), affine(scale, shift), picture(y, i),
-                           picture(picked, i));
+        kernels::relu_pool(shape_of(n.x), n.window, picture(n.x, i), affine(scale, shift),
+                           picture(y, i), picture(picked, i));
       });
     } else {
       y = (n.x * per_channel(scale) + per_channel(shift)).to(n.x.scalar_type());
@@ -119,8 +119,8 @@ struct Normalize : torch::autograd::Function<Normalize> {
     at::Tensor slope, offset;
     std::tie(slope, offset) = through_moments(sums, scale, {x, mean, inv_std, count, collectives});
     const auto fill = [&](std::int64_t i, float* dx) {
-      kernels::input_gradient(shape_of(x), window, picture(x, i), picture(dy, i), picture(picked, i),
-                              affine(scale, shift), affine(slope, offset), dx);
+      kernels::input_gradient(shape_of(x), window, picture(x, i), picture(dy, i),
+                              picture(picked, i), affine(scale, shift), affine(slope, offset), dx);
     };
     Tensors result{{}, sums[1] * inv_std, sums[0], {}, {}};
     if (conv_weight.defined()) {
@@ -212,7 +212,8 @@ void BatchNorm2d::check(const at::Tensor& x) const {
   }
 }
 
-Normalization BatchNorm2d::settle(const at::Tensor& x, const at::Tensor& sums, std::int64_t window) {
+Normalization BatchNorm2d::settle(const at::Tensor& x, const at::Tensor& sums,
+                                  std::int64_t window) {
   if (!is_training())
     return {x.detach(), running_mean_.clone(), (running_var_ + eps_).rsqrt(), {}, nullptr, window};
   const at::Tensor local_count = at::full({1, x.size(1)}, x.numel() / x.size(1), sums.options());
@@ -226,7 +227,7 @@ Normalization BatchNorm2d::settle(const at::Tensor& x, const at::Tensor& sums, s
   running_var_.lerp_((variance * count / (count - 1).clamp_min(1)).to(dtype), pace);
   batches_.add_(1);
   return {x.detach(),      mean.to(dtype), (variance + eps_).rsqrt().to(dtype),
-          count.to(dtype), collectives_, window};
+          count.to(dtype), collectives_,   window};
 }
 
 at::Tensor BatchNorm2d::forward(const at::Tensor& x) {
@@ -265,8 +266,9 @@ at::Tensor BatchNorm2d::forward_relu_wide_pool(const at::Tensor& x) {
 at::Tensor BatchNorm2d::relu_pool(const at::Tensor& x, std::int64_t window) {
   check(x);
   const at::Tensor dense = x.contiguous(at::MemoryFormat::ChannelsLast);
-  return Normalize::apply(dense, weight_, bias_, std::optional<at::Tensor>(),
-                          settle(dense, is_training() ? channel_sums(dense) : at::Tensor(), window));
+  return Normalize::apply(
+      dense, weight_, bias_, std::optional<at::Tensor>(),
+      settle(dense, is_training() ? channel_sums(dense) : at::Tensor(), window));
 }
 
 at::Tensor BatchNorm2d::forward_conv_relu_pool(const at::Tensor& x, const at::Tensor& conv_weight) {

@@ -226,7 +226,8 @@ void channel_sums(Picture shape, const float* x, double* sums) {
   HWY_DYNAMIC_DISPATCH(ChannelSums)(shape, x, sums);
 }
 
-void relu_pool(Picture shape, std::int64_t side, const float* x, Affine norm, float* y, float* picked) {
+void relu_pool(Picture shape, std::int64_t side, const float* x, Affine norm, float* y,
+               float* picked) {
   HWY_DYNAMIC_DISPATCH(ReluPool)(shape, side, x, norm, y, picked);
 }
 
@@ -235,8 +236,8 @@ void gradient_sums(Picture shape, const float* dy, const float* picked, Affine n
   HWY_DYNAMIC_DISPATCH(GradientSums)(shape, dy, picked, norm, mean, sums);
 }
 
-void input_gradient(Picture shape, std::int64_t side, const float* x, const float* dy, const float* picked,
-                    Affine norm, Affine through_statistics, float* dx) {
+void input_gradient(Picture shape, std::int64_t side, const float* x, const float* dy,
+                    const float* picked, Affine norm, Affine through_statistics, float* dx) {
   HWY_DYNAMIC_DISPATCH(InputGradient)(shape, side, x, dy, picked, norm, through_statistics, dx);
 }
 

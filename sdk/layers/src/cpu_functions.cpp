@@ -13,31 +13,21 @@ kernels::ActivationRows rows_of(const ActivationCall& call, I at, I rows) {
           call.x.size(-1), data(call.bias),  data(call.factor, at)};
 }
 
-struct Rotate : torch::autograd::Function<Rotate> {
-  static at::Tensor turned(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin,
-                           float sign) {
-    at::Tensor y = at::empty_like(x);
-    const I width = x.size(3);
-    const I angles = cos.numel();
-    Parts{x.numel() / width, width, x.size(2)}.run([&](I token, I at, I heads) {
-      const I own = token * (width / 2) % angles;
-      kernels::rotate(data(x, at), heads, width, data(cos, own), data(sin, own), sign, data(y, at));
-    });
-    return y;
-  }
-
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& cos,
-                            const at::Tensor& sin) {
-    context->save_for_backward({cos, sin});
-    return turned(x, cos, sin, 1);
-  }
-
-  static Tensors backward(AutogradContext* context, const Tensors& gradients) {
-    refuse_second_derivative();
-    const Tensors saved = context->get_saved_variables();
-    return {turned(gradients[0].contiguous(), saved[0], saved[1], -1), {}, {}};
-  }
-};
+at::Tensor turned(const at::Tensor& given, const at::Tensor& cos, const at::Tensor& sin,
+                  float sign) {
+  const at::Tensor x = given.contiguous();
+  at::Tensor y = at::empty_like(x);
+  const I width = x.size(3), heads = x.size(2), angles = cos.numel();
+  const float *from = data(x), *cosines = data(cos), *sines = data(sin);
+  float* const to = data(y);
+  Parts{x.numel() / width / heads, heads * width}.run([&](I /*part*/, I first, I tokens) {
+    for (I at = first; tokens > 0; --tokens, at += heads * width) {
+      const I own = at / heads / 2 % angles;
+      kernels::rotate(from + at, heads, width, cosines + own, sines + own, sign, to + at);
+    }
+  });
+  return y;
+}
 
 // The tensors of a norm, in this order. The last three are [width], or [N, width] for each sample.
 enum NormInput : std::uint8_t { kX, kBranch, kWeight, kBias, kGate };
@@ -178,15 +168,15 @@ at::Tensor activate_linear(const ActivationCall& in, const at::Tensor& weight,
     at::DimVector shape(in.x.sizes());
     shape.back() = weight.size(0);
     const at::Tensor out = at::empty(shape, at::kFloat);
-    multiply(out.flatten(0, -2), in.forward().flatten(0, -2), weight.t(), {bias});
+    multiply(out, in.forward(), transposed(weight), {bias});
     return {out};
   };
   const auto backward = [kind = in.kind](const Pass& pass) -> Tensors {
     const Tensors& t = pass.saved;
-    const at::Tensor dout = pass.gradients[0].contiguous().flatten(0, -2);
-    const at::Tensor dx = at::empty_like(t[0]), rows = dx.flatten(0, -2);
-    multiply(rows, dout, t[3]);
-    const auto back = ActivationCall{kind, t[0], t[1], t[2]}.backward(rows, pass.needs[3]);
+    const at::Tensor dout = pass.gradients[0].contiguous();
+    const at::Tensor dx = at::empty_like(t[0]);
+    multiply(dx, dout, t[3]);
+    const auto back = ActivationCall{kind, t[0], t[1], t[2]}.backward(dx, pass.needs[3]);
     const auto own = parameter_gradients(pass.wanted(3), pass.wanted(4), back.y, dout);
     return {dx, back.dbias, back.dfactor, own[0], own[1]};
   };
@@ -194,7 +184,13 @@ at::Tensor activate_linear(const ActivationCall& in, const at::Tensor& weight,
 }
 
 at::Tensor rotate_halves(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin) {
-  return Rotate::apply(x.contiguous(), cos.contiguous(), sin.contiguous());
+  const auto forward = [&](Tensors& saved) -> Tensors {
+    saved = {cos.contiguous(), sin.contiguous()};
+    return {turned(x, saved[0], saved[1], 1)};
+  };
+  return differentiable({x}, forward, [](const Pass& pass) -> Tensors {
+    return {turned(pass.gradients[0], pass.saved[0], pass.saved[1], -1)};
+  })[0];
 }
 
 at::Tensor dropout(const at::Tensor& x, double rate) {

@@ -27,9 +27,9 @@ std::array<at::Tensor, 2> parameter_gradients(const at::Tensor& weight, const at
   }
   if (weight.defined()) {
     const GradientPlace place = place_for(weight, left[0]);
-    multiply(place.tensor, dy.t(), x, {.adds = place.adds, .row_sums = sums});
+    multiply(place.tensor, transposed(dy), x, {.adds = place.adds, .row_sums = sums});
   } else if (sums.defined()) {
-    sums.add_(dy.sum(0));
+    sums.add_(dy.flatten(0, -2).sum(0));
   }
   return left;
 }
@@ -41,14 +41,14 @@ Tensors linear(const at::Tensor& x, const Tensors& weights, const Tensors& biase
   inputs.push_back(x);
   const auto forward = [&](Tensors& saved) {
     saved = inputs;
-    const at::Tensor rows = x.flatten(0, -2);
+    const at::Tensor rows = Factor(x).tensor;
     saved.back() = std::ranges::any_of(weights, &at::Tensor::requires_grad) ? rows : at::Tensor();
     Tensors outputs;
     for (std::size_t i = 0; i < count; ++i) {
       at::DimVector shape(x.sizes());
       shape.back() = weights[i].size(0);
       outputs.push_back(at::empty(shape, at::kFloat));
-      multiply(outputs[i].flatten(0, -2), rows, weights[i].t(), {biases[i]});
+      multiply(outputs[i], rows, transposed(weights[i]), {biases[i]});
     }
     return outputs;
   };
@@ -56,14 +56,14 @@ Tensors linear(const at::Tensor& x, const Tensors& weights, const Tensors& biase
     Tensors d(pass.saved.size());
     for (std::size_t i = 0; i < count; ++i) {
       if (!pass.gradients[i].defined()) continue;
-      const at::Tensor dy = pass.gradients[i].contiguous().flatten(0, -2);
+      const at::Tensor dy = pass.gradients[i].contiguous();
       const auto own =
           parameter_gradients(pass.wanted(i), pass.wanted(count + i), pass.saved.back(), dy);
       d[i] = own[0], d[count + i] = own[1];
       if (!pass.needs.back()) continue;
       const bool adds = d.back().defined();
       if (!adds) d.back() = at::empty(shape, at::kFloat);
-      multiply(d.back().flatten(0, -2), dy, pass.saved[i], {.adds = adds});
+      multiply(d.back(), dy, pass.saved[i], {.adds = adds});
     }
     return d;
   };

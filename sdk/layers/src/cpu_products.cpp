@@ -49,12 +49,8 @@ bool suits_kernel(I rows, I inner, I columns) {
   return !processor().is_intel || std::min({rows, inner, columns}) < 512;
 }
 
-kernels::Matrix matrix_of(const at::Tensor& tensor) {
-  return {data(tensor), tensor.stride(0), tensor.stride(1)};
-}
-
-at::Tensor with_dense_side(const at::Tensor& matrix) {
-  return matrix.stride(0) == 1 || matrix.stride(1) == 1 ? matrix : matrix.contiguous();
+kernels::Matrix matrix_of(const on_cpu::Factor& factor) {
+  return {data(factor.tensor), factor.stride(0), factor.stride(1)};
 }
 
 // One of `parts` nearly equal runs of whole units.
@@ -176,37 +172,50 @@ bool can_multiply(const at::Tensor& a, const at::Tensor& b, const at::Tensor& ot
          !at::autocast::is_autocast_enabled(at::kCPU);
 }
 
-void multiply(const at::Tensor& c, const at::Tensor& a, const at::Tensor& b, const Extras& extras) {
+Factor::Factor(const at::Tensor& given, bool is_transposed)
+    : tensor(given.dim() == 2 && (given.stride(0) == 1 || given.stride(1) == 1)
+                 ? given
+                 : given.contiguous()),
+      is_transposed(is_transposed) {}
+
+I Factor::size(int side) const {
+  return (side == 1) != is_transposed ? tensor.size(-1) : tensor.numel() / tensor.size(-1);
+}
+
+I Factor::stride(int side) const {
+  const int own = is_transposed ? 1 - side : side;
+  return tensor.dim() == 2 ? tensor.stride(own) : own == 0 ? tensor.size(-1) : 1;
+}
+
+at::Tensor Factor::view() const {
+  return is_transposed ? tensor.flatten(0, -2).t() : tensor.flatten(0, -2);
+}
+
+void multiply(const Factor& c, const Factor& a, const Factor& b, const Extras& extras) {
   const I rows = c.size(0), inner = a.size(1), columns = c.size(1);
   const bool has_few_rows = rows < kFewRows && a.stride(1) == 1 && b.stride(0) == 1 &&
                             !extras.row_sums.defined() && processor().uses_kernel;
   if (!has_few_rows && !suits_kernel(rows, inner, columns))
-    return multiply_with_aten(c, a, b, extras);
-  const at::Tensor left = with_dense_side(a), right = with_dense_side(b);
+    return multiply_with_aten(c.view(), a.view(), b.view(), extras);
   const at::Tensor bias = extras.bias.defined() ? extras.bias.contiguous() : at::Tensor();
-  const bool runs_down = left.stride(1) != 1;
-  if (extras.row_sums.defined() && !runs_down) extras.row_sums.add_(a.sum(1));
-  const kernels::Multiplication m{matrix_of(left),
-                                  matrix_of(right),
-                                  matrix_of(c),
-                                  rows,
-                                  inner,
-                                  columns,
-                                  data(bias),
-                                  extras.adds,
-                                  runs_down ? data(extras.row_sums) : nullptr,
-                                  rounds_to_bf16};
+  const bool runs_down = a.stride(1) != 1;
+  if (extras.row_sums.defined() && !runs_down) extras.row_sums.add_(a.view().sum(1));
+  const kernels::Multiplication m{
+      matrix_of(a),  matrix_of(b), matrix_of(c),
+      rows,          inner,        columns,
+      data(bias),    extras.adds,  runs_down ? data(extras.row_sums) : nullptr,
+      rounds_to_bf16};
 
   constexpr I kGrain = 1 << 19;  // Multiplications that are worth a thread.
   const I threads = std::clamp<I>(std::max(rows, 2 * kFewRows) * inner * columns / kGrain, 1,
                                   at::in_parallel_region() ? 1 : at::get_num_threads());
   if (has_few_rows) {
-    const std::uint16_t* halves = exact_halves(right);
+    const std::uint16_t* halves = b.is_transposed ? exact_halves(b.tensor) : nullptr;
     const I parts = std::min(8 * threads, (columns + 15) / 16);
     return share_out(parts, parts / std::min(parts, threads), [&](I part, I /*thread*/) {
       const Run own(columns, 16, part, parts);
       kernels::multiply_rows(piece_of(m, {rows, 1, 0, 1}, own),
-                             halves != nullptr ? halves + own.first * right.stride(1) : nullptr);
+                             halves != nullptr ? halves + own.first * b.stride(1) : nullptr);
     });
   }
   const bool is_deep = inner >= threads * std::max({rows, columns, I{64}});

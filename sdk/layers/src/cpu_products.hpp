@@ -11,15 +11,29 @@ bool in_bf16();
 /// For a b, with a third tensor that is optional.
 bool can_multiply(const at::Tensor& a, const at::Tensor& b, const at::Tensor& other);
 
+/// A tensor as a matrix with a column for each place of its last dimension, or the transpose of
+/// that. Making views for this would take as long as a small product does.
+struct Factor {
+  Factor(const at::Tensor& given, bool is_transposed = false);
+
+  std::int64_t size(int side) const;
+  std::int64_t stride(int side) const;
+  at::Tensor view() const;
+
+  at::Tensor tensor;
+  bool is_transposed;
+};
+
+inline Factor transposed(const at::Tensor& tensor) { return {tensor, true}; }
+
 /// What `multiply` does beside c = a b. The tensors are optional.
 struct Extras {
   at::Tensor bias;
   bool adds = false;    // To what c holds.
   at::Tensor row_sums;  // The sum of each row of a is added to it.
 };
-/// The rows of c must be dense.
-void multiply(const at::Tensor& c, const at::Tensor& a, const at::Tensor& b,
-              const Extras& extras = {});
+/// c must be contiguous.
+void multiply(const Factor& c, const Factor& a, const Factor& b, const Extras& extras = {});
 
 /// Whether `linear` takes these.
 bool suits_linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);

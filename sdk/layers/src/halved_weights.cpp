@@ -25,19 +25,16 @@ bool has_empty_halves(const at::Tensor& weight) {
 HalvedWeights::HalvedWeights() : before_(std::exchange(current, this)) {}
 HalvedWeights::~HalvedWeights() { current = before_; }
 
-const std::uint16_t* exact_halves(const at::Tensor& matrix) {
-  if (current == nullptr || matrix.numel() < kLeastElements || !matrix.is_view()) return nullptr;
-  const at::TensorBase& weight = matrix._base();
-  if (weight.numel() != matrix.numel() || !weight.is_contiguous() ||
-      weight.const_data_ptr() != matrix.const_data_ptr())
+const std::uint16_t* exact_halves(const at::Tensor& weight) {
+  if (current == nullptr || weight.numel() < kLeastElements || !weight.is_contiguous())
     return nullptr;
   // The weak pointer keeps a passing tensor's address from being used again.
   HalvedWeights::Entry& entry = current->entries_
                                     .try_emplace(weight.unsafeGetTensorImpl(),
                                                  decltype(entry.weight)(weight.getIntrusivePtr()))
                                     .first->second;
-  if (++entry.uses == kUsesBeforeCopy && has_empty_halves(matrix))
-    entry.copy = matrix.to(at::kBFloat16);
+  if (++entry.uses == kUsesBeforeCopy && has_empty_halves(weight))
+    entry.copy = weight.to(at::kBFloat16);
   return entry.copy.defined() ? static_cast<const std::uint16_t*>(entry.copy.const_data_ptr())
                               : nullptr;
 }

@@ -18,7 +18,7 @@ class HalvedWeights {
   ~HalvedWeights();
 
  private:
-  friend const std::uint16_t* exact_halves(const at::Tensor& matrix);
+  friend const std::uint16_t* exact_halves(const at::Tensor& weight);
 
   struct Entry {
     c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> weight;
@@ -29,7 +29,7 @@ class HalvedWeights {
   HalvedWeights* before_;
 };
 
-/// The copy of a weight, of which `matrix` is the transpose, or null.
-const std::uint16_t* exact_halves(const at::Tensor& matrix);
+/// The copy of this weight, or null.
+const std::uint16_t* exact_halves(const at::Tensor& weight);
 
 }  // namespace trainyard::layers

@@ -291,7 +291,8 @@ HWY_INLINE void Dots(const float* a, const Number* b, I step, I inner, float* c)
     HWY_UNROLL(4)
     for (int j = 0; j < kColumns; ++j) {
       const Number* from = b + j * step;
-      __builtin_prefetch(from + 2 * kColumns * step + p.at);
+      // What comes next is asked for in the order in which it lies.
+      __builtin_prefetch(b + kColumns * (2 * step + p.at) + j * kLanes);
       if constexpr (std::is_same_v<Number, float>) {
         sums[j] = hn::MulAdd(p.Load(a), p.Load(from), sums[j]);
       } else {

@@ -55,8 +55,8 @@ struct Job {
 /// Several threads may call it at once. Those that only `help` take rows from the far end. The
 /// product is complete when all have returned.
 void multiply(Job& job, bool helps);
-/// On one thread, for a few dense rows of a, and dense columns of b, in another order of summing. It may
-/// be given b's values in bf16, with the same steps, and then reads those.
+/// On one thread, for a few dense rows of a, and dense columns of b, in another order of summing.
+/// It may be given b's values in bf16, with the same steps, and then reads those.
 void multiply_rows(const Multiplication& m, const std::uint16_t* b_in_bf16);
 
 /// Whether the kernels may use AVX-512 BF16 on this processor.
