@@ -37,6 +37,8 @@ CASES = {
     "ranks": ("convnet", "two_ranks"),
     "sharding": ("sharding", "memory"),
     "launches": ("launches", "counts"),
+    "variants": ("launches", "variants"),
+    "layouts": ("launches", "layouts"),
     "images": ("images", "loading"),
     "index": ("images", "large_folder"),
     "webdataset": ("readers", "shards"),

@@ -23,6 +23,7 @@ CASES = {
         "vars.teacher=base",
     ],
     "dpo": [DPO],
+    "some of the joined matrices": [SFT, LORA, "model.lm.lora.targets=['v_proj','gate_proj']"],
 }
 
 

@@ -18,5 +18,7 @@ struct Adapted {
 at::Tensor adapted_linear(const at::Tensor& x, const Adapted& matrix);
 /// The same of activate(in), which on the CPU it does not keep either.
 at::Tensor adapted_linear(const Activated& in, const Adapted& matrix);
+/// The outputs of several side by side, or undefined if they are too unlike for one product.
+at::Tensor adapted_together(const at::Tensor& x, const std::vector<Adapted>& matrices);
 
 }  // namespace trainyard::layers

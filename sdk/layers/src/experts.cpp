@@ -82,22 +82,25 @@ at::Tensor Experts::mix_in_tiles(const at::Tensor& x, const at::Tensor& picks,
   const Mlp& first = *experts_.front();
   const at::ScalarType type = on_gpu::product_type(x);
   const on_gpu::Tiles tiles(picks, routing_.experts, type, first.fc1_->weight.sizes());
-  const auto through = [&](std::shared_ptr<Linear> Mlp::* layer, const at::Tensor& rows) {
+  const auto through = [&](std::initializer_list<std::shared_ptr<Linear> Mlp::*> layers,
+                           const at::Tensor& rows) {
     Tensors matrices, biases;
     for (const auto& expert : experts_) {
-      const Linear& own = *((*expert).*layer);
-      matrices.push_back(own.weight);
-      if (own.bias.defined()) biases.push_back(own.added_bias());
+      for (const auto layer : layers) {
+        const Linear& own = *((*expert).*layer);
+        matrices.push_back(own.weight);
+        if (own.bias.defined()) biases.push_back(own.added_bias());
+      }
     }
     return tiles.linear(rows, matrices, biases);
   };
   const RowMap routes = tiles.from_tokens();
   const at::Tensor rows = on_gpu::move_rows(x, routes, type);
-  const at::Tensor hidden = through(&Mlp::fc1_, rows);
   const at::Tensor outputs = through(
-      &Mlp::fc2_,
-      activate(first.gate_ ? Activated{first.activation_, through(&Mlp::gate_, rows), {}, hidden}
-                           : Activated{first.activation_, hidden}));
+      {&Mlp::fc2_},
+      first.gate_ ? on_gpu::activate({first.activation_, through({&Mlp::gate_, &Mlp::fc1_}, rows)},
+                                     /*is_joined=*/true, {}, {})
+                  : activate({first.activation_, through({&Mlp::fc1_}, rows)}));
   if (outputs.requires_grad()) {
     Tensors all;
     for (const auto& expert : experts_)

@@ -25,7 +25,8 @@ I batched_tile(I picks, I experts) {
 }  // namespace
 
 Tiles::Tiles(const at::Tensor& picks, I experts, at::ScalarType type, at::IntArrayRef sizes)
-    : k_(picks.size(1)),
+    : experts_(experts),
+      k_(picks.size(1)),
       is_grouped_(experts < 1024 && has_grouped_product(picks.device(), type, sizes)),
       tile_(is_grouped_ ? kSmallestTile : batched_tile(picks.numel(), experts)),
       routes_(gpu::route(picks.flatten(), experts, tile_)) {}
@@ -39,7 +40,7 @@ RowMap Tiles::from_picks() const {
 }
 
 at::Tensor Tiles::linear(const at::Tensor& x, const Tensors& weights, const Tensors& biases) const {
-  const I experts = std::ssize(weights);
+  const I experts = experts_, count = std::ssize(weights);
   const auto tiled = [tile = tile_](const at::Tensor& rows) {
     return rows.unflatten(0, {-1, tile});
   };
@@ -61,10 +62,10 @@ at::Tensor Tiles::linear(const at::Tensor& x, const Tensors& weights, const Tens
     return {product(x, stacked(weights).mT(), saved.back())};
   };
   const auto backward = [=, grouped = is_grouped_](const Pass& pass) {
-    const Tensors kept(pass.saved.begin(), pass.saved.begin() + experts);
-    const at::Tensor &rows = pass.saved[experts], &groups = pass.saved.back();
+    const Tensors kept(pass.saved.begin(), pass.saved.begin() + count);
+    const at::Tensor &rows = pass.saved[count], &groups = pass.saved.back();
     const at::Tensor dy = pass.gradients[0].contiguous();
-    Tensors result(experts);
+    Tensors result(count);
     if (std::find(pass.needs.begin(), pass.needs.end() - 1, true) != pass.needs.end() - 1) {
       const at::Tensor all =
           grouped ? at::_grouped_mm(dy.t(), rows, groups).to(kept[0].scalar_type())
@@ -72,14 +73,15 @@ at::Tensor Tiles::linear(const at::Tensor& x, const Tensors& weights, const Tens
                         .new_zeros({experts, dy.size(1), rows.size(1)})
                         .index_add_(0, groups,
                                     tiled(dy).mT().bmm(tiled(rows)).to(kept[0].scalar_type()));
-      result = delivered(kept, all.unbind(0));
+      result = delivered(kept, all.reshape({count, -1, rows.size(1)}).unbind(0));
     }
     result.push_back(pass.needs.back() ? product(dy, stacked(kept), groups) : at::Tensor());
     return result;
   };
   at::Tensor y = differentiable(inputs, forward, backward)[0];
   if (biases.empty()) return y;
-  const at::Tensor bias = at::stack(biases).index_select(0, routes_.owners).to(y.scalar_type());
+  const at::Tensor bias =
+      at::cat(biases).view({experts, -1}).index_select(0, routes_.owners).to(y.scalar_type());
   return (tiled(y) + bias.unsqueeze(1)).flatten(0, 1);
 }
 

@@ -15,11 +15,12 @@ class Tiles {
   RowMap from_tokens() const;
   RowMap from_picks() const;
 
-  /// Multiplies each tile with its expert's weight, and adds its bias if there are any.
+  /// Multiplies each tile with its expert's weight, and adds its bias if there are any. Where each
+  /// expert has several in a row, their outputs lie side by side.
   at::Tensor linear(const at::Tensor& x, const Tensors& weights, const Tensors& biases) const;
 
  private:
-  std::int64_t k_;
+  std::int64_t experts_, k_;
   bool is_grouped_;  // LibTorch has a grouped product for this GPU and this type.
   std::int64_t tile_;
   gpu::Routes routes_;

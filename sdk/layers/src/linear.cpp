@@ -69,9 +69,23 @@ at::Tensor Linear::together(const std::vector<std::shared_ptr<Linear>>& layers,
   // Weights that have no lasting copy are joined on each call, which only many rows repay.
   constexpr std::int64_t kManyRows = 256;
   if (!at::GradMode::is_enabled() && x.numel() < kManyRows * x.size(-1)) return {};
+  if (!std::ranges::all_of(layers, &Linear::is_plain) && gpu::takes(x)) {
+    const auto adapted = std::ranges::find_if(layers, &Linear::has_lora);
+    const double scale = adapted != layers.end() ? (*adapted)->lora_.scale() : 1;
+    std::vector<Adapted> matrices;
+    for (const auto& layer : layers) {
+      const LoraOptions& lora = layer->lora_;
+      if (layer->has_lora() && (lora.dora || (layer->is_training() && lora.dropout > 0))) return {};
+      matrices.push_back(layer->has_lora()
+                             ? Adapted{layer->weight, layer->shape_, layer->bias, layer->down_,
+                                       layer->up_, lora.scale()}
+                             : Adapted{layer->weight, layer->shape_, layer->bias, {}, {}, scale});
+    }
+    return adapted_together(x, matrices);
+  }
   Tensors weights, biases;
   for (const auto& layer : layers) {
-    if (!layer->is_plain() || !on_gpu::can_multiply(x, layer->weight, layer->bias)) return {};
+    if (!on_gpu::can_multiply(x, layer->weight, layer->bias)) return {};
     weights.push_back(layer->weight);
     if (layer->bias.defined()) biases.push_back(layer->bias);
   }

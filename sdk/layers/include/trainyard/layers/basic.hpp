@@ -39,8 +39,8 @@ class Linear : public torch::nn::Module {
   /// `forward` of each of these layers. On the CPU, that saves adding up their gradients for x.
   static Tensors each(const std::vector<std::shared_ptr<Linear>>& layers, const at::Tensor& x);
   /// The outputs of all these layers side by side, from one product. It is undefined where that
-  /// gains nothing or cannot be done: on the CPU, with adapters, or for a few rows without
-  /// gradients.
+  /// gains nothing or cannot be done: on the CPU, with DoRA or adapters that have dropout, or for a
+  /// few rows without gradients.
   static at::Tensor together(const std::vector<std::shared_ptr<Linear>>& layers,
                              const at::Tensor& x);
   bool has_lora() const { return down_.defined() && uses_lora_; }
