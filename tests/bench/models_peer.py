@@ -49,6 +49,7 @@ def main() -> None:
     parameters = [parameter for parameter in twin.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(parameters, RATE, fused=True)
     twin_weights.load(twin, optimizer, options.folder / "start", options.workload)
+    twin.after_loading()
     averages = [parameter.detach().clone() for parameter in parameters if twin.averages]
 
     def step(batch: Batch) -> Any:

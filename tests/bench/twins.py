@@ -27,6 +27,9 @@ class Twin(nn.Module):
     def compile_parts(self) -> None:
         self.compile()
 
+    def after_loading(self) -> None:
+        pass
+
 
 def timm_vit(patch: int, width: int, depth: int, heads: int, **options: Any) -> Any:
     from timm.models.vision_transformer import VisionTransformer
@@ -303,13 +306,19 @@ class Janus(Twin):
             7, 64, 2, 4, mlp_ratio=2, num_classes=0, class_token=False, global_pool=""
         )
         sizes: dict[str, Any] = {"num_embeddings": 128, "latent_channels": 16, "base_channels": 16}
-        sizes |= {"channel_multiplier": [1, 1, 2], "num_res_blocks": 1, "in_channels": 1}
+        sizes |= {"channel_multiplier": [1, 1, 2], "num_res_blocks": 1}
+        sizes |= {"in_channels": 1, "out_channels": 1}
         config = transformers.JanusVQVAEConfig(**sizes)
         with mock.patch("torch.nn.GroupNorm", EightGroups):
             self.vq: Any = transformers.JanusVQVAE(config).requires_grad_(False).train(False)
         self.aligner, self.head = mlp(64, 96, 96), mlp(96, 96, 128)
         self.embed = nn.Sequential(nn.Embedding(128, 32), mlp(32, 96, 96))
         self.lm = llama(264, 96, 4, 256)
+
+    def after_loading(self) -> None:
+        """Janus compares codes of length 1, which transformers leaves to the checkpoint."""
+        book = self.vq.quantize.embedding.weight
+        book.data = functional.normalize(book.data)
 
     def forward(self, batch: Batch) -> Tensor:
         codes = self.vq.encode(batch["drawn"]).image_tokens.flatten()

@@ -61,7 +61,7 @@ def fine_tuning(title: str, model: str, batch: int) -> Workload:
 
 
 def vit(title: str, sizes: str, batch: int, lap: int, *more: str) -> Workload:
-    net = f"model.net={{image_size=28,channels=1,{sizes}}}"
+    net = f"model.net={{image_size=28,channels=1,norm_eps=1e-6,{sizes}}}"
     settings = ("model.net.use=vit", net, f"run.batch_size={batch}", *more)
     return Workload(title, "quickstart.toml", "image label", lap, settings)
 
