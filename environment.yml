@@ -14,7 +14,7 @@ dependencies:
   - libboost-headers=1.91
   - tomlplusplus=3.3
   - spdlog
-  - tbb-devel
+  - tbb-devel>=2022.1
   - cli11
   - nlohmann_json
   - zlib

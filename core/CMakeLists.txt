@@ -1,6 +1,6 @@
 find_package(CLI11 CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
-find_package(TBB CONFIG REQUIRED)
+find_package(TBB 2022.1 CONFIG REQUIRED)
 find_package(tomlplusplus CONFIG REQUIRED)
 find_path(BOOST_DLL_INCLUDE boost/dll/library_info.hpp REQUIRED)
 find_program(MPIRUN mpirun)
