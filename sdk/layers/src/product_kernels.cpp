@@ -178,18 +178,19 @@ template <class How>
 HWY_INLINE void AcrossPanels(Product m, I rows, I columns, How& how, float* strip) {
   constexpr Place<true> kLast{kPanel - kLanes, kLanes};
   const auto advance = [&]() HWY_ATTR {
-    m.b.data += kPanel * m.inner, m.c.data += kPanel, columns -= kPanel;
+    m.b.data += kPanel * m.inner, m.c.data += kPanel;
     if (m.start.data != nullptr) m.start.data += kPanel;
+    return columns - kPanel;
   };
   if (m.inner_step != 1 && rows >= 8 && columns > kPanel) {
     Copying<How> copying{how, strip};
     Tile<6, kWidest>(m, 0, kLast, copying);
     how = copying;
     m.a = strip, m.inner_step = 8;
-    advance();
+    columns = advance();
   }
-  for (; rows >= 6 && columns >= kPanel; advance()) Tile<6, kWidest>(m, 0, kLast, how);
-  for (How own = how; columns > 0; advance())
+  for (; rows >= 6 && columns >= kPanel; columns = advance()) Tile<6, kWidest>(m, 0, kLast, how);
+  for (How own = how; columns > 0; columns = advance())
     Multiply(Product(m), std::min<I>(6, rows), std::min(kPanel, columns), own);
 }
 
