@@ -53,7 +53,7 @@ def pace(scratch: Path, rounds: int) -> None:
     (scratch / "chats.jsonl").write_text("\n".join(map(json.dumps, CHATS)))
     command = run_command(scratch / "run", unchanged, 1, ROOT / "pipelines/chat/sft.toml")
     output_of([*command, "--unset", "checkpointer.main.best"])  # GGUF files are made from runs.
-    for dtype in ("f32", "bf16"):
+    for dtype in ("f32", "f16", "q8_0"):
         theirs = llama_cpp(scratch, dtype, rounds)
         print(f"| llama.cpp, {dtype} | {theirs:.1f} | {own / theirs:.2f} |", flush=True)
 

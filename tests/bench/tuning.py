@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from tests.bench.measure import DEVICE
+from tests.bench.measure import BINARY, DEVICE
 
 SIDE, PRODUCTS = 1024, 20
 LAP_OPERATIONS = 2 * SIDE**3 * PRODUCTS
@@ -27,6 +27,8 @@ AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",  # Trainyard's kernels and torch.compile follow it too.
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
+    # torch.compile would reuse the loops that it wrote for wider vectors, and compute nonsense.
+    "TORCHINDUCTOR_CACHE_DIR": str(BINARY.parents[1] / "inductor-avx2"),
 }
 
 
